@@ -1,0 +1,44 @@
+"""Errors that the user can fix. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+
+class PcdetError(Exception):
+    """What is wrong, where, and the change that fixes it."""
+
+    def __init__(
+        self, problem: str, *, path: Path | None = None, line: int | None = None, fix: str | None = None
+    ) -> None:
+        super().__init__(problem)
+        self.problem, self.path, self.line, self.fix = problem, path, line, fix
+
+    def __str__(self) -> str:
+        place = "" if self.path is None else f"{self.path}:{self.line}: " if self.line else f"{self.path}: "
+        return place + self.problem + (f"\n  fix: {self.fix}" if self.fix else "")
+
+
+class ConfigError(PcdetError):
+    """A setting is missing, malformed or does not fit the others."""
+
+
+class DataError(PcdetError):
+    """A file or folder of a data set is missing or malformed."""
+
+
+class CheckpointError(PcdetError):
+    """A checkpoint cannot be read, or does not fit the model."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    """The known word that `word` is most likely a misspelling of."""
+    spellings = {name.lower(): name for name in known}
+    matches = difflib.get_close_matches(word.lower(), spellings, n=1)
+    return spellings[matches[0]] if matches else None
+
+
+def first_few(items: Sequence[object], shown: int = 3) -> str:
+    """'a, b, c and 7 more'."""
+    text = ", ".join(str(item) for item in items[:shown])
+    return text if len(items) <= shown else f"{text} and {len(items) - shown} more"
