@@ -1,0 +1,1 @@
+"""Files: scans, KITTI's text formats, restricted pickles, checkpoints and atomic writes."""

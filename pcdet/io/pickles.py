@@ -1,0 +1,55 @@
+"""Reads pickles of plain values and numpy arrays, and nothing that could run code."""
+
+import codecs
+import collections
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pcdet.errors import DataError
+
+# numpy's own rebuilding functions, taken from how it pickles. Its versions 1 and 2 name their module differently.
+_NUMPY_FUNCTIONS: dict[str, Any] = {
+    "multiarray._reconstruct": np.zeros(1).__reduce__()[0],
+    "multiarray.scalar": np.float64(0).__reduce__()[0],
+    "numeric._frombuffer": np.zeros(1).__reduce_ex__(5)[0],
+}
+NUMPY_GLOBALS: dict[str, Any] = {
+    f"numpy.{core}.{name}": function for core in ("core", "_core") for name, function in _NUMPY_FUNCTIONS.items()
+} | {"numpy.dtype": np.dtype}
+
+
+def _array_class(*_: object) -> None:
+    """Stands in for `ndarray`, whose constructor could lay object pointers over arbitrary bytes."""
+    raise pickle.UnpicklingError("it calls numpy.ndarray directly")
+
+
+def _empty_array(_: object, shape: Any, dtype: Any) -> Any:
+    return np.empty(0, dtype)  # its content follows as state
+
+
+_ALLOWED: dict[str, Any] = NUMPY_GLOBALS | {
+    "numpy.ndarray": _array_class,
+    "numpy.core.multiarray._reconstruct": _empty_array,
+    "numpy._core.multiarray._reconstruct": _empty_array,
+    "collections.OrderedDict": collections.OrderedDict,
+    "_codecs.encode": lambda text, _: codecs.encode(text, "latin1"),  # how protocol 2 spells bytes
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if f"{module}.{name}" not in _ALLOWED:
+            raise pickle.UnpicklingError(f"it names {module}.{name}, and only plain values and arrays are loaded")
+        return _ALLOWED[f"{module}.{name}"]
+
+
+def read_pickle(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            return _Unpickler(file).load()
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        fix = "restore the file, or move it away so that pcdet prepares its own"
+        raise DataError(f"cannot load the pickle: {error}", path=path, fix=fix) from error
