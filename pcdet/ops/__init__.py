@@ -1,0 +1,16 @@
+"""Operators. Each is one function over a plain-torch twin (`reference`) and a numba version (`cpu`)."""
+
+from pcdet.ops.backend import use_backend
+from pcdet.ops.boxes import boxes_iou_3d, boxes_iou_bev, nms_bev, points_in_boxes
+from pcdet.ops.voxels import VoxelGrid, Voxels, voxelize
+
+__all__ = [
+    "VoxelGrid",
+    "Voxels",
+    "boxes_iou_3d",
+    "boxes_iou_bev",
+    "nms_bev",
+    "points_in_boxes",
+    "use_backend",
+    "voxelize",
+]

@@ -1,0 +1,18 @@
+"""The `cpu` backend: numba kernels, compiled on first use and cached on disk."""
+
+from pcdet.ops.cpu.boxes import nms_sorted, points_in_boxes, shared_area
+from pcdet.ops.cpu.convolution import convolve, weight_gradient
+from pcdet.ops.cpu.tables import neighbour_table, reached_keys, transpose_table
+from pcdet.ops.cpu.voxels import voxelize
+
+__all__ = [
+    "convolve",
+    "neighbour_table",
+    "nms_sorted",
+    "points_in_boxes",
+    "reached_keys",
+    "shared_area",
+    "transpose_table",
+    "voxelize",
+    "weight_gradient",
+]

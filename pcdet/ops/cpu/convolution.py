@@ -1,0 +1,249 @@
+"""Sparse convolution at the speed of a dense matrix product.
+
+numba's vectoriser keeps accumulators in memory, so the innermost block is emitted as explicit LLVM vectors
+that stay in registers. Rows are taken in tiles that fit the cache; within a tile, the pairs of each tap are
+compacted, so no work is spent on absent neighbours. The bits do not depend on the number of threads.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from llvmlite import ir
+from numba import prange, types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+from torch import Tensor
+
+from pcdet.geometry import Array
+from pcdet.ops.cpu.jit import kernel, parallel_kernel, run_shares
+
+
+def _vector_unit() -> tuple[int, int]:
+    """(bytes per vector, vector registers) of the CPU that numba compiles for. Its cache is keyed likewise."""
+    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+    if "+avx512f" in features.split(","):
+        return 64, 32
+    if "+avx" in features.split(","):
+        return 32, 16
+    return 16, 32 if triple.startswith(("aarch64", "arm64")) else 16
+
+
+VECTOR_BYTES, _REGISTERS = _vector_unit()
+_WIDEST = _REGISTERS // 8  # vectors per row of a block; the sums take three quarters of the registers
+_PAIRS = 6  # rows of a forward block
+_CHANNELS = 4  # rows of a weight-gradient block
+_TILE = 256  # output rows whose sums stay in the cache
+_MAX_PARTIAL_SUMS = 32
+
+
+def convolve(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:
+    x, w = _operand(features, 1), _operand(weight, _lanes(features))
+    output = x.new_empty(len(table), weight.shape[2])
+    arguments = x.numpy(), w.numpy(), table.contiguous().numpy(), output.numpy()
+    run_shares(_convolve, _convolve_in_parallel, -(-len(table) // _TILE), *arguments)
+    return output.to(features.dtype)
+
+
+def weight_gradient(features: Tensor, gradient: Tensor, table: Tensor) -> Tensor:
+    x, g = _operand(features, _CHANNELS), _operand(gradient, _lanes(features))
+    tasks = min(1 + len(table) // (16 * _TILE), _MAX_PARTIAL_SUMS)
+    partial = x.new_zeros(tasks, table.shape[1], x.shape[1], g.shape[1])
+    arguments = x.numpy(), g.numpy(), table.contiguous().numpy(), partial.numpy()
+    run_shares(_correlate, _correlate_in_parallel, tasks, *arguments)
+    return partial.sum(0)[:, : features.shape[1], : gradient.shape[1]].to(features.dtype)
+
+
+def _lanes(features: Tensor) -> int:
+    return VECTOR_BYTES // max(4, features.element_size())
+
+
+def _operand(values: Tensor, multiple: int) -> Tensor:
+    """Contiguous, in float32 or better, with the last axis zero-padded to a multiple."""
+    values = values.detach().to(torch.promote_types(values.dtype, torch.float32))
+    missing = -values.shape[-1] % multiple
+    return (torch.nn.functional.pad(values, (0, missing)) if missing else values).contiguous()
+
+
+class _Block:
+    """Emits `out[row, :] += sum over steps of scalar(step, row) * vectors(step)` with the sums in registers."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        self.builder = builder
+        self.arguments = [
+            context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
+            for kind, value in zip(signature.args, arguments, strict=True)
+        ]
+        dtype = signature.args[1].dtype
+        self.width = signature.args[0].literal_value
+        self.vector = ir.VectorType(context.get_value_type(dtype), VECTOR_BYTES * 8 // dtype.bitwidth)
+
+    def at(self, pointer: Any, *offsets: Any) -> Any:
+        for offset in offsets:
+            pointer = self.builder.gep(pointer, [ir.IntType(64)(offset) if isinstance(offset, int) else offset])
+        return pointer
+
+    def load(self, pointer: Any, *offsets: Any) -> Any:
+        return self.builder.load(self.at(pointer, *offsets))
+
+    def _vectors(self, pointer: Any) -> list[Any]:
+        starts = [self.at(pointer, i * self.vector.count) for i in range(self.width)]
+        return [self.builder.bitcast(start, self.vector.as_pointer()) for start in starts]
+
+    def _broadcast(self, scalar: Any) -> Any:
+        first = self.builder.insert_element(self.vector(None), scalar, ir.IntType(32)(0))
+        return self.builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), self.vector.count)(None))
+
+    def accumulate(self, rows: list[Any], steps: Any, operands: Callable[[Any], tuple[list[Any], Any]]) -> None:
+        """`rows` point at the outputs. `operands(step)` points at a scalar per row, and at the vectors."""
+        b, fused = self.builder, ("contract",)
+        outputs = [self._vectors(row) for row in rows]
+        sums = [[cgutils.alloca_once_value(b, b.load(p, align=4)) for p in row] for row in outputs]
+        with cgutils.for_range(b, steps) as loop:
+            scalars, start = operands(loop.index)
+            vectors = [b.load(pointer, align=4) for pointer in self._vectors(start)]
+            for scalar, row in zip(scalars, sums, strict=True):
+                value = self._broadcast(b.load(scalar))
+                for vector, total in zip(vectors, row, strict=True):
+                    b.store(b.fadd(b.load(total), b.fmul(value, vector, flags=fused), flags=fused), total)
+        for pointers, row in zip(outputs, sums, strict=True):
+            for pointer, total in zip(pointers, row, strict=True):
+                b.store(b.load(total), pointer, align=4)
+
+
+@intrinsic(prefer_literal=True)
+def _forward_block(
+    _: Any,
+    width: Any,
+    x: Any,
+    w: Any,
+    y: Any,
+    sources: Any,
+    targets: Any,
+    first: Any,
+    column: Any,
+    c_in: Any,
+    c_out: Any,
+) -> Any:
+    """y[targets[i] + column :] += x[sources[i] :] @ w[:, column:], for `_PAIRS` values of i from `first`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        block = _Block(context, builder, signature, arguments)
+        _, x, w, y, sources, targets, first, column, c_in, c_out = block.arguments
+        inputs = [block.at(x, block.load(sources, first, i)) for i in range(_PAIRS)]
+        block.accumulate(
+            [block.at(y, block.load(targets, first, i), column) for i in range(_PAIRS)],
+            c_in,
+            lambda step: ([block.at(row, step) for row in inputs], block.at(w, builder.mul(step, c_out), column)),
+        )
+
+    return types.void(width, x, w, y, sources, targets, *[types.int64] * 4), generate
+
+
+@intrinsic(prefer_literal=True)
+def _gradient_block(
+    _: Any,
+    width: Any,
+    x: Any,
+    g: Any,
+    w: Any,
+    sources: Any,
+    targets: Any,
+    pairs: Any,
+    channel: Any,
+    column: Any,
+    c_out: Any,
+) -> Any:
+    """w[channel:, column:] += sum over pairs of outer(x[source + channel :], g[target + column :])."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        block = _Block(context, builder, signature, arguments)
+        _, x, g, w, sources, targets, pairs, channel, column, c_out = block.arguments
+
+        def operands(pair: Any) -> tuple[list[Any], Any]:
+            row = block.at(x, block.load(sources, pair), channel)
+            return [block.at(row, i) for i in range(_CHANNELS)], block.at(g, block.load(targets, pair), column)
+
+        rows = [builder.mul(builder.add(channel, channel.type(i)), c_out) for i in range(_CHANNELS)]
+        block.accumulate([block.at(w, row, column) for row in rows], pairs, operands)
+
+    return types.void(width, x, g, w, sources, targets, *[types.int64] * 4), generate
+
+
+@kernel
+def _compact(table: Array, tap: int, c_in: int, c_out: int, sources: Array, targets: Array) -> int:
+    """List the flat offsets of one tap's pairs, without a branch, and count them."""
+    count = 0
+    for row in range(len(table)):
+        sources[count], targets[count] = np.int64(table[row, tap]) * c_in, row * c_out
+        count += table[row, tap] >= 0
+    return count
+
+
+@kernel
+def _convolve(share: int, shares: int, x: Array, w: Array, table: Array, output: Array) -> None:
+    taps, c_in, c_out = w.shape
+    lanes = VECTOR_BYTES // x.itemsize
+    sources, targets = np.empty(_TILE + _PAIRS, np.int64), np.empty(_TILE + _PAIRS, np.int64)
+    memory = np.empty((_TILE + 1) * c_out + lanes, x.dtype)
+    y = memory[-np.int64(memory.ctypes.data) % VECTOR_BYTES // x.itemsize :]  # aligned to whole vectors
+    for start in range(share * _TILE, len(table), shares * _TILE):
+        tile = table[start : start + _TILE]
+        y[:] = 0
+        for tap in range(taps):
+            count, matrix = _compact(tile, tap, c_in, c_out, sources, targets), w[tap]
+            for i in range(count, count + _PAIRS):  # a spare row absorbs the rest of the last block
+                sources[i], targets[i] = 0, _TILE * c_out
+            column = 0
+            while column < c_out:
+                vectors = (c_out - column) // lanes
+                for first in range(0, count, _PAIRS):
+                    if vectors >= _WIDEST:
+                        _forward_block(_WIDEST, x, matrix, y, sources, targets, first, column, c_in, c_out)
+                    elif vectors >= 2:
+                        _forward_block(2, x, matrix, y, sources, targets, first, column, c_in, c_out)
+                    else:
+                        _forward_block(1, x, matrix, y, sources, targets, first, column, c_in, c_out)
+                column += lanes * (_WIDEST if vectors >= _WIDEST else min(vectors, 2))
+        for row in range(len(tile)):
+            sums, result = y[row * c_out :], output[start + row]
+            for channel in range(len(result)):
+                result[channel] = sums[channel]
+
+
+@parallel_kernel
+def _convolve_in_parallel(shares: int, x: Array, w: Array, table: Array, output: Array) -> None:
+    for share in prange(shares):
+        _convolve(np.int64(share), shares, x, w, table, output)
+
+
+@kernel
+def _correlate(share: int, shares: int, x: Array, gradient: Array, table: Array, partial: Array) -> None:
+    """Each task sums its own tiles into `partial[task]`."""
+    tasks, taps, c_in, c_out = partial.shape
+    lanes = VECTOR_BYTES // x.itemsize
+    sources, targets = np.empty(_TILE, np.int64), np.empty(_TILE, np.int64)
+    for task in range(share, tasks, shares):
+        for start in range(task * _TILE, len(table), tasks * _TILE):
+            tile, g = table[start : start + _TILE], gradient[start:]
+            for tap in range(taps):
+                count, w = _compact(tile, tap, c_in, c_out, sources, targets), partial[task, tap]
+                column = 0
+                while count and column < c_out:
+                    vectors = (c_out - column) // lanes
+                    for channel in range(0, c_in, _CHANNELS):
+                        if vectors >= _WIDEST:
+                            _gradient_block(_WIDEST, x, g, w, sources, targets, count, channel, column, c_out)
+                        elif vectors >= 2:
+                            _gradient_block(2, x, g, w, sources, targets, count, channel, column, c_out)
+                        else:
+                            _gradient_block(1, x, g, w, sources, targets, count, channel, column, c_out)
+                    column += lanes * (_WIDEST if vectors >= _WIDEST else min(vectors, 2))
+
+
+@parallel_kernel
+def _correlate_in_parallel(shares: int, x: Array, gradient: Array, table: Array, partial: Array) -> None:
+    for share in prange(shares):
+        _correlate(np.int64(share), shares, x, gradient, table, partial)

@@ -1,0 +1,18 @@
+"""The `torch` backend: short and plain, for any device. The other backends are tested against it."""
+
+from pcdet.ops.reference.boxes import nms_sorted, points_in_boxes, shared_area
+from pcdet.ops.reference.convolution import convolve, weight_gradient
+from pcdet.ops.reference.tables import neighbour_table, reached_keys, transpose_table
+from pcdet.ops.reference.voxels import voxelize
+
+__all__ = [
+    "convolve",
+    "neighbour_table",
+    "nms_sorted",
+    "points_in_boxes",
+    "reached_keys",
+    "shared_area",
+    "transpose_table",
+    "voxelize",
+    "weight_gradient",
+]
