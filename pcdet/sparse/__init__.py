@@ -1,0 +1,32 @@
+"""Sparse tensors and layers under spconv's names: `import pcdet.sparse as spconv`."""
+
+from pcdet.sparse.conv import (
+    SparseConv2d,
+    SparseConv3d,
+    SparseConvolution,
+    SparseInverseConv2d,
+    SparseInverseConv3d,
+    SubMConv2d,
+    SubMConv3d,
+)
+from pcdet.sparse.coordinates import SparseTensorError
+from pcdet.sparse.modules import SparseModule, SparseSequential
+from pcdet.sparse.pool import SparseMaxPool, SparseMaxPool2d, SparseMaxPool3d
+from pcdet.sparse.tensor import SparseConvTensor
+
+__all__ = [
+    "SparseConv2d",
+    "SparseConv3d",
+    "SparseConvTensor",
+    "SparseConvolution",
+    "SparseInverseConv2d",
+    "SparseInverseConv3d",
+    "SparseMaxPool",
+    "SparseMaxPool2d",
+    "SparseMaxPool3d",
+    "SparseModule",
+    "SparseSequential",
+    "SparseTensorError",
+    "SubMConv2d",
+    "SubMConv3d",
+]
