@@ -1,0 +1,86 @@
+import itertools
+import math
+import operator
+from fractions import Fraction
+
+import torch
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from torch import nn
+
+from pcdet.config import settings as config
+from pcdet.errors import ConfigError
+from pcdet.models.batch import Batch
+from pcdet.models.blocks import dense_block
+from pcdet.models.component import Component, Layout, register
+
+
+@register("BACKBONE_2D")
+class BaseBEVBackbone(Component):
+    """A chain of blocks, whose outputs are brought to one resolution and concatenated."""
+
+    class Settings(config.Settings):
+        layer_nums: tuple[NonNegativeInt, ...]
+        layer_strides: tuple[PositiveInt, ...]
+        num_filters: tuple[PositiveInt, ...]
+        upsample_strides: tuple[PositiveFloat, ...] = ()  # below 1, a block's output is reduced instead
+        num_upsample_filters: tuple[PositiveInt, ...] = ()
+        use_conv_for_no_stride: bool = False
+
+        @model_validator(mode="after")
+        def _one_entry_per_block(self) -> "BaseBEVBackbone.Settings":
+            if not 0 < len(self.layer_nums) == len(self.layer_strides) == len(self.num_filters):
+                raise ValueError("LAYER_NUMS, LAYER_STRIDES and NUM_FILTERS need one entry for each block")
+            if {len(self.upsample_strides), len(self.num_upsample_filters)} not in ({0}, {len(self.layer_nums)}):
+                raise ValueError("UPSAMPLE_STRIDES and NUM_UPSAMPLE_FILTERS need one entry for each block")
+            return self
+
+    def __init__(self, settings: Settings, layout: Layout) -> None:
+        strides = [layout.stride * s for s in itertools.accumulate(settings.layer_strides, operator.mul)]
+        factors = [Fraction(round(s)) if s >= 1 else Fraction(1, round(1 / s)) for s in settings.upsample_strides]
+        stride = _common_stride(strides, factors)
+        channels = sum(settings.num_upsample_filters or settings.num_filters)
+        multiple = math.lcm(layout.multiple, stride, *strides)
+        super().__init__(layout.replace(channels=channels, stride=stride, multiple=multiple))
+
+        inputs = (layout.channels, *settings.num_filters[:-1])
+        self.blocks = nn.ModuleList(
+            map(_block, inputs, settings.num_filters, settings.layer_strides, settings.layer_nums)
+        )
+        self.deblocks = nn.ModuleList(
+            _resample(c_in, c_out, factor, settings.use_conv_for_no_stride)
+            for c_in, c_out, factor in zip(settings.num_filters, settings.num_upsample_filters, factors, strict=False)
+        )
+
+    def forward(self, batch: Batch) -> Batch:
+        x, outputs = batch["spatial_features"], []
+        for level, block in enumerate(self.blocks):
+            x = block(x)
+            outputs.append(self.deblocks[level](x) if self.deblocks else x)
+        batch["spatial_features_2d"] = torch.cat(outputs, dim=1)
+        return batch
+
+
+def _common_stride(strides: list[int], factors: list[Fraction]) -> int:
+    outputs = [stride / factor for stride, factor in zip(strides, factors or [Fraction(1)] * len(strides), strict=True)]
+    if len(set(outputs)) > 1 or outputs[0].denominator > 1:
+        target = outputs[0] if outputs[0].denominator == 1 else strides[0]
+        fitting = ", ".join(f"{float(stride / target):g}" for stride in strides)
+        raise ConfigError(
+            f"MODEL.BACKBONE_2D: the blocks' outputs must share one whole stride, not {', '.join(map(str, outputs))}",
+            fix=f"use UPSAMPLE_STRIDES: [{fitting}]",
+        )
+    return int(outputs[0])
+
+
+def _block(c_in: int, c_out: int, stride: int, more_layers: int) -> nn.Sequential:
+    # OpenPCDet pads in a layer of its own. The placeholder keeps the numbering and saves that copy.
+    layers = [nn.Identity(), *dense_block(nn.Conv2d(c_in, c_out, 3, stride, padding=1, bias=False))]
+    for _ in range(more_layers):
+        layers += dense_block(nn.Conv2d(c_out, c_out, 3, padding=1, bias=False))
+    return nn.Sequential(*layers)
+
+
+def _resample(c_in: int, c_out: int, factor: Fraction, conv_for_no_stride: bool) -> nn.Sequential:
+    if factor > 1 or (factor == 1 and not conv_for_no_stride):
+        return nn.Sequential(*dense_block(nn.ConvTranspose2d(c_in, c_out, int(factor), int(factor), bias=False)))
+    return nn.Sequential(*dense_block(nn.Conv2d(c_in, c_out, int(1 / factor), int(1 / factor), bias=False)))

@@ -1,0 +1,68 @@
+from functools import partial
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from pcdet import sparse
+from pcdet.config import settings as config
+from pcdet.models.batch import Batch
+from pcdet.models.blocks import sparse_block
+from pcdet.models.component import Component, Layout, register
+
+_STAGES = {"conv1": 1, "conv2": 2, "conv3": 4, "conv4": 8}  # and their strides
+
+
+@register("BACKBONE_3D")
+class VoxelBackBone8x(Component):
+    """SECOND's encoder: four submanifold stages, each later one at half the resolution, then a cut in depth."""
+
+    class Settings(config.Settings):
+        num_filters: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (16, 32, 64, 64)
+        out_channels: PositiveInt = 128
+        last_pad: NonNegativeInt = Field(default=0, alias="last_pad")  # along z
+
+    def __init__(self, settings: Settings, layout: Layout) -> None:
+        depth_for = partial(_output_depth, last_pad=settings.last_pad)
+        super().__init__(layout.replace(channels=settings.out_channels, stride=8, multiple=8, depth_for=depth_for))
+        nx, ny, nz = layout.grid.cells
+        self.sparse_shape = (nz + 1, ny, nx)  # OpenPCDet's extra slice, on which its checkpoints depend
+        c1, c2, c3, c4 = settings.num_filters
+        self.conv_input = _submanifold(layout.channels, c1)
+        self.conv1 = sparse.SparseSequential(_submanifold(c1, c1))
+        self.conv2 = _stage(c1, c2, z_padding=1)
+        self.conv3 = _stage(c2, c3, z_padding=1)
+        self.conv4 = _stage(c3, c4, z_padding=0)
+        padding = (settings.last_pad, 0, 0)
+        self.conv_out = sparse_block(
+            sparse.SparseConv3d(c4, settings.out_channels, (3, 1, 1), (2, 1, 1), padding, bias=False)
+        )
+
+    def forward(self, batch: Batch) -> Batch:
+        features, coords = batch["voxel_features"], batch["voxel_coords"].int()
+        x = self.conv_input(sparse.SparseConvTensor(features, coords, self.sparse_shape, batch["batch_size"]))
+        stages = {}
+        for name in _STAGES:
+            x = stages[f"x_{name}"] = self.get_submodule(name)(x)
+        batch["encoded_spconv_tensor"] = self.conv_out(x)
+        batch["encoded_spconv_tensor_stride"] = self.layout.stride
+        batch["multi_scale_3d_features"] = stages
+        batch["multi_scale_3d_strides"] = {f"x_{name}": stride for name, stride in _STAGES.items()}
+        return batch
+
+
+def _submanifold(c_in: int, c_out: int) -> sparse.SparseSequential:
+    return sparse_block(sparse.SubMConv3d(c_in, c_out, 3, bias=False))
+
+
+def _stage(c_in: int, c_out: int, z_padding: int) -> sparse.SparseSequential:
+    down = sparse_block(sparse.SparseConv3d(c_in, c_out, 3, stride=2, padding=(z_padding, 1, 1), bias=False))
+    return sparse.SparseSequential(down, _submanifold(c_out, c_out), _submanifold(c_out, c_out))
+
+
+def _output_depth(cells: int, last_pad: int) -> int:
+    """Zero if some layer's kernel does not fit."""
+    depth = cells + 1
+    for padding in (1, 1, 0, last_pad):
+        depth = (depth + 2 * padding - 3) // 2 + 1
+        if depth < 1:
+            return 0
+    return depth

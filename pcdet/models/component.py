@@ -1,0 +1,76 @@
+"""What a component of a detector is, and how it is registered."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from torch import Tensor, nn
+
+from pcdet.config.registry import Registry
+from pcdet.errors import ConfigError
+from pcdet.models.batch import Batch
+from pcdet.models.post_processing import Candidates
+from pcdet.ops import VoxelGrid
+
+C = TypeVar("C", bound=type)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape of the features between two components. It is known before any data is read."""
+
+    class_names: tuple[str, ...]
+    grid: VoxelGrid
+    channels: int
+    stride: int = 1  # voxels per cell along x and y
+    multiple: int = 1  # the grid's cells along x and y must be a multiple of this
+    # Sparse features: their depth in cells, for a grid of a given depth. None: the same as the grid's.
+    depth_for: Callable[[int], int] | None = None
+    # The grid depths that the network accepts, and what to do instead of using one. None: any depth.
+    depths: tuple[int, ...] | None = None
+    depth_advice: str = ""
+
+    def replace(self, **changes: Any) -> "Layout":
+        return replace(self, **changes)
+
+
+class Component(nn.Module):
+    """Fills one slot of a detector. It is built as `Class(settings, layout)`, and keeps nothing between calls.
+
+    `settings` is an instance of its nested `Settings` class, and `layout` describes its input. It passes the
+    layout of its output to this constructor. `forward(batch)` adds its results to the batch and returns that.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        self.layout = layout
+
+
+class DenseHead(Component):
+    """The last slot. Its `forward(batch)` returns predictions of any type, which these two methods take."""
+
+    def losses(self, predictions: Any, batch: Batch) -> dict[str, Tensor]:
+        """Weighted scalar terms, each a mean over the frames. Training minimises their sum."""
+        raise NotImplementedError
+
+    def decode(self, predictions: Any) -> Candidates:
+        raise NotImplementedError
+
+
+# The MODEL keys in the order in which they run, and their prefixes in checkpoints.
+SLOTS = {
+    "VFE": "vfe",
+    "BACKBONE_3D": "backbone_3d",
+    "MAP_TO_BEV": "map_to_bev_module",
+    "PFE": "pfe",
+    "BACKBONE_2D": "backbone_2d",
+    "DENSE_HEAD": "dense_head",
+}
+REGISTRIES: dict[str, Registry[Component]] = {slot: Registry(f"{slot} component") for slot in SLOTS}
+
+
+def register(slot: str, name: str | None = None) -> Callable[[C], C]:
+    """A class decorator: `MODEL.<slot>.NAME` can then name the class."""
+    if slot not in REGISTRIES:
+        raise ConfigError(f"there is no slot named {slot}", fix=f"register in one of {', '.join(SLOTS)}")
+    return REGISTRIES[slot].register(name)

@@ -1,0 +1,90 @@
+"""The detector."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from pcdet.config.registry import UNKNOWN_NAME_FIX
+from pcdet.config.settings import Settings, parse_settings
+from pcdet.errors import ConfigError
+from pcdet.models.batch import Batch
+from pcdet.models.component import REGISTRIES, SLOTS, DenseHead, Layout
+from pcdet.models.grid_check import check_grid
+from pcdet.models.post_processing import Detections, PostProcessing, count_recalled, select_detections
+
+Block = dict[str, Any]
+_SECOND_STAGES = ("POINT_HEAD", "ROI_HEAD")
+
+
+class ModelSettings(Settings):
+    name: str = "Detector"  # only a label: the slots decide what is built
+    vfe: Block | None = None
+    backbone_3d: Block | None = None
+    map_to_bev: Block | None = None
+    pfe: Block | None = None
+    backbone_2d: Block | None = None
+    dense_head: Block
+    point_head: Literal[None] = None
+    roi_head: Literal[None] = None
+    post_processing: PostProcessing
+
+
+class Detector(nn.Module):
+    """Built from a config's MODEL block, and the layout of the data that it will see."""
+
+    dense_head: DenseHead
+    global_step: Tensor
+
+    def __init__(self, model_cfg: Mapping[str, Any], layout: Layout) -> None:
+        super().__init__()
+        _check_names(model_cfg)
+        self.settings = parse_settings(ModelSettings, model_cfg, "MODEL")
+        self.layout = layout
+        self.register_buffer("global_step", torch.zeros(1, dtype=torch.int64))
+        for slot, attribute in SLOTS.items():
+            if (block := getattr(self.settings, slot.lower())) is not None:
+                component = REGISTRIES[slot].build(block, f"MODEL.{slot}", layout)
+                self.add_module(attribute, component)
+                layout = component.layout
+        check_grid(layout)
+
+    def forward(self, batch: Batch) -> Any:
+        """In training mode `({"loss": total}, terms, {})`, otherwise `(detections, recall counts)`.
+
+        The caller's batch is not changed. The terms are detached tensors, so that nothing waits for the device.
+        """
+        batch = batch.copy()
+        for component in self.children():
+            if component is not self.dense_head:
+                batch = component(batch)
+        predictions = self.dense_head(batch)
+        # Geometry and losses are kept out of half precision.
+        with torch.autocast(self.global_step.device.type, enabled=False):
+            return self._losses(predictions, batch) if self.training else self._detections(predictions, batch)
+
+    def _losses(self, predictions: Any, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor], Block]:
+        terms = self.dense_head.losses(predictions, batch)
+        total = torch.stack(list(terms.values())).sum()
+        return ({"loss": total}, {name: term.detach() for name, term in {**terms, "rpn_loss": total}.items()}, {})
+
+    def _detections(self, predictions: Any, batch: Batch) -> tuple[list[Detections], dict[str, int]]:
+        settings = self.settings.post_processing
+        detections = select_detections(self.dense_head.decode(predictions), settings)
+        recall = count_recalled(detections, batch["gt_boxes"], settings) if "gt_boxes" in batch else {}
+        return detections, recall
+
+
+def _check_names(model_cfg: Mapping[str, Any]) -> None:
+    """Name every missing component at once."""
+    problems = []
+    for slot in (*SLOTS, *_SECOND_STAGES):
+        if not isinstance(block := model_cfg.get(slot), Mapping):
+            continue
+        if slot in _SECOND_STAGES:
+            problems.append(f"MODEL.{slot}: {block.get('NAME')} is not implemented, nor is any second stage")
+        elif block.get("NAME") not in REGISTRIES[slot]:
+            problems.append(REGISTRIES[slot].describe_unknown(block.get("NAME"), f"MODEL.{slot}.NAME"))
+    if problems:
+        raise ConfigError("\n  ".join(problems), fix=UNKNOWN_NAME_FIX)

@@ -1,0 +1,71 @@
+"""From scored boxes to a frame's detections."""
+
+from typing import Annotated, Literal, NamedTuple, TypedDict
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from pcdet.config.settings import Settings
+from pcdet.ops import boxes_iou_3d, nms_bev
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Nms(Settings):
+    multi_classes_nms: bool = False
+    nms_type: Literal["nms_gpu"] = "nms_gpu"  # OpenPCDet's name for rotated NMS; it runs on any device
+    nms_thresh: Fraction
+    nms_pre_maxsize: PositiveInt = 4096
+    nms_post_maxsize: PositiveInt = 500
+
+
+class PostProcessing(Settings):
+    recall_thresh_list: tuple[Fraction, ...] = (0.3, 0.5, 0.7)
+    score_thresh: Fraction = 0.1
+    output_raw_score: bool = False
+    eval_metric: Literal["kitti"] = "kitti"
+    nms_config: Nms
+
+
+class Candidates(NamedTuple):
+    boxes: Tensor  # [B, N, 7]
+    logits: Tensor  # [B, N, classes]
+
+
+class Detections(TypedDict):
+    pred_boxes: Tensor  # [N, 7]
+    pred_scores: Tensor  # [N]
+    pred_labels: Tensor  # [N] int64, counted from 1
+
+
+def select_detections(candidates: Candidates, settings: PostProcessing) -> list[Detections]:
+    return [_select_in_frame(boxes, logits, settings) for boxes, logits in zip(*candidates, strict=True)]
+
+
+def _select_in_frame(boxes: Tensor, logits: Tensor, settings: PostProcessing) -> Detections:
+    if settings.nms_config.multi_classes_nms:
+        kept = [_survivors(boxes, column, settings) for column in logits.unbind(1)]
+        rows = torch.cat(kept)
+        classes = torch.cat([torch.full_like(own, column) for column, own in enumerate(kept)])
+    else:
+        rows = _survivors(boxes, logits.amax(1), settings)
+        classes = logits[rows].argmax(1)
+    scores = logits[rows, classes] if settings.output_raw_score else logits[rows, classes].sigmoid()
+    return {"pred_boxes": boxes[rows], "pred_scores": scores, "pred_labels": classes + 1}
+
+
+def _survivors(boxes: Tensor, logits: Tensor, settings: PostProcessing) -> Tensor:
+    nms = settings.nms_config
+    rows = ((logits.sigmoid() >= settings.score_thresh) & boxes.isfinite().all(1)).nonzero()[:, 0]
+    rows = rows[logits[rows].argsort(descending=True, stable=True)[: nms.nms_pre_maxsize]]
+    return rows[nms_bev(boxes[rows], logits[rows], nms.nms_thresh)[: nms.nms_post_maxsize]]
+
+
+def count_recalled(detections: list[Detections], gt_boxes: Tensor, settings: PostProcessing) -> dict[str, int]:
+    """How many labels there are, and how many a detection of any class overlaps by more than each 3D IoU."""
+    ious = [boxes_iou_3d(labels, found["pred_boxes"]) for labels, found in zip(gt_boxes, detections, strict=True)]
+    best = torch.cat([torch.nn.functional.pad(iou, (0, 1)).amax(1) for iou in ious])
+    counts = {"gt": (gt_boxes[..., -1] > 0).sum()}
+    counts |= {f"rcnn_{threshold}": (best > threshold).sum() for threshold in settings.recall_thresh_list}
+    return dict(zip(counts, torch.stack(list(counts.values())).tolist(), strict=True))
