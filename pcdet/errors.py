@@ -31,6 +31,10 @@ class CheckpointError(PcdetError):
     """A checkpoint cannot be read, or does not fit the model."""
 
 
+class TrainingStopped(PcdetError):
+    """Going on would be pointless. The weights are those of the last good step."""
+
+
 def nearest(word: str, known: Iterable[str]) -> str | None:
     """The known word that `word` is most likely a misspelling of."""
     spellings = {name.lower(): name for name in known}
@@ -42,3 +46,14 @@ def first_few(items: Sequence[object], shown: int = 3) -> str:
     """'a, b, c and 7 more'."""
     text = ", ".join(str(item) for item in items[:shown])
     return text if len(items) <= shown else f"{text} and {len(items) - shown} more"
+
+
+def raise_together(errors: Sequence[PcdetError], shown: int = 5) -> None:
+    """Raise the first error, if there is one, with a line for the next few: one run then shows the extent."""
+    if len(errors) > 1:
+        first, others = errors[0], [str(error).splitlines()[0] for error in errors[1:shown]]
+        others += [f"and {len(errors) - shown} more"] if len(errors) > shown else []
+        listed = "".join(f"\n    {line}" for line in others)
+        raise type(first)(f"{first.problem}\n  Also:{listed}", path=first.path, line=first.line, fix=first.fix)
+    if errors:
+        raise errors[0]

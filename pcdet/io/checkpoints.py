@@ -3,6 +3,7 @@
 import io
 import re
 import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         with torch.serialization.safe_globals(_NUMPY_SCALARS), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about pickle protocols, for files that then fail anyway
             content = torch.load(path, map_location="cpu", weights_only=True)
+        if isinstance(content, dict) and "format_version" in content:
+            _verify_checksums(path)
     except Exception as error:  # a damaged file can raise nearly anything
         if refused := re.search(r"GLOBAL (\S+)", str(error)):
             problem = f"the checkpoint names {refused[1]}, and loading that could run code"
@@ -58,3 +61,11 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         problem = f"the checkpoint has format {content['format_version']}, and this pcdet reads up to {FORMAT_VERSION}"
         raise CheckpointError(problem, path=path, fix="upgrade pcdet")
     return content
+
+
+def _verify_checksums(path: Path) -> None:
+    """torch writes them, but would load a flipped bit without a word."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"wrong checksum for {damaged}")

@@ -72,7 +72,7 @@ class Detector(nn.Module):
     def _detections(self, predictions: Any, batch: Batch) -> tuple[list[Detections], dict[str, int]]:
         settings = self.settings.post_processing
         detections = select_detections(self.dense_head.decode(predictions), settings)
-        recall = count_recalled(detections, batch["gt_boxes"], settings) if "gt_boxes" in batch else {}
+        recall = count_recalled(detections, batch["gt_boxes"].unbind(), settings) if "gt_boxes" in batch else {}
         return detections, recall
 
 

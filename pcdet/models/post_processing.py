@@ -1,5 +1,6 @@
 """From scored boxes to a frame's detections."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, TypedDict
 
 import torch
@@ -62,10 +63,15 @@ def _survivors(boxes: Tensor, logits: Tensor, settings: PostProcessing) -> Tenso
     return rows[nms_bev(boxes[rows], logits[rows], nms.nms_thresh)[: nms.nms_post_maxsize]]
 
 
-def count_recalled(detections: list[Detections], gt_boxes: Tensor, settings: PostProcessing) -> dict[str, int]:
-    """How many labels there are, and how many a detection of any class overlaps by more than each 3D IoU."""
+def count_recalled(
+    detections: Sequence[Detections], gt_boxes: Sequence[Tensor], settings: PostProcessing
+) -> dict[str, int]:
+    """How many labels there are, and how many a detection of any class overlaps by more than each 3D IoU.
+
+    `gt_boxes` has `[M, 7 or more]` for each frame, and may be padded with rows of zeros.
+    """
     ious = [boxes_iou_3d(labels, found["pred_boxes"]) for labels, found in zip(gt_boxes, detections, strict=True)]
     best = torch.cat([torch.nn.functional.pad(iou, (0, 1)).amax(1) for iou in ious])
-    counts = {"gt": (gt_boxes[..., -1] > 0).sum()}
+    counts = {"gt": (torch.cat(list(gt_boxes))[:, 3] > 0).sum()}
     counts |= {f"rcnn_{threshold}": (best > threshold).sum() for threshold in settings.recall_thresh_list}
     return dict(zip(counts, torch.stack(list(counts.values())).tolist(), strict=True))

@@ -1,0 +1,1 @@
+"""What training and inference share: the device, the ranks, faults and the record of incidents."""
