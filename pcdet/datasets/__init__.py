@@ -1,0 +1,9 @@
+"""Data sets, augmentation, processing and loading."""
+
+from pcdet.datasets import kitti, pasting, processing, world_augmentation  # noqa: F401  (they register)
+from pcdet.datasets.collate import collate
+from pcdet.datasets.pipeline import Pipeline
+from pcdet.datasets.scene import Scene
+from pcdet.datasets.steps import Step, register_augmentation, register_processor
+
+__all__ = ["Pipeline", "Scene", "Step", "collate", "register_augmentation", "register_processor"]

@@ -1,0 +1,113 @@
+"""KITTI as a source of frames."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from pcdet.config.settings import LowerCaseSettings
+from pcdet.console import log
+from pcdet.datasets.kitti import openpcdet_infos
+from pcdet.datasets.kitti.infos import Infos
+from pcdet.datasets.kitti.preparation import frame_file, split_database, split_infos
+from pcdet.datasets.kitti.splits import frames_folder
+from pcdet.datasets.object_database import ObjectDatabase, read_openpcdet_database
+from pcdet.datasets.scene import Scene
+from pcdet.datasets.settings import DataSettings
+from pcdet.datasets.source import SOURCES, Source
+from pcdet.errors import DataError
+from pcdet.geometry import Array
+from pcdet.io.points import check_scan, read_scan
+
+
+class InfoFiles(LowerCaseSettings):
+    train: tuple[str, ...] = ()
+    test: tuple[str, ...] = ()
+
+
+class KittiSettings(DataSettings):
+    info_path: InfoFiles = InfoFiles()
+    fov_points_only: bool = True
+    get_item_list: tuple[Literal["points"], ...] = ("points",)
+
+
+@SOURCES.register("KittiDataset")
+class KittiSource(Source):
+    """The frames of DATA_SPLIT, or of the files in INFO_PATH where the config names them.
+
+    A file of OpenPCDet is used if it exists and is current. Otherwise pcdet prepares the split in its name.
+    """
+
+    Settings = KittiSettings
+
+    def __init__(self, settings: KittiSettings, root: Path, training: bool) -> None:
+        self.root, self._settings = root, settings
+        self._outdated: set[str] = set()  # the splits whose OpenPCDet files no longer match the data
+        self.split = settings.data_split.train if training else settings.data_split.test
+        files = settings.info_path.train if training else settings.info_path.test
+        if files == (f"kitti_infos_{'train' if training else 'val'}.pkl",):
+            files = (f"kitti_infos_{self.split}.pkl",)  # the usual name follows a changed DATA_SPLIT
+        elif files:
+            self.split = "+".join(_split_of(name) or self.split for name in files)
+        parts = [self._named_infos(name) for name in files] or [split_infos(root, self.split)]
+        self.infos = parts[0] if len(parts) == 1 else Infos.pack([frame for part in parts for frame in part])
+        self.frame_ids = self.infos.frame_ids.tolist()
+        self.labelled = bool(self.infos.labelled.all())
+
+    def _named_infos(self, name: str) -> Infos:
+        path, split = self.root / name, _split_of(name)
+        if not path.exists():
+            return split_infos(self.root, split or _missing(path, "INFO_PATH"))
+        frames = openpcdet_infos.read_frames(path, frames_folder(self.root, split or self.split))
+        if split and (changed := openpcdet_infos.outdated_by(path, frames, self.root, split)):
+            log.warning(f"{path} no longer matches {changed}, so the split is prepared afresh")
+            self._outdated.add(split)
+            return split_infos(self.root, split)
+        return Infos.pack(frames)
+
+    def object_database(self, files: Sequence[str]) -> ObjectDatabase:
+        if not files:
+            return split_database(self.root, self.split, self.infos, self._settings.columns)
+        return ObjectDatabase.concatenate([self._named_database(name) for name in files])
+
+    def _named_database(self, name: str) -> ObjectDatabase:
+        path, split, columns = self.root / name, _split_of(name), self._settings.columns
+        if path.exists() and split not in self._outdated:
+            return read_openpcdet_database(path, self.root, columns)
+        split = split or _missing(path, "DB_INFO_PATH")
+        infos = self.infos if split == self.split else split_infos(self.root, split)
+        return split_database(self.root, split, infos, columns)
+
+    def _scan(self, index: int) -> Path:
+        return frame_file(self.root / self.infos.subsets[index], "velodyne", self.frame_ids[index])
+
+    def check_scan(self, index: int) -> None:
+        check_scan(self._scan(index), self._settings.columns)
+
+    def points(self, index: int) -> Array:
+        return read_scan(self._scan(index), self._settings.columns)
+
+    def labels(self, index: int) -> tuple[Array, Array]:
+        frame = self.infos[index]
+        return frame.boxes, frame.boxed_objects.names
+
+    def scene(self, index: int, points: Array) -> Scene:
+        frame = self.infos[index]
+        ground = None if np.isnan(frame.plane[0]) else frame.camera.lidar_plane(frame.plane)
+        scene = Scene(frame.frame_id, points, frame.boxes, frame.boxed_objects.names, ground)
+        return scene.keep_points(frame.camera.sees(points)) if self._settings.fov_points_only else scene
+
+    @property
+    def frames_with_ground(self) -> int:
+        return int(np.isfinite(self.infos.planes[:, 0]).sum())
+
+
+def _split_of(name: str) -> str | None:
+    match = re.fullmatch(r"kitti_(?:db)?infos_([^/\\]+)\.pkl", name)
+    return match[1] if match else None
+
+
+def _missing(path: Path, key: str) -> str:
+    raise DataError(f"the file in {key} is missing", path=path, fix=f"remove {key}, and pcdet prepares DATA_SPLIT")

@@ -1,0 +1,112 @@
+"""Ground-truth pasting: objects from other frames are put where they stood there."""
+
+import re
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
+
+from pcdet.config import settings as config
+from pcdet.console import log
+from pcdet.datasets.object_database import MARGIN
+from pcdet.datasets.scene import Scene
+from pcdet.datasets.source import Source
+from pcdet.datasets.steps import Step, StepContext, register_augmentation
+from pcdet.errors import ConfigError
+from pcdet.geometry import Array
+from pcdet.ops import boxes_iou_bev, points_in_boxes
+
+
+def _counts(entries: Any) -> Any:
+    """['Car:15'] -> {'Car': 15}. With a space after the colon, YAML makes the entry a mapping."""
+    if not isinstance(entries, list | tuple):
+        return entries
+    counts = {}
+    for entry in entries:
+        if isinstance(entry, dict):
+            counts.update(entry)
+        elif match := re.fullmatch(r"(.+?)\s*:\s*(\d+)", str(entry)):
+            counts[match[1]] = match[2]
+        else:
+            raise ValueError(f"write {entry!r} as a class and a count, like 'Car:15'")
+    return counts
+
+
+CountPerClass = Annotated[dict[str, NonNegativeInt], BeforeValidator(_counts)]
+
+
+class Filters(config.LowerCaseSettings):
+    filter_by_min_points: CountPerClass = {}  # noqa: RUF012  (pydantic copies defaults)
+    filter_by_difficulty: tuple[int, ...] = ()  # the levels to leave out
+
+
+@register_augmentation("gt_sampling")
+class Pasting(Step):
+    class Settings(config.Settings):
+        inert_keys = ("USE_SHARED_MEMORY", "DB_DATA_PATH", "BACKUP_DB_INFO")  # how OpenPCDet caches the points
+
+        sample_groups: CountPerClass
+        limit_whole_scene: bool = False  # count the objects already present
+        prepare: Filters = Filters()
+        use_road_plane: bool = False
+        remove_extra_width: tuple[float, float, float] = (0, 0, 0)
+        db_info_path: tuple[str, ...] = ()
+        num_point_features: PositiveInt | None = None  # worked out if absent, and checked if present
+        database_with_fakelidar: Literal[False] = False
+        img_aug_type: Literal[None] = None
+
+    def __init__(self, settings: Settings, context: StepContext) -> None:
+        super().__init__(settings, context)
+        if settings.num_point_features not in (None, context.data.columns):
+            raise ConfigError(
+                f"gt_sampling has NUM_POINT_FEATURES {settings.num_point_features}, "
+                f"but src_feature_list names {context.data.columns} features",
+                fix="remove NUM_POINT_FEATURES, or correct the list",
+            )
+
+    def attach(self, source: Source) -> None:
+        self._database = database = source.object_database(self.settings.db_info_path)
+        filters, self._pools = self.settings.prepare, {}
+        usable = ~np.isin(database.difficulties, filters.filter_by_difficulty)
+        for name in (name for name in self.context.class_names if self.settings.sample_groups.get(name)):
+            own = database.names == name
+            pool = np.flatnonzero(own & usable & (database.counts >= filters.filter_by_min_points.get(name, 0)))
+            if len(pool):
+                self._pools[name] = pool
+            else:
+                log.warning(f"No {name} will be pasted: the database has {own.sum()}, and none passes the filters")
+        if self.settings.use_road_plane and (lacking := len(source) - source.frames_with_ground):
+            log.warning(f"{lacking} of {len(source)} frames have no road plane; pasted objects keep their height there")
+
+    def __call__(self, scene: Scene, rng: Generator) -> Scene:
+        chosen = self._choose(scene, rng)
+        if len(chosen) == 0:
+            return scene
+        boxes = self._database.boxes[chosen]
+        if self.settings.use_road_plane and scene.ground is not None:
+            a, b, c, d = scene.ground
+            boxes[:, 2] = -(a * boxes[:, 0] + b * boxes[:, 1] + d) / c + boxes[:, 5] / 2
+        cleared = boxes.copy()
+        cleared[:, 3:6] += self.settings.remove_extra_width
+        covered = points_in_boxes(torch.from_numpy(scene.points), torch.from_numpy(cleared), MARGIN).numpy()
+        pasted = self._database.points(chosen, centres=boxes[:, :3])
+        return scene.replace(
+            points=np.concatenate([pasted, scene.keep_points(~np.logical_or.reduce(covered)).points]),
+            boxes=np.concatenate([scene.boxes, boxes]),
+            names=np.concatenate([scene.names, self._database.names[chosen]]),
+        )
+
+    def _choose(self, scene: Scene, rng: Generator) -> Array:
+        """Rows of the database. Any overlap from above rejects a candidate, also one with another candidate."""
+        chosen = np.zeros(0, np.int64)
+        for name, pool in self._pools.items():
+            present = np.sum(scene.names == name) if self.settings.limit_whole_scene else 0
+            count = np.clip(self.settings.sample_groups[name] - present, 0, len(pool))
+            drawn = rng.choice(pool, count, replace=False)
+            boxes = torch.from_numpy(np.concatenate([self._database.boxes[np.append(drawn, chosen)], scene.boxes]))
+            overlaps = (boxes_iou_bev(boxes[:count], boxes) > 0).numpy()
+            np.fill_diagonal(overlaps, False)
+            chosen = np.append(chosen, drawn[~overlaps.any(1)])
+        return chosen

@@ -1,0 +1,64 @@
+"""From a frame as it is stored to what the model takes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from pcdet.config.settings import parse_settings
+from pcdet.datasets.processing import Voxelization
+from pcdet.datasets.scene import Scene
+from pcdet.datasets.settings import DataSettings
+from pcdet.datasets.source import SOURCES, Source
+from pcdet.datasets.steps import AUGMENTATIONS, PROCESSORS, StepContext
+from pcdet.errors import ConfigError
+from pcdet.geometry import wrap_angle
+from pcdet.models import Layout
+
+
+class Pipeline:
+    """Augments (in training), keeps the classes and features in use, then runs the processors.
+
+    It is built from DATA_CONFIG alone and reads no file, so `layout` is known before any data is.
+    """
+
+    def __init__(self, data_cfg: Mapping[str, Any], class_names: Sequence[str], training: bool) -> None:
+        self.source_class = SOURCES.lookup(data_cfg.get("DATASET"), "DATA_CONFIG.DATASET")
+        self.settings: DataSettings = parse_settings(self.source_class.Settings, data_cfg, "DATA_CONFIG")
+        self.training = training
+        context, augmentor = StepContext(self.settings, tuple(class_names), training), self.settings.data_augmentor
+        self._augmentations = [
+            AUGMENTATIONS.build(block, f"DATA_CONFIG.DATA_AUGMENTOR.AUG_CONFIG_LIST.{position}", context)
+            for position, block in enumerate(augmentor.aug_config_list)
+            if training and block.get("NAME") not in augmentor.disable_aug_list
+        ]
+        self._processors = [
+            PROCESSORS.build(block, f"DATA_CONFIG.DATA_PROCESSOR.{position}", context)
+            for position, block in enumerate(self.settings.data_processor)
+        ]
+        grids = [step.grid for step in self._processors if isinstance(step, Voxelization)]
+        if len(grids) != 1:
+            raise ConfigError(
+                f"DATA_CONFIG.DATA_PROCESSOR has {len(grids)} transform_points_to_voxels steps",
+                fix="give exactly one; a list replaces its base's list whole",
+            )
+        features = self.settings.point_feature_encoding
+        self._columns = [features.src_feature_list.index(name) for name in features.used_feature_list]
+        self.layout = Layout(context.class_names, grids[0], channels=len(self._columns))
+
+    def attach(self, source: Source) -> None:
+        for step in (*self._augmentations, *self._processors):
+            step.attach(source)
+
+    def __call__(self, scene: Scene, rng: Generator) -> Scene:
+        for step in self._augmentations:
+            scene = step(scene, rng)
+        scene = scene.keep_boxes(np.isin(scene.names, self.layout.class_names))
+        if self.training:
+            scene.boxes[:, 6] = wrap_angle(scene.boxes[:, 6])  # in the copy that was just made
+        if self._columns != list(range(scene.points.shape[1])):
+            scene = scene.replace(points=scene.points.take(self._columns, axis=1))
+        for step in self._processors:
+            scene = step(scene, rng)
+        return scene

@@ -1,0 +1,102 @@
+"""Samples and batches as pure functions of the seed, the epoch and the position in it."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from pcdet.datasets.collate import collate
+from pcdet.datasets.pipeline import Pipeline
+from pcdet.datasets.scene import Scene, finite_points, within
+from pcdet.datasets.source import Source
+from pcdet.errors import DataError
+from pcdet.geometry import Array
+from pcdet.models import Batch
+from pcdet.runtime.incidents import Action, Cause, Incident
+
+MAX_DRAWS = 10  # for a frame with boxes; the last one trains as a negative
+_ORDER, _SAMPLE = 1, 2  # keep the two kinds of random stream apart
+
+
+class Request(NamedTuple):
+    epoch: int  # from 0
+    positions: Sequence[int]
+    without: frozenset[str] = frozenset()  # frames that are set aside
+
+
+class Loaded(NamedTuple):
+    request: Request
+    batch: Batch | None  # None if no frame is left
+    positions: list[int]  # of the frames in the batch
+    incidents: list[Incident]
+
+
+class Samples:
+    """In training each epoch has its own order, and positions past its end wrap. Otherwise position is index."""
+
+    def __init__(self, source: Source, pipeline: Pipeline, seed: int = 0) -> None:
+        pipeline.attach(source)
+        self.source, self.pipeline, self.seed = source, pipeline, seed
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def load(self, request: Request) -> Loaded:
+        """Frames that are unreadable or have no voxels are left out, with an incident each."""
+        incidents: list[Incident] = []
+        drawn = {position: self._draw(request, position, incidents) for position in request.positions}
+        scenes = {position: scene for position, scene in drawn.items() if scene is not None}
+        batch = collate(list(scenes.values()), self.pipeline.layout.class_names) if scenes else None
+        return Loaded(request, batch, list(scenes), incidents)
+
+    def frames(self, request: Request) -> list[str]:
+        """The frames that `load` begins with."""
+        return [self.source.frame_ids[self._index(request.epoch, position)] for position in request.positions]
+
+    def _index(self, epoch: int, position: int) -> int:
+        return _order(self.seed, epoch, len(self))[position % len(self)] if self.pipeline.training else position
+
+    def _draw(self, request: Request, position: int, incidents: list[Incident]) -> Scene | None:
+        rng = np.random.default_rng([self.seed, _SAMPLE, request.epoch, position])
+
+        def process(index: int) -> Scene | None:
+            return None if self.source.frame_ids[index] in request.without else self._process(index, rng, incidents)
+
+        scene = process(self._index(request.epoch, position))
+        needs_boxes = self.pipeline.training and not self.pipeline.settings.train_on_negatives
+        for _ in range(MAX_DRAWS - 1 if needs_boxes else 0):
+            if scene is None or len(scene.boxes):
+                break
+            detail = "no box of CLASS_NAMES is in the range; DATA_CONFIG.TRAIN_ON_NEGATIVES would keep the frame"
+            incidents.append(Incident(Cause.NO_BOXES, Action.RESAMPLE, [scene.frame_id], detail=detail))
+            scene = process(int(rng.integers(len(self))))
+        return scene
+
+    def _process(self, index: int, rng: np.random.Generator, incidents: list[Incident]) -> Scene | None:
+        frames, training = [self.source.frame_ids[index]], self.pipeline.training
+        try:
+            stored = self.source.points(index)
+        except DataError as error:
+            action = Action.SET_ASIDE if training else Action.NO_DETECTIONS
+            incidents.append(Incident(Cause.UNREADABLE, action, frames, detail=str(error)))
+            return None
+        points = finite_points(stored)
+        if len(points) < len(stored):
+            detail = f"{len(stored) - len(points):,} of {len(stored):,} points"
+            incidents.append(Incident(Cause.NON_FINITE_POINTS, Action.REMOVE_POINTS, frames, detail=detail))
+        scene = self.source.scene(index, points)
+        # Tested before augmentation too, because pasted objects would hide that the scan is empty.
+        if within(scene.points, self.pipeline.settings.point_cloud_range).any():
+            scene = self.pipeline(scene, rng)
+            if scene.voxels is None or len(scene.voxels.counts):
+                return scene
+        detail = f"none of its {len(points):,} points is in view and in POINT_CLOUD_RANGE"
+        action = Action.LEAVE_OUT if training else Action.NO_DETECTIONS
+        incidents.append(Incident(Cause.NO_VOXELS, action, frames, detail=detail))
+        return None
+
+
+@lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, frames: int) -> Array:
+    return np.random.default_rng([seed, _ORDER, epoch]).permutation(frames)

@@ -1,0 +1,1 @@
+"""Simulated street scenes, for the demo and for tests."""

@@ -1,0 +1,62 @@
+"""What the rest of pcdet needs from a data set."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from pcdet.config.registry import Registry
+from pcdet.datasets.object_database import ObjectDatabase
+from pcdet.datasets.scene import Scene
+from pcdet.datasets.settings import DataSettings
+from pcdet.geometry import Array
+
+SIMULATED_MARK = "SIMULATED.txt"
+
+
+class Source(ABC):
+    """The training or the test frames of a data set. Built as `Class(settings, root, training)`.
+
+    It is copied to every loader worker, so it keeps its index in a few arrays.
+    """
+
+    Settings: ClassVar[type[DataSettings]] = DataSettings
+
+    root: Path
+    split: str
+    frame_ids: list[str]
+    labelled: bool
+
+    def __len__(self) -> int:
+        return len(self.frame_ids)
+
+    @abstractmethod
+    def points(self, index: int) -> Array:
+        """float32 `[N, C]`, as stored. Raises a `DataError` if the file is unreadable."""
+
+    @abstractmethod
+    def labels(self, index: int) -> tuple[Array, Array]:
+        """float32 boxes `[M, 7]` in the LiDAR frame, and their names `[M]`."""
+
+    def scene(self, index: int, points: Array) -> Scene:
+        """The frame, given its finite points."""
+        return Scene(self.frame_ids[index], points, *self.labels(index))
+
+    @abstractmethod
+    def check_scan(self, index: int) -> None:
+        """Raise what `points` would, as far as that shows without reading the file."""
+
+    @abstractmethod
+    def object_database(self, files: Sequence[str]) -> ObjectDatabase:
+        """The objects to paste: those that `files` (DB_INFO_PATH) name, or else those of these frames."""
+
+    @property
+    def frames_with_ground(self) -> int:
+        return 0
+
+    @property
+    def simulated(self) -> bool:
+        return (self.root / SIMULATED_MARK).is_file()
+
+
+SOURCES: Registry[Source] = Registry("data set")

@@ -1,0 +1,109 @@
+"""Where prepared data is kept: one folder for each state of the files that it was made from.
+
+A folder appears whole, by one rename, and is never changed. So nothing is ever overwritten.
+"""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import stat
+import uuid
+import zipfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+from filelock import FileLock
+
+from pcdet.console import log
+from pcdet.errors import DataError
+from pcdet.geometry import Array
+from pcdet.io.atomic import PARTIAL_SUFFIX, write_json
+
+FORMAT_VERSION = 1
+FOLDER = "pcdet_prepared"
+_MANIFEST, _ARRAYS = "manifest.json", "arrays.npz"
+_KEPT = 2  # a run that began before the data changed may still be reading the older one
+_FIX = "delete this folder, and pcdet will prepare it again"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("PCDET_CACHE_DIR") or platformdirs.user_cache_dir("pcdet"))
+
+
+def is_writable(folder: Path) -> bool:
+    """Whether `folder` may be made or written to. A read-only mark is respected even where root could ignore it."""
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    marked = existing.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH)
+    return existing.is_dir() and bool(marked) and os.access(existing, os.W_OK)
+
+
+def prepared(root: Path, name: str, recipe: object, files: Iterable[Path], make: Callable[[Path], None]) -> Path:
+    """The folder that `make` fills. It runs again only when `recipe` or the size or time of a file changes."""
+    digest = hashlib.sha256(json.dumps([recipe, [_state(file) for file in files]]).encode()).hexdigest()
+    places = root / FOLDER, cache_folder() / f"{root.name}-{hashlib.sha256(bytes(root)).hexdigest()[:8]}"
+    folders = [place / f"{name}-{digest[:16]}" for place in places]
+    folder = next((folder for folder in folders if folder.is_dir()), folders[0 if is_writable(places[0]) else 1])
+    if not folder.is_dir():
+        try:
+            _make(folder, name, make)
+        except OSError as error:
+            fix = "free some disk space, or set PCDET_CACHE_DIR to a folder that you may write to"
+            raise DataError(f"cannot write prepared data ({error.strerror})", path=folder.parent, fix=fix) from error
+    if (version := _version(folder)) != FORMAT_VERSION:
+        problem = f"has format {version}, and this pcdet reads {FORMAT_VERSION}" if version else "is damaged"
+        raise DataError(f"the prepared data {problem}", path=folder, fix=_FIX)
+    return folder
+
+
+def write_arrays(folder: Path, **arrays: Array) -> None:
+    np.savez(folder / _ARRAYS, **arrays)  # type: ignore[arg-type]
+
+
+def read_arrays(folder: Path) -> dict[str, Array]:
+    try:
+        with (folder / _ARRAYS).open("rb") as file:
+            return dict(np.load(file, allow_pickle=False))
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise DataError("the prepared data is damaged", path=folder, fix=_FIX) from error
+
+
+def _state(file: Path) -> tuple[int, int] | None:
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _version(folder: Path) -> object:
+    try:
+        return json.loads((folder / _MANIFEST).read_bytes())["pcdet_format_version"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _make(folder: Path, name: str, make: Callable[[Path], None]) -> None:
+    place = folder.parent
+    place.mkdir(parents=True, exist_ok=True)
+    with FileLock(place / ".lock"):  # ranks that start together do the work once
+        if folder.is_dir():
+            return
+        for abandoned in place.glob(f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        partial = place / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
+        partial.mkdir()
+        try:
+            make(partial)
+            write_json(partial / _MANIFEST, {"pcdet_format_version": FORMAT_VERSION})
+            partial.rename(folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        log.info(f"Prepared {folder}")
+        ours = re.compile(re.escape(name) + r"-[0-9a-f]{16}")
+        older = [path for path in place.iterdir() if ours.fullmatch(path.name) and path != folder and _version(path)]
+        for stale in sorted(older, key=os.path.getmtime, reverse=True)[_KEPT - 1 :]:
+            shutil.rmtree(stale, ignore_errors=True)

@@ -1,0 +1,93 @@
+"""Augmentations that move the whole scene."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.random import Generator
+from pydantic import AfterValidator, BeforeValidator, NonNegativeFloat, PositiveFloat
+
+from pcdet.config import settings as config
+from pcdet.datasets.scene import Scene
+from pcdet.datasets.steps import Step, register_augmentation
+from pcdet.geometry import Array
+
+
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError("give the lower end first")
+    return bounds
+
+
+def _about_zero(value: Any) -> Any:
+    return (-value, value) if isinstance(value, int | float) else value
+
+
+def _for_each_axis(value: Any) -> Any:
+    return (value,) * 3 if isinstance(value, int | float) else value
+
+
+def _moved(scene: Scene, linear: Array, shift: Array | None = None) -> Scene:
+    """Map each position p to `linear @ p + shift`. `linear: [3, 3]` keeps angles and the vertical."""
+    shift = np.zeros(3) if shift is None else shift
+
+    def move(rows: Array) -> Array:
+        moved = rows.copy()
+        for axis, (factors, offset) in enumerate(zip(linear.tolist(), shift.tolist(), strict=True)):
+            moved[:, axis] = sum((factor * rows[:, i] for i, factor in enumerate(factors) if factor), offset)
+        return moved
+
+    boxes = move(scene.boxes)
+    boxes[:, 3:6] *= float(linear[2, 2])
+    along_x, along_y = linear[:2, :2] @ [np.cos(boxes[:, 6]), np.sin(boxes[:, 6])]
+    boxes[:, 6] = np.arctan2(along_y, along_x)
+    ground = scene.ground
+    if ground is not None:
+        normal = ground[:3] @ np.linalg.inv(linear)
+        ground = np.append(normal, ground[3] - normal @ shift)
+    return scene.replace(points=move(scene.points), boxes=boxes, ground=ground)
+
+
+@register_augmentation("random_world_flip")
+class Flip(Step):
+    """Mirrors half of the scenes in each listed axis. A flip along x negates y."""
+
+    class Settings(config.Settings):
+        along_axis_list: tuple[Literal["x", "y"], ...]
+
+    def __call__(self, scene: Scene, rng: Generator) -> Scene:
+        for axis in self.settings.along_axis_list:
+            if rng.random() < 0.5:
+                scene = _moved(scene, np.diag([1.0, -1.0, 1.0] if axis == "x" else [-1.0, 1.0, 1.0]))
+        return scene
+
+
+@register_augmentation("random_world_rotation")
+class Rotation(Step):
+    class Settings(config.Settings):
+        world_rot_angle: Annotated[tuple[float, float], BeforeValidator(_about_zero), AfterValidator(_ordered)]
+
+    def __call__(self, scene: Scene, rng: Generator) -> Scene:
+        angle = rng.uniform(*self.settings.world_rot_angle)
+        cos, sin = math.cos(angle), math.sin(angle)
+        return _moved(scene, np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]))
+
+
+@register_augmentation("random_world_scaling")
+class Scaling(Step):
+    class Settings(config.Settings):
+        world_scale_range: Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_ordered)]
+
+    def __call__(self, scene: Scene, rng: Generator) -> Scene:
+        return _moved(scene, np.eye(3) * rng.uniform(*self.settings.world_scale_range))
+
+
+@register_augmentation("random_world_translation")
+class Translation(Step):
+    class Settings(config.Settings):
+        noise_translate_std: Annotated[
+            tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat], BeforeValidator(_for_each_axis)
+        ]
+
+    def __call__(self, scene: Scene, rng: Generator) -> Scene:
+        return _moved(scene, np.eye(3), rng.normal(0, self.settings.noise_translate_std))
