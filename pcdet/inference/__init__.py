@@ -1,0 +1,1 @@
+"""Running a trained detector, and saving and scoring what it finds."""

@@ -1,0 +1,1 @@
+"""Checks before training, and pictures."""
