@@ -1,0 +1,101 @@
+"""A run's `ckpt/` folder."""
+
+import re
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pcdet.console import log
+from pcdet.errors import CheckpointError
+from pcdet.io.atomic import PARTIAL_SUFFIX
+from pcdet.io.checkpoints import DamagedCheckpointError, read_checkpoint, write_checkpoint
+from pcdet.runtime.incidents import Action, Cause, Incident
+
+# Newest first. A timed save is written as `next` and renamed, so a failed one costs neither older file.
+_TIMED = ("next_model.pth", "latest_model.pth", "previous_model.pth")
+
+
+class Saved(NamedTuple):
+    path: Path
+    content: dict[str, Any]
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """(epochs completed, frames taken in the next)."""
+        return int(self.content.get("epoch") or 0), int(self.content.get("position", 0))
+
+
+class CheckpointFolder:
+    def __init__(self, path: Path, kept_epochs: int | None = None) -> None:
+        self.path, self._kept_epochs = path, kept_epochs
+        self.best = path / "best.pth"
+
+    def newest(self, report: Callable[[Incident], None]) -> Saved | None:
+        """The checkpoint that is furthest on, passing over damaged ones aloud."""
+        damaged: list[CheckpointError] = []
+
+        def first_readable(paths: Iterable[Path]) -> Saved | None:
+            for path in filter(Path.exists, paths):
+                try:
+                    return Saved(path, read_checkpoint(path))
+                except DamagedCheckpointError as error:
+                    damaged.append(error)
+            return None
+
+        found = [first_readable(self.epoch_files().values()), first_readable(self.path / name for name in _TIMED)]
+        newest = max(filter(None, found), key=lambda saved: saved.place, default=None)
+        if damaged and newest is None:
+            problem = f"{damaged[0].problem}, and the run has no other checkpoint"
+            raise CheckpointError(
+                problem, path=damaged[0].path, fix="restore it, or delete it to start from the beginning"
+            )
+        for error in damaged if newest else ():
+            detail = f"{error.path}: {error.problem}; using {newest and newest.path.name}"
+            report(Incident(Cause.DAMAGED_CHECKPOINT, Action.FALL_BACK, detail=detail))
+        return newest
+
+    def save_timed(self, content: dict[str, Any]) -> Path:
+        upcoming, latest, previous = (self.path / name for name in _TIMED)
+        write_checkpoint(upcoming, content)
+        if latest.exists():
+            latest.replace(previous)
+        return upcoming.replace(latest)
+
+    def save_epoch(self, content: dict[str, Any]) -> Path:
+        path = self.path / f"checkpoint_epoch_{content['epoch']}.pth"
+        write_checkpoint(path, content)
+        for old in list(self.epoch_files().values())[self._kept_epochs :] if self._kept_epochs else ():
+            old.unlink()
+        return path
+
+    def best_score(self) -> float | None:
+        try:
+            return read_checkpoint(self.best).get("score")
+        except CheckpointError:
+            return None
+
+    def remove_partial_files(self) -> None:
+        """Those of a process that was killed while it saved."""
+        for path in self.path.glob(f".*.pth.*{PARTIAL_SUFFIX}"):
+            path.unlink()
+
+    def branch_from(self, start: Saved) -> None:
+        """Move aside what does not lead up to `start`, so that a later resume cannot jump to another history."""
+        is_ours = self.path.is_dir() and start.path.parent.samefile(self.path)
+        last_epoch = start.place[0] if is_ours else -1
+        others = [path for epoch, path in self.epoch_files().items() if epoch > last_epoch]
+        others += [self.path / name for name in _TIMED]
+        if not is_ours or any(epoch > last_epoch for epoch in self.epoch_files()):
+            others.append(self.best)
+        if others := [path for path in others if path.exists() and not path.samefile(start.path)]:
+            aside = self.path / f"superseded_{time.strftime('%Y%m%d-%H%M%S')}"
+            aside.mkdir(exist_ok=True)
+            for path in others:
+                path.rename(aside / path.name)
+            log.warning(f"Moved {len(others)} checkpoints that do not lead up to {start.path} into {aside}")
+
+    def epoch_files(self) -> dict[int, Path]:
+        """Newest first."""
+        matches = (re.fullmatch(r"checkpoint_epoch_(\d+)\.pth", path.name) for path in self.path.glob("*.pth"))
+        return dict(sorted(((int(match[1]), self.path / match[0]) for match in matches if match), reverse=True))

@@ -1,0 +1,268 @@
+"""A training step as a transaction: it commits whole, or leaves no trace."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from pcdet.console import log
+from pcdet.errors import ConfigError, TrainingStopped
+from pcdet.models import Batch
+from pcdet.models.batch_parts import frame_names, frame_sizes, without_empty_voxels
+from pcdet.runtime.devices import free_memory
+from pcdet.runtime.faults import RestartNeeded, classify, describe
+from pcdet.runtime.incidents import Action, Cause, Incident
+from pcdet.runtime.ranks import Ranks
+from pcdet.training.ladder import Ladder, Limits, Pass
+from pcdet.training.loss_scale import LossScale
+from pcdet.training.meeting import Meeting, Report
+from pcdet.training.optimizers import allocate_state
+from pcdet.training.passes import LossFunction, PassRunner, detector_loss
+from pcdet.training.settings import GuardSettings
+from pcdet.training.skips import WINDOW, SkipBudget, diagnose
+from pcdet.training.snapshot import Snapshot
+from pcdet.training.sync_norm import SyncBatchNorm
+
+
+@dataclass(frozen=True)
+class StepResult:
+    committed: bool  # whether the weights moved; the same on every rank
+    frames: int  # that were trained on, over all ranks
+    losses: dict[str, float]  # this rank's `loss` and its terms; empty if it added nothing
+    grad_norm: float | None  # before clipping
+    incidents: list[Incident]  # this rank's
+    stop_requested: bool  # by any rank
+
+
+@dataclass
+class _Work:
+    """One rank's share of one step."""
+
+    batch: Batch
+    ladder: Ladder
+    offered: int = 0  # frames with voxels
+    losses: dict[str, float] = field(default_factory=dict)
+    incidents: list[Incident] = field(default_factory=list)
+    bug: Exception | None = None
+
+    @property
+    def frames(self) -> list[int]:
+        return sorted(frame for part in self.ladder.passes for frame in part.frames)
+
+
+class GuardedStep:
+    """Forward, backward, clipping and the optimiser's update, for any loop. `docs/guard.md` has the rules.
+
+    Make it once the model is on its device, and do not wrap the model in DistributedDataParallel: if there is a
+    process group, this class reduces the gradients, and every rank must call it equally often.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        settings: GuardSettings | None = None,
+        *,
+        max_grad_norm: float | None = None,
+        amp_dtype: torch.dtype | None = None,
+        initial_loss_scale: float = 2.0**16,
+        loss_fn: LossFunction = detector_loss,
+        on_incident: Callable[[Incident], None] = log.warning,
+        before_waiting: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._model, self._optimizer, self._settings = model, optimizer, settings or GuardSettings()
+        self._max_grad_norm, self._on_incident = max_grad_norm, on_incident
+        self._device, self._ranks = next(model.parameters()).device, Ranks(before_waiting)
+        self._runner = PassRunner(model, self._device, loss_fn, amp_dtype)
+        self._scale = LossScale(initial_loss_scale, dynamic=True) if amp_dtype == torch.float16 else LossScale()
+        self._limits = [Limits()] * self._ranks.size
+        self._skips, self._recent_skips = SkipBudget(self._settings), deque[Incident](maxlen=WINDOW)
+
+        # With collectives inside forward and backward, no rank can retry or split on its own.
+        self._in_lockstep = any(isinstance(module, SyncBatchNorm | nn.SyncBatchNorm) for module in model.modules())
+        if self._in_lockstep:
+            if self._settings.voxel_budget or self._settings.frames_per_pass:
+                problem = "synchronised BatchNorm cannot split a batch"
+                raise ConfigError(problem, fix="drop --sync_bn, or VOXEL_BUDGET and FRAMES_PER_PASS")
+            self._runner.all_agree = self._all_agree
+        for tensor in model.state_dict().values():
+            self._ranks.copy_from_first(tensor)
+        self._parameters = list(model.parameters())
+        self._snapshot = Snapshot(model, self._device)
+        self._meeting = Meeting(self._trainable(), self._snapshot.buffers, self._ranks)
+        allocate_state(optimizer)
+
+    def __call__(self, batch: Batch | None, *, request_stop: bool = False) -> StepResult:
+        """Train on `batch`, best left on the host. None stands for a rank that has no frames in this step.
+
+        Raises the model's own error for a bug, `TrainingStopped` past the skip budget, and `RestartNeeded` when
+        the process can no longer be trusted.
+        """
+        work = self._plan(batch)
+        self._snapshot.take()
+        scale = self._scale
+        try:
+            while True:
+                self._accumulate(work, scale.value)
+                reports, norm = self._meet(work, request_stop)
+                if any(report.failed for report in reports):
+                    raise self._shared_bug(work)
+                if all(report.finite for report in reports) or not scale.can_shrink:
+                    break
+                scale = scale.after_overflow()  # routine in float16: the batch runs again
+                self._discard()
+        except RestartNeeded:
+            raise
+        except BaseException:
+            self._discard()
+            raise
+        return self._conclude(work, reports, norm, scale)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The loss scale, and the limits that each rank has learned. Plain values only."""
+        scale = (
+            {"loss_scale": self._scale.value, "steady_steps": self._scale.steady_steps} if self._scale.dynamic else {}
+        )
+        return scale | {"limits": [list(limits) for limits in self._limits]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if self._scale.dynamic and "loss_scale" in state:
+            self._scale = LossScale(state["loss_scale"], state["steady_steps"], dynamic=True)
+        if self._settings.learn_budget and not self._in_lockstep and (stored := state.get("limits")):
+            self._limits = [Limits(*stored[rank % len(stored)]) for rank in range(self._ranks.size)]
+
+    def _trainable(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self._parameters if parameter.requires_grad]
+
+    def _plan(self, batch: Batch | None) -> _Work:
+        if list(map(id, trainable := self._trainable())) != list(map(id, self._meeting.parameters)):
+            self._model.zero_grad()  # layers were frozen or thawed
+            self._meeting = Meeting(trainable, self._snapshot.buffers, self._ranks)
+        self._meeting.clear()
+        batch = without_empty_voxels(batch or {"batch_size": 0})
+        sizes = frame_sizes(batch)
+        work = _Work(batch, Ladder(sizes, self._settings, self._limits[self._ranks.rank]))
+        work.offered = len(work.frames)
+        for frame in (frame for frame, size in enumerate(sizes) if size == 0):
+            self._report(work, Cause.NO_VOXELS, Action.LEAVE_OUT, Pass((frame,)))
+        if len(work.ladder.passes) > 1 and sum(sizes) > work.ladder.budget:
+            detail = f"{len(work.ladder.passes)} passes for a budget of {work.ladder.budget:,.0f} voxels"
+            self._report(work, Cause.OVER_BUDGET, Action.SPLIT, Pass(tuple(work.frames)), detail)
+        if self._in_lockstep and not self._all_agree(work.offered > 0) and work.offered:
+            detail = "synchronised BatchNorm needs a frame on every rank"
+            self._report(work, Cause.OTHER_RANK, Action.SKIP, work.ladder.passes.pop(), detail)
+        return work
+
+    def _accumulate(self, work: _Work, scale: float) -> None:
+        """Attempt the passes until all succeed. After a failure all start again, since it leaves partial gradients."""
+        while (failure := self._attempt(work, scale)) is not None:
+            part, cause, detail = failure
+            if cause is Cause.LOST_DEVICE or (self._in_lockstep and cause is not Cause.NON_FINITE):
+                self._leave_lockstep_or_device(work, part, cause, detail)
+            self._discard()
+            if cause is Cause.BUG:
+                work.ladder.passes.clear()
+                self._report(work, cause, Action.STOP, part, detail)
+                return
+            if cause is Cause.OUT_OF_MEMORY:
+                free_memory(self._device)
+            self._report(work, cause, work.ladder.climb(part, cause), part, detail)
+
+    def _attempt(self, work: _Work, scale: float) -> tuple[Pass, Cause, str] | None:
+        """Returns what failed, and not the exception: its traceback would keep the activations alive."""
+        frames, totals = len(work.frames), Counter[str]()
+        for part in work.ladder.passes:
+            try:
+                values = self._runner.run(work.batch, part, scale * len(part.frames) / self._divisor(frames))
+            except RestartNeeded:
+                raise
+            except Exception as error:
+                cause = classify(error)
+                work.bug = error if cause is Cause.BUG else None
+                return part, cause, describe(error)
+            totals.update({name: value * len(part.frames) / frames for name, value in values.items()})
+        work.losses = dict(totals)
+        return None
+
+    def _divisor(self, frames: int) -> int:
+        """Alone, a rank knows the step's frames before backward. Several sum theirs, and divide afterwards."""
+        return frames if self._ranks.size == 1 else 1
+
+    def _leave_lockstep_or_device(self, work: _Work, part: Pass, cause: Cause, detail: str) -> None:
+        """There is no way to meet the other ranks."""
+        if work.bug is not None:
+            self._report(work, cause, Action.STOP, part, detail)
+            raise work.bug
+        self._report(work, cause, Action.RESTART, part, detail)
+        raise RestartNeeded(detail)
+
+    def _meet(self, work: _Work, request_stop: bool) -> tuple[list[Report], float]:
+        trained = len(work.frames)
+        limits = work.ladder.learned() if trained == work.offered else self._limits[self._ranks.rank]
+        try:
+            return self._meeting.meet(Report(trained, work.offered - trained, bool(work.bug), request_stop, *limits))
+        except RestartNeeded:
+            raise
+        except Exception as error:  # a GPU's errors surface at the next read
+            self._report(work, classify(error), Action.RESTART, Pass(tuple(work.frames)), describe(error))
+            raise RestartNeeded(describe(error)) from error
+
+    def _shared_bug(self, work: _Work) -> Exception:
+        messages = self._ranks.gather(describe(work.bug) if work.bug else "")
+        rank = next(rank for rank, message in enumerate(messages) if message)
+        return work.bug or TrainingStopped(f"rank {rank} stopped: {messages[rank]}")
+
+    def _conclude(self, work: _Work, reports: list[Report], norm: float, scale: LossScale) -> StepResult:
+        trained = int(sum(report.trained for report in reports if report.finite))
+        skipped = int(sum(report.trained + report.skipped for report in reports)) - trained
+        if not trained:
+            self._discard()
+        if not reports[self._ranks.rank].finite and work.frames:
+            work.losses, detail = {}, "the loss is finite, but a gradient or a running statistic is not"
+            self._report(work, Cause.NON_FINITE, Action.SKIP, Pass(tuple(work.frames)), detail)
+        if trained:
+            factor = self._divisor(trained) / trained / scale.value
+            self._update(work, trained, factor, norm * factor)
+            self._limits = [Limits(report.split_above, report.recompute_above) for report in reports]
+            if all(report.finite for report in reports):
+                self._scale = scale.after_step()
+        if exceeded := self._skips.spend(trained, skipped):
+            self._report(work, Cause.SKIP_BUDGET, Action.STOP, Pass(()), exceeded)
+            raise diagnose(exceeded, [skip for own in self._ranks.gather(self._recent_skips) for skip in own])
+        stop = any(report.wants_to_stop for report in reports)
+        return StepResult(trained > 0, trained, work.losses, norm * factor if trained else None, work.incidents, stop)
+
+    def _update(self, work: _Work, frames: int, factor: float, norm: float) -> None:
+        if self._max_grad_norm is not None:
+            factor *= min(1.0, self._max_grad_norm / (norm + 1e-6))
+        try:
+            if factor != 1:
+                self._meeting.gradients.mul_(factor)
+            self._meeting.average_buffers(frames)
+            self._optimizer.step()
+        except Exception as error:
+            detail = f"the optimiser's update failed, and cannot be undone ({describe(error)})"
+            self._report(work, classify(error), Action.RESTART, Pass(tuple(work.frames)), detail)
+            raise RestartNeeded(detail) from error
+
+    def _discard(self) -> None:
+        self._meeting.clear()
+        self._snapshot.restore()
+
+    def _all_agree(self, agreed: bool) -> bool:
+        objections = torch.tensor([float(not agreed)]).to(self._device)
+        self._ranks.add_up(objections)
+        return not objections.item()
+
+    def _report(self, work: _Work, cause: Cause, action: Action, part: Pass, detail: str = "") -> None:
+        names = frame_names(work.batch)
+        if action is Action.THIN:
+            detail = f"keeping {max(part.share / 2, self._settings.thinnest_share):.0%} of the frame's voxels; {detail}"
+        incident = Incident(cause, action, [names[frame] for frame in part.frames], work.ladder.voxels(part), detail)
+        work.incidents.append(incident)
+        if action is Action.SKIP:
+            self._recent_skips.append(incident)
+        self._on_incident(incident)
