@@ -1,0 +1,42 @@
+"""Parses the command line, and runs one command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import pcdet
+from pcdet.cli import evaluate, prepare, replay, simulate, supervisor, test, train
+from pcdet.cli.reporting import run_reporting_errors
+
+_COMMANDS = {
+    "train": train,
+    "test": test,
+    "evaluate": evaluate,
+    "prepare": prepare,
+    "replay": replay,
+    "simulate": simulate,
+}
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="pcdet", description="LiDAR 3D detection: training and evaluation.")
+    parser.add_argument("--version", action="version", version=f"pcdet {pcdet.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser.parse_args(argv)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status."""
+    argv = sys.argv[1:] if argv is None else list(argv)
+    args = parse(argv)
+    if args.command == "train":
+        return supervisor.run_training(args, argv)
+    return run_reporting_errors(args)
+
+
+def main_of_supervised_process() -> int:
+    return supervisor.run_as_child(parse(sys.argv[1:]))

@@ -1,0 +1,46 @@
+"""Turns errors that the user can fix into short messages."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pcdet.console import log, log_to_terminal
+from pcdet.errors import ConfigError, PcdetError
+
+INTERRUPTED = 130
+
+
+def run_reporting_errors(args: argparse.Namespace) -> int:
+    """Any other error is a bug, and keeps its traceback."""
+    config_file = getattr(args, "cfg", None)
+    with log_to_terminal(), _warnings_in_log(config_file):
+        try:
+            return args.run(args) or 0
+        except PcdetError as error:
+            if isinstance(error, ConfigError) and error.path is None:
+                error.path = config_file
+            print(f"error: {error}", file=sys.stderr, flush=True)
+            return 1
+        except KeyboardInterrupt:
+            return INTERRUPTED
+
+
+@contextmanager
+def _warnings_in_log(config_file: Path | None) -> Iterator[None]:
+    shown: set[str] = set()
+    with warnings.catch_warnings():
+        usual = warnings.showwarning
+
+        def show(message: Warning | str, *details: Any, **more: Any) -> None:
+            if not isinstance(message, ConfigError):
+                usual(message, *details, **more)
+            elif str(message) not in shown:
+                shown.add(str(message))
+                log.warning(f"{config_file}: {message}" if config_file else str(message))
+
+        warnings.showwarning = show
+        yield
