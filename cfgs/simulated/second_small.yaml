@@ -4,12 +4,17 @@ CLASS_NAMES: [Car]
 
 DATA_CONFIG:
   DATA_PATH: data/simulated
-  POINT_CLOUD_RANGE: [0, -25.6, -3, 41.6, 25.6, 1]
+  POINT_CLOUD_RANGE: [0, -20, -3, 36, 20, 1]
+  DATA_AUGMENTOR:
+    AUG_CONFIG_LIST:
+      - {NAME: gt_sampling, SAMPLE_GROUPS: {Car: 20}, USE_ROAD_PLANE: true}
+      - {NAME: random_world_flip, ALONG_AXIS_LIST: [x]}
+      - {NAME: random_world_rotation, WORLD_ROT_ANGLE: 0.2}
   DATA_PROCESSOR:
     - NAME: mask_points_and_boxes_outside_range
     - NAME: shuffle_points
     - NAME: transform_points_to_voxels
-      VOXEL_SIZE: [0.2, 0.2, 0.16]
+      VOXEL_SIZE: [0.125, 0.125, 0.16]
       MAX_POINTS_PER_VOXEL: 5
       MAX_NUMBER_OF_VOXELS: {train: 16000, test: 40000}
 
@@ -30,6 +35,6 @@ MODEL:
         unmatched_threshold: 0.4
 
 OPTIMIZATION:
-  NUM_EPOCHS: 8
+  NUM_EPOCHS: 6
   BATCH_SIZE_PER_GPU: 2
-  LR: 0.005
+  LR: 0.003

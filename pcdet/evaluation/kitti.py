@@ -126,7 +126,7 @@ class _Frames:
 
     def rows(self, name: str) -> Iterator[Row]:
         official, loose_image, loose = MIN_OVERLAP[name]
-        has_alpha = bool((self.detections.alpha != _NO_ALPHA).any())
+        has_alpha = len(self.detections) == 0 or (self.detections.alpha != _NO_ALPHA).any()
         for is_loose in (False, True):
             for kind in self.overlaps:
                 limit = official if not is_loose else loose_image if kind == "image" else loose

@@ -12,7 +12,7 @@ from pcdet.ops import boxes_iou_bev
 
 CLUTTER = -1
 _SENSOR_HEIGHT = 1.73  # metres
-_NEAREST, _FARTHEST, _WIDEST_BEARING = 6.0, 38.0, 0.65  # metres, metres, radians
+_NEAREST, _FARTHEST, _WIDEST_BEARING = 5.0, 32.0, 0.65  # metres, metres, radians
 _GAP = 0.5  # metres between objects
 # For each kind of clutter: the smallest and the largest size, and the most in a scene.
 _CLUTTER = {

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: setup demo test test-long lint wheel-check
+
+setup: $(READY)
+
+$(READY): requirements.txt pyproject.toml setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --requirement requirements.txt --editable .
+	touch $@
+
+demo: $(READY)
+	$(BIN)/pcdet simulate data/simulated
+	$(BIN)/python tools/train.py --cfg cfgs/simulated/second_small.yaml --val_interval 0
+
+test: $(READY)
+	$(BIN)/python -m pytest
+
+test-long: $(READY)
+	$(BIN)/python -m pytest -m long
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+wheel-check: $(READY)
+	bash .ci/check_wheel $(BIN)/python

@@ -1,0 +1,73 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from pcdet.datasets.simulated.kitti_layout import write_dataset
+from pcdet.ops import use_backend
+from tests.support.runs import Runner
+
+settings.register_profile(
+    "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """One thread, as in the processes that tests start. Nothing reaches the user's cache or the network."""
+    torch.set_num_threads(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("PCDET_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PCDET_SPLITS_URL", tmp_path_factory.mktemp("no_splits").as_uri())
+        yield
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", "torch"])
+def backend(request):
+    with use_backend(request.param):
+        yield request.param
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real data and OpenPCDet's reference values, which cannot ship with the project."""
+    if not os.environ.get("PCDET_TEST_DATA"):
+        pytest.skip("PCDET_TEST_DATA is not set")
+    return Path(os.environ["PCDET_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """Eight training and four validation frames. Do not change them; `kitti` is a copy."""
+    root = tmp_path_factory.mktemp("data") / "scenes"
+    write_dataset(root, train=8, val=4)
+    return root
+
+
+@pytest.fixture
+def kitti(scenes, tmp_path):
+    return Path(shutil.copytree(scenes, tmp_path / "kitti", ignore=shutil.ignore_patterns("pcdet_prepared")))
+
+
+@pytest.fixture
+def runner(scenes, tmp_path):
+    with Runner(scenes, tmp_path) as runner:
+        yield runner
+
+
+@pytest.fixture(scope="session")
+def clean_run(scenes, tmp_path_factory):
+    """Three undisturbed epochs of four steps."""
+    with Runner(scenes, tmp_path_factory.mktemp("clean")) as runner:
+        assert runner.train().status == 0
+        return runner
