@@ -28,7 +28,9 @@ _IMPATIENT_AFTER = 1.0  # seconds; a later Ctrl-C ends the child at once
 def run_training(args: argparse.Namespace, argv: Sequence[str]) -> int:
     """Under a launcher, that is the supervisor: a rank cannot be restarted without the others."""
     env = os.environ
-    if "WORLD_SIZE" in env or args.launcher != "none":
+    if "TORCHELASTIC_RUN_ID" in env or env.get("WORLD_SIZE", "1") != "1" or args.launcher != "none":
+        if (env.get("TORCHELASTIC_MAX_RESTARTS"), env.get("RANK")) == ("0", "0") and not args.no_supervisor:
+            _say("warning: nothing will restart a rank that dies; give torchrun --max-restarts=20")
         restarts = int(env.get("TORCHELASTIC_RESTART_COUNT", 0))
         args.supervised, args.restarted = not args.no_supervisor, restarts + int(env.get("SLURM_RESTART_COUNT", 0)) > 0
         status = _train(args)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pcdet.cli import arguments
 from pcdet.console import log_to_file
-from pcdet.errors import DataError, raise_together
+from pcdet.errors import DataError, PcdetError, raise_together
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +23,7 @@ def run(args: argparse.Namespace) -> None:
     from pcdet.io.checkpoints import read_checkpoint
     from pcdet.models.weights import apply_weights
     from pcdet.runtime.devices import amp_dtype
+    from pcdet.runtime.faults import RestartNeeded
     from pcdet.runtime.incident_log import IncidentLog
     from pcdet.runtime.incidents import Action, Cause, Incident
     from pcdet.training.settings import Optimization
@@ -57,7 +58,10 @@ def run(args: argparse.Namespace) -> None:
         if placement.rank == 0:
             stack.enter_context(log_to_file(folder, "log_eval"))
         ranks = stack.enter_context(placement.join(device))
-        found = evaluator.detect_all(ranks, report)
+        try:
+            found = evaluator.detect_all(ranks, report)
+        except RestartNeeded as error:
+            raise PcdetError(f"the evaluation cannot go on: {error}", fix="run it again") from error
         everyone = [failure for own in ranks.gather(failures) for failure in own]
         if ranks.is_first and found is not None:
             evaluator.score(found, folder)

@@ -49,6 +49,8 @@ def _slot(node: Any, part: str, walked: list[str]) -> str | int:
 
 def _value(text: str, current: Any) -> Any:
     """Read `text` as YAML, and also in the short forms that the value it replaces allows."""
+    if text in ("null", "None") and not isinstance(current, str):
+        return None
     if isinstance(current, str):
         return text[1:-1] if re.fullmatch(r"'.*'|\".*\"", text) else text
     if isinstance(current, list):
@@ -59,4 +61,4 @@ def _value(text: str, current: Any) -> Any:
         if not all(colon for _, colon, _ in pairs):
             raise ConfigError("this is a block of settings", fix="set one key inside it, or give key:value")
         return current | {key.strip(): _value(item.strip(), current.get(key.strip())) for key, _, item in pairs}
-    return None if text == "None" else parse_yaml(text)
+    return parse_yaml(text)

@@ -36,6 +36,7 @@ _ALLOWED: dict[str, Any] = NUMPY_GLOBALS | {
     "numpy._core.multiarray._reconstruct": _empty_array,
     "collections.OrderedDict": collections.OrderedDict,
     "_codecs.encode": lambda text, _: codecs.encode(text, "latin1"),  # how protocol 2 spells bytes
+    "__builtin__.bytes": lambda: b"",  # and empty ones
 }
 
 

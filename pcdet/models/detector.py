@@ -70,8 +70,10 @@ class Detector(nn.Module):
         return ({"loss": total}, {name: term.detach() for name, term in {**terms, "rpn_loss": total}.items()}, {})
 
     def _detections(self, predictions: Any, batch: Batch) -> tuple[list[Detections], dict[str, int]]:
-        settings = self.settings.post_processing
-        detections = select_detections(self.dense_head.decode(predictions), settings)
+        settings, candidates = self.settings.post_processing, self.dense_head.decode(predictions)
+        if candidates.logits.isnan().any():  # it would pass for a frame with nothing in it
+            raise FloatingPointError("the model's scores are NaN")
+        detections = select_detections(candidates, settings)
         recall = count_recalled(detections, batch["gt_boxes"].unbind(), settings) if "gt_boxes" in batch else {}
         return detections, recall
 

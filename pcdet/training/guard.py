@@ -71,10 +71,11 @@ class GuardedStep:
         initial_loss_scale: float = 2.0**16,
         loss_fn: LossFunction = detector_loss,
         on_incident: Callable[[Incident], None] = log.warning,
+        wants_to_stop: Callable[[], bool] = lambda: False,
         before_waiting: Callable[[], None] = lambda: None,
     ) -> None:
         self._model, self._optimizer, self._settings = model, optimizer, settings or GuardSettings()
-        self._max_grad_norm, self._on_incident = max_grad_norm, on_incident
+        self._max_grad_norm, self._on_incident, self._wants_to_stop = max_grad_norm, on_incident, wants_to_stop
         self._device, self._ranks = next(model.parameters()).device, Ranks(before_waiting)
         self._runner = PassRunner(model, self._device, loss_fn, amp_dtype)
         self._scale = LossScale(initial_loss_scale, dynamic=True) if amp_dtype == torch.float16 else LossScale()
@@ -95,7 +96,7 @@ class GuardedStep:
         self._meeting = Meeting(self._trainable(), self._snapshot.buffers, self._ranks)
         allocate_state(optimizer)
 
-    def __call__(self, batch: Batch | None, *, request_stop: bool = False) -> StepResult:
+    def __call__(self, batch: Batch | None) -> StepResult:
         """Train on `batch`, best left on the host. None stands for a rank that has no frames in this step.
 
         Raises the model's own error for a bug, `TrainingStopped` past the skip budget, and `RestartNeeded` when
@@ -107,7 +108,7 @@ class GuardedStep:
         try:
             while True:
                 self._accumulate(work, scale.value)
-                reports, norm = self._meet(work, request_stop)
+                reports, norm = self._meet(work)
                 if any(report.failed for report in reports):
                     raise self._shared_bug(work)
                 if all(report.finite for report in reports) or not scale.can_shrink:
@@ -161,7 +162,7 @@ class GuardedStep:
         while (failure := self._attempt(work, scale)) is not None:
             part, cause, detail = failure
             if cause is Cause.LOST_DEVICE or (self._in_lockstep and cause is not Cause.NON_FINITE):
-                self._leave_lockstep_or_device(work, part, cause, detail)
+                self._give_up(work, part, cause, detail)
             self._discard()
             if cause is Cause.BUG:
                 work.ladder.passes.clear()
@@ -191,19 +192,20 @@ class GuardedStep:
         """Alone, a rank knows the step's frames before backward. Several sum theirs, and divide afterwards."""
         return frames if self._ranks.size == 1 else 1
 
-    def _leave_lockstep_or_device(self, work: _Work, part: Pass, cause: Cause, detail: str) -> None:
-        """There is no way to meet the other ranks."""
+    def _give_up(self, work: _Work, part: Pass, cause: Cause, detail: str) -> None:
+        """With the device lost, or a collective half done, there is no way to meet the other ranks."""
         if work.bug is not None:
             self._report(work, cause, Action.STOP, part, detail)
             raise work.bug
         self._report(work, cause, Action.RESTART, part, detail)
         raise RestartNeeded(detail)
 
-    def _meet(self, work: _Work, request_stop: bool) -> tuple[list[Report], float]:
+    def _meet(self, work: _Work) -> tuple[list[Report], float]:
         trained = len(work.frames)
         limits = work.ladder.learned() if trained == work.offered else self._limits[self._ranks.rank]
+        report = Report(trained, work.offered - trained, bool(work.bug), self._wants_to_stop(), *limits)
         try:
-            return self._meeting.meet(Report(trained, work.offered - trained, bool(work.bug), request_stop, *limits))
+            return self._meeting.meet(report)
         except RestartNeeded:
             raise
         except Exception as error:  # a GPU's errors surface at the next read
@@ -218,22 +220,23 @@ class GuardedStep:
     def _conclude(self, work: _Work, reports: list[Report], norm: float, scale: LossScale) -> StepResult:
         trained = int(sum(report.trained for report in reports if report.finite))
         skipped = int(sum(report.trained + report.skipped for report in reports)) - trained
-        if not trained:
+        exceeded, stop = self._skips.spend(trained, skipped), any(report.wants_to_stop for report in reports)
+        if exceeded or not trained:
             self._discard()
         if not reports[self._ranks.rank].finite and work.frames:
             work.losses, detail = {}, "the loss is finite, but a gradient or a running statistic is not"
             self._report(work, Cause.NON_FINITE, Action.SKIP, Pass(tuple(work.frames)), detail)
-        if trained:
-            factor = self._divisor(trained) / trained / scale.value
-            self._update(work, trained, factor, norm * factor)
-            self._limits = [Limits(report.split_above, report.recompute_above) for report in reports]
-            if all(report.finite for report in reports):
-                self._scale = scale.after_step()
-        if exceeded := self._skips.spend(trained, skipped):
+        if exceeded:
             self._report(work, Cause.SKIP_BUDGET, Action.STOP, Pass(()), exceeded)
             raise diagnose(exceeded, [skip for own in self._ranks.gather(self._recent_skips) for skip in own])
-        stop = any(report.wants_to_stop for report in reports)
-        return StepResult(trained > 0, trained, work.losses, norm * factor if trained else None, work.incidents, stop)
+        if not trained:
+            return StepResult(False, 0, {}, None, work.incidents, stop)
+        factor = self._divisor(trained) / trained / scale.value
+        self._update(work, trained, factor, norm * factor)
+        self._limits = [Limits(report.split_above, report.recompute_above) for report in reports]
+        if all(report.finite for report in reports):
+            self._scale = scale.after_step()
+        return StepResult(True, trained, work.losses, norm * factor, work.incidents, stop)
 
     def _update(self, work: _Work, frames: int, factor: float, norm: float) -> None:
         if self._max_grad_norm is not None:

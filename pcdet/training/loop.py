@@ -9,7 +9,7 @@ from typing import Any
 from pcdet.console import Progress, log
 from pcdet.datasets.loader import load_batches
 from pcdet.datasets.samples import Loaded, Request, Samples
-from pcdet.errors import PcdetError
+from pcdet.errors import PcdetError, TrainingStopped
 from pcdet.experiment import Experiment
 from pcdet.inference.evaluator import Evaluator
 from pcdet.io.checkpoints import read_checkpoint
@@ -82,6 +82,7 @@ class Trainer:
             amp_dtype=amp_dtype(self.device, settings.amp_dtype) if settings.use_amp else None,
             initial_loss_scale=settings.loss_scale_fp16,
             on_incident=self.evidence.record,
+            wants_to_stop=lambda: self.interruption.requested,
             before_waiting=vitals.waiting,
         )
         self.step = 0  # the next one
@@ -175,7 +176,7 @@ class Trainer:
         seed_everything(self.options.seed, self.step, self.ranks.rank)  # so a checkpoint needs no generator state
         if not self.model.training:
             self.model.train()
-        result = self.guard(loaded.batch, request_stop=self.interruption.requested)
+        result = self.guard(loaded.batch)
         values = {f"train/{name}": value for name, value in result.losses.items()} | {"meta_data/learning_rate": lr}
         if result.grad_norm is not None:
             self.model.global_step += 1
@@ -186,6 +187,8 @@ class Trainer:
         return result
 
     def _finish_epoch(self, epoch: int, losses: list[float]) -> None:
+        if self.step == self.steps and self._good_step == 0:  # too short a run to use up the skip budget
+            raise TrainingStopped("every step was skipped", path=self.incidents.path, fix="see the causes in that file")
         mean = f"mean loss {statistics.fmean(losses):.4f}" if losses else "no step trained"
         log.info(f"Epoch {epoch}/{self.settings.num_epochs}: {mean}")
         self.board.add(self._incident_counts(), self.step)
