@@ -1,0 +1,28 @@
+"""torchrun, with restarts on, and with a rank's own error as the last thing printed. It takes the same arguments."""
+
+import logging
+import sys
+
+from torch.distributed import run
+from torch.distributed.elastic.multiprocessing.api import SignalException
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
+
+def main() -> int:
+    logging.disable(logging.ERROR)  # the agent's reports on each exit; the ranks record those as incidents
+    try:
+        run.main(["--max-restarts=20", *sys.argv[1:]])
+    except SignalException as error:  # also how a rank says that its error is not worth a restart
+        return 128 + error.sigval
+    except ChildFailedError as error:
+        rank, failure = error.get_first_failure()
+        if failure.exitcode != 1:
+            print(
+                f"error: rank {rank} died with exit status {failure.exitcode}, and no restart is left", file=sys.stderr
+            )
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
