@@ -22,6 +22,7 @@ from tests.support.faults import Faults
 
 SUPPORT = Path(__file__).parent
 ROOT, TINY = SUPPORT.parents[1], SUPPORT / "tiny.yaml"
+TRAIN = sys.executable, ROOT / "tools" / "train.py"
 PATIENCE = 300  # seconds; only a hang takes this long
 
 
@@ -92,15 +93,18 @@ class Runner:
         finally:
             injected.remove()
 
-    def start(self, *more, faults=(), validate=False, launcher=(), env=None):
-        """`tools/train.py`, in a process group of its own."""
+    def start(self, *more, faults=(), validate=False, command=TRAIN, env=None):
+        """In a process group of its own."""
         plugin = "--plugin", SUPPORT / "faults.py"
         arguments = [*["--no_validation"] * (not validate), *self.arguments(*plugin, *more)]
-        env = os.environ | {"FAULT_PLAN": json.dumps(faults), "FAULT_FOLDER": str(self.folder)} | (env or {})
+        env = (
+            os.environ
+            | {"FAULT_PLAN": json.dumps(faults), "FAULT_FOLDER": str(self.folder), "PYTHON": sys.executable}
+            | (env or {})
+        )
         with (self.folder / f"printed_{len(self.processes)}").open("w") as printed:
-            command = [sys.executable, *launcher, str(ROOT / "tools" / "train.py"), *arguments]
             options = {"stdout": printed, "stderr": printed, "cwd": self.folder, "start_new_session": True}
-            self.processes.append(subprocess.Popen(command, env=env, **options))
+            self.processes.append(subprocess.Popen([*map(str, command), *arguments], env=env, **options))
         return self.processes[-1]
 
     def printed(self, process):

@@ -1,0 +1,66 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pcdet.datasets.kitti.camera import Camera, read_camera
+from pcdet.errors import DataError
+from tests.support.geometry import random_boxes
+
+CALIBRATION = """P2: 100 0 50 0 0 100 25 0 0 0 1 0
+R0_rect: 1 0 0 0 1 0 0 0 1
+Tr_velo_to_cam: 0 -1 0 0 0 0 -1 0 1 0 0 -1
+"""
+CAMERA = Camera(
+    np.array([[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, -1], [0, 0, 0, 1.0]]),
+    np.array([[100, 0, 50, 0], [0, 100, 25, 0], [0, 0, 1, 0.0]]),
+    np.array([100, 50]),
+)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CALIBRATION,
+        CALIBRATION.replace(": ", ":"),
+        CALIBRATION.replace(":", " :"),
+        CALIBRATION.replace("R0_rect:", "R_rect"),
+    ],
+)
+def test_calibration_spellings(tmp_path, text):
+    (tmp_path / "a.txt").write_text(text)
+    np.testing.assert_equal(vars(read_camera(tmp_path / "a.txt", (100, 50))), vars(CAMERA))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [("P2", "P3", "lacks P2"), (" 0 0 1\n", " 0 0\n", ":2: R0_rect has 8 values"), ("rect: 1", "rect: 0", "rigid")],
+)
+def test_bad_calibration(tmp_path, old, new, message):
+    (tmp_path / "a.txt").write_text(CALIBRATION.replace(old, new))
+    with pytest.raises(DataError, match=message):
+        read_camera(tmp_path / "a.txt", (100, 50))
+
+
+def test_field_of_view():
+    points = np.array([[11, 4.9, 0], [11, 5.1, 0], [11, 0, -2.4], [11, 0, 2.6], [-9, 0, 0], [1, 0, 0]], np.float32)
+    assert CAMERA.sees(points).tolist() == [True, False, True, False, False, False]
+
+
+def test_a_box_by_hand():
+    objects = CAMERA.objects(np.array([[13, 0, 0, 4, 2, 1, 0]]), np.array(["Car"]), np.array([0.5]))
+    np.testing.assert_allclose(
+        objects.values, [[-1, -1, -math.pi / 2, 40, 20, 60, 30, 1, 2, 4, 0, 0.5, 12, -math.pi / 2, 0.5]]
+    )
+
+
+@given(st.integers(0, 2**31))
+def test_boxes_survive_the_camera_frame(seed):
+    boxes = random_boxes(np.random.default_rng(seed), 5, spread=30)
+    objects = CAMERA.objects(boxes, np.full(5, "Car"), np.ones(5))
+    back = CAMERA.lidar_boxes(objects)
+    np.testing.assert_allclose(back[:, :6], boxes[:, :6], atol=1e-5)
+    np.testing.assert_allclose(np.cos(back[:, 6] - boxes[:, 6]), 1, atol=1e-6)
+    assert (objects.bbox[:, :2] <= objects.bbox[:, 2:]).all()

@@ -1,0 +1,74 @@
+"""Run under torchrun: each fault strikes one rank, and both must end with what one process would compute."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from pcdet.runtime.ranks import Placement
+from pcdet.training import GuardedStep, GuardSettings, TrainingStopped
+from pcdet.training.sync_norm import synchronise_batch_norm
+
+DATA = torch.randn(5, 3, generator=torch.Generator().manual_seed(0))
+SHARES = [[0, 1], [2, 3, 4]]
+# What rank 1 meets, and the rows that are then trained on.
+CASES = {
+    "nothing": range(5),
+    "memory": range(5),
+    "unknown": range(2),
+    "loss": range(2),
+    "gradient": range(2),
+    "no frames": range(2),
+}
+
+
+def loss_fn(model, batch):
+    fault, loss = batch.get("fault"), model(batch["x"]).square().mean()
+    if fault == "unknown" or (fault == "memory" and batch["batch_size"] > 1):
+        raise RuntimeError("out of memory" if fault == "memory" else "unknown")
+    if fault == "bug":
+        raise TypeError("a bug")
+    if fault == "gradient":
+        loss.register_hook(lambda gradient: gradient * torch.inf)
+    return loss * (torch.nan if fault == "loss" else 1)
+
+
+def check(ranks, fault, rows, norm):
+    torch.manual_seed(ranks.rank)  # the step makes them equal
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 1)).train(norm != "frozen")
+    if norm == "synchronised":
+        synchronise_batch_norm(model)
+    settings = GuardSettings(max_skipped_share=1)
+    step = GuardedStep(
+        model,
+        torch.optim.SGD(model.parameters(), 0.1),
+        settings,
+        loss_fn=loss_fn,
+        wants_to_stop=lambda: ranks.rank == 1,
+    )
+    alone, own = copy.deepcopy(model), DATA[SHARES[ranks.rank]]
+    alone[1].__class__ = nn.BatchNorm1d
+    batch = {"batch_size": len(own), "x": own, "fault": fault if ranks.rank else None}
+    result = step(None if batch["fault"] == "no frames" else batch)
+    assert (result.frames, result.stop_requested) == (len(rows), True), (fault, norm, result)
+    torch.testing.assert_close(*ranks.gather(model.state_dict()), atol=0, rtol=0)
+    if rows:
+        alone.zero_grad()
+        loss_fn(alone, {"x": DATA[list(rows)]}).backward()
+        torch.optim.SGD(alone.parameters(), 0.1).step()
+    if norm != "own" or len(rows) == 2:
+        torch.testing.assert_close(model.state_dict(), alone.state_dict())
+    return step, batch
+
+
+with Placement.find("pytorch", None, 0).join(torch.device("cpu")) as ranks:
+    for fault, rows in CASES.items():
+        check(ranks, fault, rows, "frozen")
+        if fault != "memory":  # one row is too few for this plain BatchNorm
+            step, batch = check(ranks, fault, rows, "own")
+    for fault, rows in {"nothing": range(5), "loss": (), "no frames": ()}.items():
+        check(ranks, fault, rows, "synchronised")
+    with pytest.raises(TypeError if ranks.rank else TrainingStopped, match="a bug"):
+        step(batch | {"fault": "bug" if ranks.rank else None})
+    print("all checks passed")
