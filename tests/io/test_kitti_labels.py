@@ -22,8 +22,15 @@ def test_every_spelling_gives_the_same_object(tmp_path, content):
     (tmp_path / "a.txt").write_bytes(content)
     objects = read_objects(tmp_path / "a.txt")
     assert {name: values.tolist()[0] for name, values in objects.fields().items()} == {
-        "name": "Car", "truncated": 0.25, "occluded": 1, "alpha": -1.5, "bbox": [10, 20, 110, 70],
-        "dimensions": [3.9, 1.5, 1.6], "location": [-2.5, 1.7, 20], "rotation_y": 0.5, "score": -1,
+        "name": "Car",
+        "truncated": 0.25,
+        "occluded": 1,
+        "alpha": -1.5,
+        "bbox": [10, 20, 110, 70],
+        "dimensions": [3.9, 1.5, 1.6],
+        "location": [-2.5, 1.7, 20],
+        "rotation_y": 0.5,
+        "score": -1,
     }
     assert list(map(float, format_objects(objects).split()[1:])) == list(map(float, LINE.split()[1:]))
 
