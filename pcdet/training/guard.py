@@ -16,7 +16,8 @@ from pcdet.runtime.devices import free_memory
 from pcdet.runtime.faults import RestartNeeded, classify, describe
 from pcdet.runtime.incidents import Action, Cause, Incident
 from pcdet.runtime.ranks import Ranks
-from pcdet.training.ladder import Ladder, Limits, Pass
+from pcdet.training.ladder import Ladder, Pass
+from pcdet.training.limits import Limits
 from pcdet.training.loss_scale import LossScale
 from pcdet.training.meeting import Meeting, Report
 from pcdet.training.optimizers import allocate_state
@@ -35,6 +36,7 @@ class StepResult:
     grad_norm: float | None  # before clipping
     incidents: list[Incident]  # this rank's
     stop_requested: bool  # by any rank
+    learned_limit: bool = False  # a good moment for a checkpoint
 
 
 @dataclass
@@ -233,10 +235,11 @@ class GuardedStep:
             return StepResult(False, 0, {}, None, work.incidents, stop)
         factor = self._divisor(trained) / trained / scale.value
         self._update(work, trained, factor, norm * factor)
-        self._limits = [Limits(report.split_above, report.recompute_above) for report in reports]
+        limits = [Limits(report.split_above, report.recompute_above, report.proven, report.age) for report in reports]
+        learned, self._limits = any(map(Limits.is_below, limits, self._limits)), limits
         if all(report.finite for report in reports):
             self._scale = scale.after_step()
-        return StepResult(True, trained, work.losses, norm * factor, work.incidents, stop)
+        return StepResult(True, trained, work.losses, norm * factor, work.incidents, stop, learned)
 
     def _update(self, work: _Work, frames: int, factor: float, norm: float) -> None:
         if self._max_grad_norm is not None:

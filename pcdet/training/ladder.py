@@ -3,19 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from pcdet.runtime.incidents import Action, Cause
+from pcdet.training.limits import Limits
 from pcdet.training.settings import GuardSettings
-
-_HEADROOM = 0.9  # a learned limit lies this far below the size that failed
-
-
-class Limits(NamedTuple):
-    """Learned from failures, in voxels."""
-
-    split_above: float = math.inf
-    recompute_above: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -33,7 +24,7 @@ class Ladder:
     def __init__(self, sizes: Sequence[int], settings: GuardSettings, limits: Limits) -> None:
         self._sizes, self._settings, self._limits = sizes, settings, limits
         self._freed = self._retried = False
-        self._failed = Limits()  # the smallest passes that failed
+        self._needed_split = self._needed_recompute = math.inf  # the smallest such passes
         self.budget = min(settings.voxel_budget or math.inf, limits.split_above)
         self.passes = self._pack([frame for frame, size in enumerate(sizes) if size])
 
@@ -57,17 +48,17 @@ class Ladder:
         """The limits for later steps. Ask only once the step has worked, or the failures may not be about size."""
         if not self._settings.learn_budget:
             return self._limits
-        pairs = zip(self._limits, self._failed, strict=True)
-        return Limits(*(min(old, _HEADROOM * failed // 1) if failed < math.inf else old for old, failed in pairs))
+        worked = max((self.voxels(part) for part in self.passes if not part.recompute), default=0)
+        return self._limits.after_step(worked, self._needed_split, self._needed_recompute)
 
     def _smaller(self, failed: Pass, cause: Cause) -> tuple[Action, list[Pass]]:
         if cause not in (Cause.OUT_OF_MEMORY, Cause.SIZE_LIMIT):
             return Action.SKIP, []
         if len(failed.frames) > 1:
-            self._failed = self._failed._replace(split_above=min(self._failed.split_above, self.voxels(failed)))
+            self._needed_split = min(self._needed_split, self.voxels(failed))
             return Action.SPLIT, self._balance(failed.frames, 2)
         if cause is Cause.OUT_OF_MEMORY and not failed.recompute:
-            self._failed = self._failed._replace(recompute_above=min(self._failed.recompute_above, self.voxels(failed)))
+            self._needed_recompute = min(self._needed_recompute, self.voxels(failed))
             return Action.RECOMPUTE, [replace(failed, recompute=True)]
         if failed.share > self._settings.thinnest_share:
             return Action.THIN, [replace(failed, share=max(failed.share / 2, self._settings.thinnest_share))]

@@ -87,7 +87,7 @@ class Trainer:
         )
         self.step = 0  # the next one
         self._good_step = self._saved_step = 0  # just after the last one that committed; that was saved
-        self._saved_at, self._saved_limits = time.monotonic(), self.guard.state_dict()["limits"]
+        self._saved_at = time.monotonic()
 
     def resume(self) -> bool:
         """From --ckpt, or else from the folder's newest checkpoint. False if there is neither."""
@@ -152,7 +152,7 @@ class Trainer:
                     self._stop()
                 if position == 0:
                     self._validate_if_due(again=True)
-                elif self._save_is_due():
+                elif result.learned_limit or time.monotonic() - self._saved_at >= self.options.seconds_between_saves:
                     self._save(self.step)
 
     def _request(self, step: int) -> Request:
@@ -226,14 +226,9 @@ class Trainer:
         log.info(f"Stopped before step {self.step} of {self.steps}. The same command goes on from there.")
         raise self.interruption.exception()
 
-    def _save_is_due(self) -> bool:
-        """By the clock, or because a newly learned limit should outlive a restart."""
-        late = time.monotonic() - self._saved_at >= self.options.seconds_between_saves
-        return late or self.guard.state_dict()["limits"] != self._saved_limits
-
     def _save(self, step: int, epoch_file: bool = False, announce: bool = False) -> None:
         """A failure ends the run only at its last step. Until then there may be room at the next save."""
-        self._saved_at, self._saved_limits = time.monotonic(), self.guard.state_dict()["limits"]
+        self._saved_at = time.monotonic()
         if not self.ranks.is_first:
             return
         self.evidence.note = Note(step)

@@ -17,8 +17,10 @@ class Report(NamedTuple):
     skipped: float
     failed: float  # it met a bug
     wants_to_stop: float
-    split_above: float
+    split_above: float  # these four are its `Limits`
     recompute_above: float
+    proven: float
+    age: float
     finite: float = 1  # filled in on the device
 
 

@@ -13,7 +13,8 @@ from torch import nn
 
 from pcdet.models.batch_parts import frame_sizes, select_frames
 from pcdet.training import GuardedStep, GuardSettings, RestartNeeded, TrainingStopped
-from pcdet.training.ladder import Ladder, Limits
+from pcdet.training.ladder import Ladder
+from pcdet.training.limits import LIFETIME, Limits
 from pcdet.training.passes import detector_loss
 from pcdet.training.recompute import recomputing
 from tests.support.faults import Faults
@@ -171,7 +172,7 @@ def test_the_ladder_ends_by_skipping_one_frame(batch, inject):
     assert actions(result) == ["retry", "split", "split", "recompute", "thin", "thin", "thin", "skip"]
     assert (result.frames, result.incidents[-1].frames) == (3, batch["frame_id"][1:2])
     assert (setup.gradient() - others.gradient()).norm() <= 1e-5 * others.gradient().norm()
-    assert setup.step.state_dict() == others.step.state_dict()  # size was not the trouble, so nothing is learned
+    assert not result.learned_limit  # size was not the trouble, so nothing is learned
 
 
 def test_thinning_keeps_as_much_as_fits(batch, inject):
@@ -188,6 +189,22 @@ def test_a_learned_budget_spares_the_next_failure(batch, inject):
     assert [own.cause.value for own in first.step(batch).incidents] == ["size_limit"]
     second.step.load_state_dict(first.step.state_dict())
     assert [own.cause.value for own in second.step(batch).incidents] == ["over_voxel_budget"]
+
+
+def test_a_passing_shortage_teaches_nothing_but_a_lasting_one_does(batch, inject):
+    setup = Setup()
+    setup.step(batch)
+    inject({"kind": "oom", "frames_above": 2})
+    assert [setup.step(batch).learned_limit for _ in range(2)] == [False, True]
+    assert actions(setup.step(batch)) == ["split"]
+
+
+def test_a_limit_is_forgotten_in_the_end():
+    limits = Limits().after_step(500, needed_split=1000, needed_recompute=float("inf"))
+    for _ in range(LIFETIME + 1):
+        assert limits.split_above == 900
+        limits = limits.after_step(800, float("inf"), float("inf"))
+    assert limits == Limits(proven=800)
 
 
 def test_recomputation_gives_the_same_bits(batch):
