@@ -1,1 +1,24 @@
-"""GPU kernels and their launchers. There are none yet: on a GPU every operator runs as plain torch."""
+"""pcdet's GPU kernels, in Triton. Each function has a plain-torch twin of its name in `pcdet.ops.reference`.
+
+They take float32, float16 and bfloat16, use no atomics, and get all their memory from torch.
+"""
+
+from ops_cuda.boxes import nms_sorted, points_in_boxes, shared_area
+from ops_cuda.convolution import convolve, weight_gradient
+from ops_cuda.pooling import max_pool, max_pool_gradient
+from ops_cuda.tables import neighbour_table, reached_keys, transpose_table
+from ops_cuda.voxels import voxelize
+
+__all__ = [
+    "convolve",
+    "max_pool",
+    "max_pool_gradient",
+    "neighbour_table",
+    "nms_sorted",
+    "points_in_boxes",
+    "reached_keys",
+    "shared_area",
+    "transpose_table",
+    "voxelize",
+    "weight_gradient",
+]

@@ -12,6 +12,7 @@ from pcdet.config.yaml_format import plain
 from pcdet.datasets import Pipeline
 from pcdet.datasets.samples import Samples
 from pcdet.models import Detector
+from pcdet.runtime.settings import Runtime
 
 
 class _TopLevel(Settings):
@@ -19,6 +20,7 @@ class _TopLevel(Settings):
     data_config: dict[str, Any]
     model: dict[str, Any] = {}  # noqa: RUF012  (pydantic copies defaults)
     optimization: dict[str, Any] = {}  # noqa: RUF012
+    runtime: Runtime = Runtime()
     hook: Literal[None] = None
 
     @field_validator("class_names")
@@ -34,7 +36,8 @@ class Experiment:
 
     def __init__(self, config: Mapping[str, Any], config_file: Path) -> None:
         self.config, self.config_file = plain(config), config_file
-        self.class_names = parse_settings(_TopLevel, self.config, "").class_names
+        settings = parse_settings(_TopLevel, self.config, "")
+        self.class_names, self.runtime = settings.class_names, settings.runtime
         self._pipelines = {
             training: Pipeline(self.config["DATA_CONFIG"], self.class_names, training) for training in (True, False)
         }

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import pcdet
-from pcdet.cli import evaluate, prepare, replay, simulate, supervisor, test, train
+from pcdet.cli import doctor, evaluate, prepare, replay, simulate, supervisor, test, train
 from pcdet.cli.reporting import run_reporting_errors
 
 _COMMANDS = {
@@ -15,6 +15,7 @@ _COMMANDS = {
     "prepare": prepare,
     "replay": replay,
     "simulate": simulate,
+    "doctor": doctor,
 }
 
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from pcdet.cli import arguments
-from pcdet.console import log_to_file
+from pcdet.console import log, log_to_file
 from pcdet.errors import DataError, PcdetError, raise_together
 
 
@@ -22,7 +22,8 @@ def run(args: argparse.Namespace) -> None:
     from pcdet.inspection.preflight import check_scans
     from pcdet.io.checkpoints import read_checkpoint
     from pcdet.models.weights import apply_weights
-    from pcdet.runtime.devices import amp_dtype
+    from pcdet.ops.backend import serving_backend
+    from pcdet.runtime.devices import amp_dtype, describe_device
     from pcdet.runtime.faults import RestartNeeded
     from pcdet.runtime.incident_log import IncidentLog
     from pcdet.runtime.incidents import Action, Cause, Incident
@@ -54,9 +55,10 @@ def run(args: argparse.Namespace) -> None:
         if incident.action is Action.NO_DETECTIONS and incident.cause is not Cause.NO_VOXELS:
             failures.append(DataError(f"frame {incident.frames[0]} counts as no detections: {incident.detail}"))
 
-    with ExitStack() as stack:
+    with experiment.runtime.applied(device), ExitStack() as stack:
         if placement.rank == 0:
             stack.enter_context(log_to_file(folder, "log_eval"))
+        log.info(f"Evaluating {args.ckpt} on {describe_device(device)}, with the {serving_backend(device)} backend")
         ranks = stack.enter_context(placement.join(device))
         try:
             found = evaluator.detect_all(ranks, report)

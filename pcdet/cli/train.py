@@ -66,7 +66,8 @@ def run(args: argparse.Namespace) -> int:
         restarted=args.restarted,
     )
     try:
-        train(experiment, options, device, placement)
+        with experiment.runtime.applied(device):
+            train(experiment, options, device, placement)
     except Interrupted as interrupted:
         return interrupted.exit_status
     return 0

@@ -13,6 +13,7 @@ from pcdet.datasets.source import Source
 from pcdet.errors import DataError
 from pcdet.geometry import Array
 from pcdet.models import Batch
+from pcdet.ops.backend import on_the_host
 from pcdet.runtime.incidents import Action, Cause, Incident
 
 MAX_DRAWS = 10  # for a frame with boxes; the last one trains as a negative
@@ -36,7 +37,8 @@ class Samples:
     """In training each epoch has its own order, and positions past its end wrap. Otherwise position is index."""
 
     def __init__(self, source: Source, pipeline: Pipeline, seed: int = 0) -> None:
-        pipeline.attach(source)
+        with on_the_host():
+            pipeline.attach(source)
         self.source, self.pipeline, self.seed = source, pipeline, seed
 
     def __len__(self) -> int:
@@ -45,7 +47,8 @@ class Samples:
     def load(self, request: Request) -> Loaded:
         """Frames that are unreadable or have no voxels are left out, with an incident each."""
         incidents: list[Incident] = []
-        drawn = {position: self._draw(request, position, incidents) for position in request.positions}
+        with on_the_host():
+            drawn = {position: self._draw(request, position, incidents) for position in request.positions}
         scenes = {position: scene for position, scene in drawn.items() if scene is not None}
         batch = collate(list(scenes.values()), self.pipeline.layout.class_names) if scenes else None
         return Loaded(request, batch, list(scenes), incidents)

@@ -1,5 +1,6 @@
 """Checkpoint files: ours, which `torch.load(weights_only=True)` opens, and OpenPCDet's."""
 
+import copy
 import io
 import re
 import warnings
@@ -32,8 +33,17 @@ def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
     """`content` holds tensors and built-in types only."""
     # Through memory, because torch reports a full disk as an obscure RuntimeError.
     buffer = io.BytesIO()
-    torch.save({"format_version": FORMAT_VERSION, "version": f"pcdet+{pcdet.__version__}", **content}, buffer)
+    torch.save({"format_version": FORMAT_VERSION, "version": f"pcdet+{pcdet.__version__}", **_on_cpu(content)}, buffer)
     write_bytes(path, buffer.getbuffer())
+
+
+def _on_cpu(value: Any) -> Any:
+    """So that the file opens on a machine without the device."""
+    if isinstance(value, dict):
+        moved = copy.copy(value)  # keeps a state dict's module versions
+        moved.update({key: _on_cpu(item) for key, item in value.items()})
+        return moved
+    return value.cpu() if isinstance(value, torch.Tensor) else value
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The detector."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, Literal
 
 import torch
@@ -61,7 +62,8 @@ class Detector(nn.Module):
                 batch = component(batch)
         predictions = self.dense_head(batch)
         # Geometry and losses are kept out of half precision.
-        with torch.autocast(self.global_step.device.type, enabled=False):
+        device = self.global_step.device.type
+        with torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext():
             return self._losses(predictions, batch) if self.training else self._detections(predictions, batch)
 
     def _losses(self, predictions: Any, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor], Block]:

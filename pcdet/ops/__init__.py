@@ -1,4 +1,4 @@
-"""Operators. Each is one function over a plain-torch twin (`reference`) and a numba version (`cpu`)."""
+"""Operators. Each is one function over a plain-torch twin (`reference`), numba (`cpu`) and Triton (`ops_cuda`)."""
 
 from pcdet.ops.backend import use_backend
 from pcdet.ops.boxes import boxes_iou_3d, boxes_iou_bev, nms_bev, points_in_boxes

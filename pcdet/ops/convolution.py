@@ -73,12 +73,18 @@ class _Convolution(torch.autograd.Function):
 
 def sparse_max_pool(features: Tensor, neighbours: Neighbours) -> Tensor:
     """`[N, C]` -> `[M, C]`: the maximum over each output's active inputs. The first one wins a tie."""
-    with torch.no_grad():
-        padded = torch.nn.functional.pad(features, (0, 0, 0, 1), value=-torch.inf)  # row -1
-        first, *others = neighbours.table.long().unbind(1)
-        best, winner = padded[first], first[:, None].expand(-1, features.shape[1])
-        for rows in others:
-            values = padded[rows]
-            better = (values > best) | values.isnan() | (winner < 0)
-            best, winner = values.where(better, best), rows[:, None].where(better, winner)
-    return features.gather(0, winner)
+    return _MaxPool.apply(features, neighbours)
+
+
+class _MaxPool(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, neighbours: Neighbours) -> Tensor:
+        ctx.neighbours, ctx.backend = neighbours, backend_for(features)
+        maxima, winners = ctx.backend.max_pool(features, neighbours.table)
+        ctx.save_for_backward(winners)
+        return maxima
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.backend.max_pool_gradient(gradient, *ctx.saved_tensors, ctx.neighbours.transposed.table), None

@@ -14,7 +14,7 @@ from pcdet.experiment import Experiment
 from pcdet.inference.evaluator import Evaluator
 from pcdet.io.checkpoints import read_checkpoint
 from pcdet.models import Detector
-from pcdet.ops.backend import backend_name
+from pcdet.ops.backend import serving_backend
 from pcdet.runtime.devices import amp_dtype, describe_device, seed_everything
 from pcdet.runtime.faults import RestartNeeded
 from pcdet.runtime.incident_log import IncidentLog
@@ -269,7 +269,7 @@ class Trainer:
         ranks = f", one of {self.ranks.size} ranks" if self.ranks.size > 1 else ""
         log.info(
             f"Training {self.model.settings.name} ({size / 1e6:.2f} M parameters) on {describe_device(self.device)}"
-            f"{ranks}, with the {backend_name(self.device)} backend\n"
+            f"{ranks}, with the {serving_backend(self.device)} backend\n"
             f"  data:   {len(source)} {'simulated ' * source.simulated}frames of {source.split} in {source.root}\n"
             f"  steps:  {self.settings.num_epochs} epochs of {self.epochs.steps_per_epoch}, "
             f"with {self.epochs.batch_size * self.ranks.size} frames in each\n"

@@ -48,7 +48,7 @@ def replay(output: Path, line: int | None, checkpoint: Path | None, device: torc
     log.info(f"Frames: {', '.join(batch['frame_id'])}")
 
     seed_everything(seed, step, rank)
-    with NonFiniteFinder(model.train()) as finder:
+    with experiment.runtime.applied(device), NonFiniteFinder(model.train()) as finder:
         with autocast(device, amp_dtype(device, settings.amp_dtype) if settings.use_amp else None):
             loss, _ = detector_loss(model, batch_to_device(batch, device))
         log.info(f"Loss: {loss.item():.6g}")

@@ -4,9 +4,12 @@ from pcdet.ops.cpu.boxes import nms_sorted, points_in_boxes, shared_area
 from pcdet.ops.cpu.convolution import convolve, weight_gradient
 from pcdet.ops.cpu.tables import neighbour_table, reached_keys, transpose_table
 from pcdet.ops.cpu.voxels import voxelize
+from pcdet.ops.reference.pooling import max_pool, max_pool_gradient  # too rare a layer to tune
 
 __all__ = [
     "convolve",
+    "max_pool",
+    "max_pool_gradient",
     "neighbour_table",
     "nms_sorted",
     "points_in_boxes",

@@ -2,11 +2,14 @@
 
 from pcdet.ops.reference.boxes import nms_sorted, points_in_boxes, shared_area
 from pcdet.ops.reference.convolution import convolve, weight_gradient
+from pcdet.ops.reference.pooling import max_pool, max_pool_gradient
 from pcdet.ops.reference.tables import neighbour_table, reached_keys, transpose_table
 from pcdet.ops.reference.voxels import voxelize
 
 __all__ = [
     "convolve",
+    "max_pool",
+    "max_pool_gradient",
     "neighbour_table",
     "nms_sorted",
     "points_in_boxes",
