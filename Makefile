@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test test-long lint wheel-check
+.PHONY: setup demo test test-long lint wheel-check gpu-check
 
 setup: $(READY)
 
@@ -29,3 +29,11 @@ lint: $(READY)
 
 wheel-check: $(READY)
 	bash .ci/check_wheel $(BIN)/python
+
+# It takes the Python that you train with if that has torch. The kernel part needs only torch, triton and numpy.
+gpu-check:
+	@if [ ! -e $(READY) ] && $(PYTHON) -c "import torch" 2> /dev/null; then \
+		$(PYTHON) -m benchmarks.gpu_check $(ARGS); \
+	else \
+		$(MAKE) --no-print-directory setup && $(BIN)/python -m benchmarks.gpu_check $(ARGS); \
+	fi

@@ -1,6 +1,6 @@
 """Times clean training steps with and without the guard.
 
-    python benchmarks/guard_cost.py --cfg cfgs/simulated/second_small.yaml
+    python -m benchmarks.guard_cost --cfg cfgs/simulated/second_small.yaml
 
 Two copies of the model take the same batches in turn. The plain step is forward, backward, clipping, the same
 optimiser, and one read of the loss. The guarded one also pays for the trainer's seeding, note and watchdog.

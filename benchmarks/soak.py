@@ -1,6 +1,6 @@
 """Trains the demo's model for 2,000 steps twice, side by side: once clean, and once under faults. Linux only.
 
-    python benchmarks/soak.py output/soak
+    python -m benchmarks.soak output/soak
 
 100 steps are faulty, and the process dies 10 times. The deaths all come in the first half, so that one process
 lives through the second and a leak would show.

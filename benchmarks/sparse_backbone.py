@@ -1,13 +1,12 @@
 """Times SECOND's sparse backbone, neighbour tables included, beside spconv's CPU build on real scans.
 
-    python benchmarks/sparse_backbone.py data/kitti/training/velodyne
+    python -m benchmarks.sparse_backbone data/kitti/training/velodyne
 
 Both run the same module tree with the same weights, alternately, on one thread: on more, spconv's CPU build
 gives wrong values. Scans are cut to a 90 degree wedge, about what KITTI's camera sees.
 """
 
 import argparse
-import copy
 import statistics
 import time
 from collections.abc import Callable
@@ -18,6 +17,7 @@ import spconv.pytorch as spconv
 import torch
 from torch import Tensor, nn
 
+from benchmarks.spconv_peer import spconv_stages
 from pcdet import sparse
 from pcdet.io.points import read_scan
 from pcdet.models import Layout
@@ -25,19 +25,6 @@ from pcdet.models.backbones_3d.voxel_backbone import VoxelBackBone8x
 from pcdet.ops import VoxelGrid, voxelize
 
 GRID = VoxelGrid((0, -40, -3, 70.4, 40, 1), (0.05, 0.05, 0.1))
-
-
-def with_spconv(module: nn.Module, level: str) -> nn.Module:
-    """The same layers from spconv. A level's submanifold layers share their table, as in OpenPCDet."""
-    if isinstance(module, sparse.SparseSequential):
-        return spconv.SparseSequential(*(with_spconv(child, level) for child in module))
-    if not isinstance(module, sparse.SparseConvolution):
-        return copy.deepcopy(module)
-    geometry = module.in_channels, module.out_channels, module.kernel_size, module.stride, module.padding
-    key = level if module.subm else f"into {level}"
-    layer = getattr(spconv, type(module).__name__)(*geometry, bias=False, indice_key=key)
-    layer.load_state_dict(module.state_dict())
-    return layer
 
 
 def load_voxels(path: Path) -> tuple[Tensor, Tensor]:
@@ -71,13 +58,10 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    spconv.ops.get_current_stream = lambda: 0  # its CPU backward asks for a CUDA stream
 
     backbone = VoxelBackBone8x(VoxelBackBone8x.Settings(), Layout(("Car",), GRID, channels=4))
     ours = sparse.SparseSequential(*backbone.children())
-    theirs = spconv.SparseSequential(
-        *(with_spconv(stage, name.replace("_input", "1")) for name, stage in backbone.named_children())
-    )
+    theirs = spconv_stages(backbone)
     shape = list(backbone.sparse_shape)
     passes = {"pcdet": make_pass(sparse, ours, shape), "spconv": make_pass(spconv, theirs, shape)}
     frames = [load_voxels(path) for path in sorted(args.scans.glob("*.bin"))[: args.frames]]

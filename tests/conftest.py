@@ -10,6 +10,9 @@ from pcdet.datasets.simulated.kitti_layout import write_dataset
 from pcdet.ops import use_backend
 from tests.support.runs import Runner
 
+# Triton reads this when a kernel is defined. `make gpu-check` runs the kernels on a GPU.
+os.environ["TRITON_INTERPRET"] = "1"
+
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -73,13 +73,7 @@ def test_inverse_equals_the_transposed_convolution(case):
     layer = build("SparseInverseConv", x, channels, kernel_size=down.kernel_size, indice_key="down")
     y = layer(x)
     assert torch.equal(y.indices, start.indices)
-
-    def transposed(volume, weight):
-        blank = volume.new_zeros(2, channels, *start.spatial_shape, requires_grad=True)
-        forward = dense.convolve(down, blank, weight.movedim(-1, 0))
-        return torch.autograd.grad(forward, blank, volume, create_graph=True)[0]
-
-    dense.check_layer(layer, x, y, transposed)
+    dense.check_layer(layer, x, y, lambda volume, w: dense.transposed(down, volume, w, start.spatial_shape))
 
 
 @given(cases())

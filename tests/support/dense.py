@@ -8,12 +8,12 @@ from torch.nn import functional
 from pcdet import sparse
 
 
-def random_tensor(shape, channels, rows, batch_size=2, dtype=torch.float32):
+def random_tensor(shape, channels, rows, batch_size=2, dtype=torch.float32, device="cpu"):
     """Distinct sites, in no order."""
     chosen = torch.randperm(batch_size * math.prod(shape))[:rows]
     indices = torch.stack(torch.unravel_index(chosen, (batch_size, *shape)), 1).int()
-    features = torch.randn(len(indices), channels, dtype=dtype, requires_grad=True)
-    return sparse.SparseConvTensor(features, indices, shape, batch_size)
+    features = torch.randn(len(indices), channels, dtype=dtype).to(device).requires_grad_()
+    return sparse.SparseConvTensor(features, indices.to(device), shape, batch_size)
 
 
 def scatter(features, x):
@@ -38,6 +38,12 @@ def convolve(layer, volume, weight):
         return function(volume, weight, None, layer.stride, layer.padding, layer.dilation)
     padding = [k // 2 * d for k, d in zip(layer.kernel_size, layer.dilation, strict=True)]
     return function(volume, weight, None, 1, padding, layer.dilation)
+
+
+def transposed(down, volume, weight, shape):
+    """The inverse of the layer `down`, whose input had `shape`: the gradient of that convolution."""
+    blank = volume.new_zeros(len(volume), len(weight), *shape, requires_grad=True)
+    return torch.autograd.grad(convolve(down, blank, weight.movedim(-1, 0)), blank, volume, create_graph=True)[0]
 
 
 def assert_close(got, expected, tolerance=1e-5):

@@ -30,6 +30,7 @@ EFFECTS = {
     "exit": lambda fault: os._exit(1),
     "hang": lambda fault: time.sleep(3600),
     "sigterm": lambda fault: signal.raise_signal(signal.SIGTERM),
+    "bad_index": lambda fault: torch.zeros(1).to(fault["device"]).scatter_(0, torch.tensor([9]).to(fault["device"]), 1),
     "sleep": lambda fault: time.sleep(fault["seconds"]),
 }
 

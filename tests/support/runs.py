@@ -23,6 +23,11 @@ from tests.support.faults import Faults
 SUPPORT = Path(__file__).parent
 ROOT, TINY = SUPPORT.parents[1], SUPPORT / "tiny.yaml"
 TRAIN = sys.executable, ROOT / "tools" / "train.py"
+# Few enough for Triton's interpreter. More pairs may follow.
+FEW_VOXELS = (
+    *("--set", "DATA_CONFIG.DATA_PROCESSOR.2.MAX_NUMBER_OF_VOXELS", "{train: 20, test: 20}"),
+    *("MODEL.POST_PROCESSING.NMS_CONFIG.NMS_PRE_MAXSIZE", 40),
+)
 PATIENCE = 300  # seconds; only a hang takes this long
 
 

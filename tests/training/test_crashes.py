@@ -58,6 +58,7 @@ def test_d_a_size_limit_splits_the_batch(runner):
 def test_d_a_matrix_above_2_to_the_31_bytes(runner):
     result = runner.train(*PLUGIN, "--batch_size", 8, "--epochs", 1, "--set", "MODEL.PFE.NAME", "Huge")
     assert (result.status, runner.incidents()) == (0, [])
+    assert "2,740,015,104 bytes" in result.output
     assert result.output.count("checked the last row") == 3
 
 

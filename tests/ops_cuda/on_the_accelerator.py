@@ -1,0 +1,48 @@
+"""Trains, resumes and evaluates on the simulated accelerator: python -m ... DATA FOLDER BACKEND."""
+
+import json
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+
+from pcdet.training import GuardedStep
+from tests.ops_cuda.accelerator import DEVICE, host_reads, launches, plugged_in
+from tests.support.runs import FEW_VOXELS, Runner
+
+
+def check_the_accelerator_itself():
+    x = torch.arange(4.0).to(DEVICE)
+    for read in (x.cpu, x.tolist, x.unique, x.sum().item, x.nonzero, lambda: x[x > 1], lambda: bool(x[0])):
+        host_reads.clear()
+        read()
+        assert host_reads.total() == 1, (read, host_reads)
+    with pytest.raises(RuntimeError, match="same device"):
+        x + torch.ones(4)
+    with pytest.raises((RuntimeError, TypeError)):
+        x.numpy()
+
+
+def main(data, folder, backend):
+    steps, step = [], GuardedStep.__call__
+
+    def counted(*arguments):
+        host_reads.clear()
+        result = step(*arguments)
+        steps.append(dict(host_reads))
+        return result
+
+    runner = Runner(Path(data), Path(folder))
+    flags = *FEW_VOXELS, "RUNTIME.BACKEND", backend, "--device", DEVICE
+    with plugged_in(), mock.patch.object(GuardedStep, "__call__", counted):
+        check_the_accelerator_itself()
+        first = runner.train(*flags, "--epochs", 1)
+        resumed = runner.train(*flags, "--epochs", 2, validate=True)
+    assert (first.status, resumed.status, runner.incidents()) == (0, 0, []), first.output + resumed.output
+    print(json.dumps({"steps": steps, "launches": launches, "output": first.output + resumed.output}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

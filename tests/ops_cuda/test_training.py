@@ -1,0 +1,130 @@
+"""The GPU kernels inside the trainer, under the interpreter."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from pcdet.datasets.samples import Request
+from pcdet.ops import backend, use_backend
+from tests.support import dense
+from tests.support.runs import FEW_VOXELS, ROOT, pcdet, tiny_experiment
+
+pytest.importorskip("triton")
+
+import triton.language as tl
+
+import ops_cuda
+from ops_cuda import tiles
+from ops_cuda.launch import Kernel
+from tests.ops_cuda.checks import kernels_only
+
+
+@pytest.fixture
+def untried():
+    """Forgets which kernels have passed or failed, before the test and after."""
+    backend._load.cache_clear()
+    yield
+    backend._load.cache_clear()
+
+
+@pytest.fixture
+def two_frames(kitti):
+    for split, frames in {"train": "000000\n000001", "val": "000008"}.items():
+        (kitti / "ImageSets" / f"{split}.txt").write_text(frames)
+    return kitti
+
+
+def test_a_step_has_the_cpu_backends_loss_and_gradients(scenes):
+    experiment = tiny_experiment(scenes, DATA_CONFIG__DATA_PROCESSOR__2__MAX_NUMBER_OF_VOXELS__train=100)
+    model, batch, results = experiment.build_model(), experiment.samples(True).load(Request(0, [0, 1])).batch, []
+    for chosen in (use_backend("cpu"), kernels_only(torch.device("cpu"))):
+        with chosen:
+            loss = model(batch)[0]["loss"]
+            results.append([loss, *torch.autograd.grad(loss, list(model.parameters()))])
+    for expected, got in zip(*results, strict=True):
+        dense.assert_close(got, expected, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["cuda", "torch"])
+def test_the_simulated_accelerator_trains_resumes_and_evaluates_within_the_budget(two_frames, tmp_path, name):
+    command = [sys.executable, "-m", "tests.ops_cuda.on_the_accelerator", two_frames, tmp_path, name]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout.splitlines()[-1])
+    # The first step also runs the self-checks. Then: four strided layers; the sparse tensor, the loss, the gradients.
+    assert report["steps"][1:] == [{"_unique2": 4, "_to_copy": 3}]
+    assert "Resuming from" in report["output"]
+    assert f"with the {name} backend" in report["output"]
+    assert "falls back" not in report["output"]
+    expected = (
+        {"_convolve", "_correlate", "_search", "_candidates", "_transpose", "_sweep"} if name == "cuda" else set()
+    )
+    assert expected <= report["launches"].keys()
+    assert torch.load(tmp_path / "run" / "ckpt" / "best.pth")["model_state"]["global_step"].device.type == "cpu"
+
+
+def test_a_wrong_kernel_and_one_that_fails_are_caught_and_training_goes_on(
+    runner, two_frames, tmp_path, untried, monkeypatch
+):
+    def refused(*arguments, **constants):
+        Kernel(does_not_compile)((1,), arguments[0])
+
+    right = ops_cuda.convolve
+    monkeypatch.setattr(ops_cuda, "convolve", lambda *arguments: right(*arguments) * 1.01)
+    monkeypatch.setattr("ops_cuda.convolution._correlate", refused)
+    runner.data, flags = two_frames, (*FEW_VOXELS, "OPTIMIZATION.OPTIMIZER", "sgd", "--epochs", 2)
+    monkeypatch.setenv("PCDET_BACKEND", "cuda")
+    result = runner.train(*flags)
+    assert (result.status, runner.incidents(), result.output.count("falls back to the torch backend")) == (0, [], 2)
+    assert "convolve did not pass its self-check on cpu: it differs from its twin by 1.0e-02" in result.output
+    assert "weight_gradient did not pass its self-check on cpu: it failed to compile or run" in result.output
+
+    doctor = pcdet("doctor", "--device", "cpu")
+    served = dict(line.split()[:2] for line in doctor.output.splitlines()[-11:])
+    assert (doctor.status, served["convolve"], served["weight_gradient"], served["voxelize"]) == (
+        1,
+        "torch",
+        "torch",
+        "cuda",
+    )
+
+    weights, runner.output = runner.weights("checkpoint_epoch_2"), tmp_path / "on the cpu"
+    monkeypatch.delenv("PCDET_BACKEND")
+    runner.train(*flags)
+    torch.testing.assert_close(weights, runner.weights("checkpoint_epoch_2"), atol=1e-5, rtol=1e-4)
+
+
+def does_not_compile(x):
+    tl.store(x + tl.arange(0, 3), 0)  # a block's size must be a power of two
+
+
+def test_without_triton_one_warning_and_plain_torch(runner, untried, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ops_cuda", None)
+    result = runner.train("--epochs", 1, "--set", "RUNTIME.BACKEND", "cuda")
+    assert (result.status, result.output.count("needs Triton")) == (0, 1)
+    assert "with the torch backend" in result.output
+
+
+def test_the_cuda_backend_is_refused_on_a_cpu_without_the_interpreter(runner, monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET")
+    result = runner.train("--set", "RUNTIME.BACKEND", "cuda")
+    assert (result.status, "the cuda backend cannot run on cpu" in result.output) == (1, True)
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_the_tf32_setting_reaches_the_kernels(allowed):
+    with tiny_experiment("", RUNTIME__TF32=allowed).runtime.applied(torch.device("cpu")):
+        assert tiles.choose(tiles.FORWARD, 64, torch.zeros(1))[1] == ("tf32" if allowed else "ieee")
+        assert torch.backends.cudnn.allow_tf32 == allowed
+    assert tiles.choose(tiles.FORWARD, 64, torch.zeros(1))[1] == "ieee"
+
+
+@pytest.mark.long
+def test_gpu_check_is_rehearsed(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "benchmarks.gpu_check", "--rehearse", "--output", tmp_path], cwd=ROOT, check=True
+    )
+    assert "FAILED" not in (tmp_path / "report.md").read_text()
