@@ -16,7 +16,7 @@ demo: $(READY)
 	$(BIN)/python tools/train.py --cfg cfgs/simulated/second_small.yaml --val_interval 0
 
 test: $(READY)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 test-long: $(READY)
 	$(BIN)/python -m pytest -m long

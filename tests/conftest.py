@@ -70,7 +70,7 @@ def runner(scenes, tmp_path):
 
 @pytest.fixture(scope="session")
 def clean_run(scenes, tmp_path_factory):
-    """Three undisturbed epochs of four steps."""
+    """Three undisturbed epochs of four steps. It also leaves every CPU kernel compiled."""
     with Runner(scenes, tmp_path_factory.mktemp("clean")) as runner:
-        assert runner.train().status == 0
+        assert runner.train("--val_interval", 0, validate=True).status == 0
         return runner

@@ -50,8 +50,7 @@ def read_yaml(path: Path) -> Any:
 def parse_yaml(text: str, path: Path | None = None) -> Any:
     """Plain values only: no tag can name a Python object."""
     try:
-        # Editors leave tabs at the ends of lines, where PyYAML refuses them.
-        loader = _Loader(re.sub(r"(?m)\t[ \t]{0,200}$", "", text))
+        loader = _Loader(_tidied(text))
         root = loader.get_single_node()
         if root is None:
             return None
@@ -67,6 +66,12 @@ def parse_yaml(text: str, path: Path | None = None) -> Any:
     except (yaml.YAMLError, ValueError) as error:
         problem = f"not valid YAML: {str(error).splitlines()[0]}"
         raise ConfigError(problem, path=path, fix="remove that character or value") from error
+
+
+def _tidied(text: str) -> str:
+    """Editors leave tabs at the ends of lines, and web pages no-break spaces in the indentation and after keys."""
+    text = re.sub(r"(?m)\t[ \t]{0,200}$", "", text)
+    return re.sub(r"(?m)^[- \xa0]*(\w+:\xa0+)?", lambda start: start[0].replace("\xa0", " "), text)
 
 
 def _check_nodes(root: yaml.Node, path: Path | None) -> None:

@@ -49,7 +49,7 @@ def test_overrides(tmp_path, key, text, expected):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_other_spellings_read_like_the_clean_file(tmp_path, encoding):
-    path = write(tmp_path / "a.yaml", "A: Fußgänger\t\r\nB: [no, 1e-3, 1:15]\r\n".encode(encoding))
+    path = write(tmp_path / "a.yaml", "A: Fußgänger\t\r\nB:\xa0[no, 1e-3, 1:15]\r\n".encode(encoding))
     assert load_config(path) == {"A": "Fußgänger", "B": ["no", 0.001, "1:15"]}
 
 

@@ -61,6 +61,7 @@ def test_faults_on_one_rank_hang_nobody_and_each_frame_is_evaluated_once(runner,
     assert runner.actions().count(("bug", "stop")) == 1
 
 
+@pytest.mark.usefixtures("clean_run")  # or compiling could pass for a hang
 def test_the_slurm_script_on_two_nodes_restarts_a_rank_that_hangs(runner, tmp_path):
     """Stand-ins for srun and scontrol put both nodes on this machine."""
     programs = {
@@ -72,7 +73,7 @@ def test_the_slurm_script_on_two_nodes_restarts_a_rank_that_hangs(runner, tmp_pa
         (tmp_path / name).chmod(0o755)
     env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "GPUS_PER_NODE": "1", "PORT": str(free_port())}
     result = runner.run(
-        *("--set", "OPTIMIZATION.GUARD.HANG_TIMEOUT", 8),
+        *("--set", "OPTIMIZATION.GUARD.HANG_TIMEOUT", 15),
         faults=[{"kind": "hang", "rank": 1, "step": 3, "times": 1}],
         command=("bash", SCRIPTS / "slurm_train.sh", "partition", "job", 2),
         env=env | {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "here"},

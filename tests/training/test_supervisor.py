@@ -46,7 +46,7 @@ def test_each_kind_of_death_is_survived_with_the_same_bits(runner, clean_run):
         {"kind": "hang", "step": 9, "times": 1},
         {"kind": "exit", "evaluating": True, "times": 1},
     ]
-    result = runner.run("--val_interval", 0, "--set", "OPTIMIZATION.GUARD.HANG_TIMEOUT", 8, faults=plan, validate=True)
+    result = runner.run("--val_interval", 0, "--set", "OPTIMIZATION.GUARD.HANG_TIMEOUT", 15, faults=plan, validate=True)
     assert result.status == 0, result.output
     incidents = runner.incidents()
     assert [(own["cause"], own["step"]) for own in incidents] == [
