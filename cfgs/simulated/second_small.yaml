@@ -33,6 +33,8 @@ MODEL:
         align_center: true
         matched_threshold: 0.55
         unmatched_threshold: 0.4
+    LOSS_CONFIG:
+      LOSS_WEIGHTS: {code_weights: [1, 1, 3, 1, 1, 1, 1]}  # or so short a run would not learn the height
 
 OPTIMIZATION:
   NUM_EPOCHS: 6

@@ -11,7 +11,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--metric", choices=("kitti",), default="kitti")
     add("--labels", type=Path, required=True, metavar="DIR", help="one KITTI label file for each frame")
     add("--predictions", type=Path, required=True, metavar="DIR", help="the same, with a score at the end of each line")
-    add("--split", type=Path, metavar="FILE", help="the frames to score (default: those that have a prediction file)")
+    add(
+        "--split",
+        type=Path,
+        metavar="FILE",
+        help="the frames to score (default: those with a prediction file, or all if 90%% have one)",
+    )
     add("--classes", nargs="+", metavar="NAME", help="default: Car, Pedestrian and Cyclist, where they occur")
     add("--json", type=Path, metavar="FILE", help="write the figures here")
 

@@ -44,8 +44,18 @@ def run_as_child(args: argparse.Namespace) -> int:
     args.supervised, args.restarted = True, json.loads(os.environ.pop(_VARIABLE))["restarts"] > 0
     from_parent = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    signal.signal(signal.SIGINT, _interrupt_once)
     threading.Thread(target=_obey_parent, args=(from_parent,), daemon=True).start()
-    return _ORDERLY.get(_train(args), _ORDERLY[1])
+    try:
+        return _ORDERLY.get(_train(args), _ORDERLY[1])
+    except KeyboardInterrupt:  # while torch was being imported
+        return _ORDERLY[INTERRUPTED]
+
+
+def _interrupt_once(*_: object) -> None:
+    """Ctrl-C arrives twice: from the terminal, and from the parent."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 def _obey_parent(pipe: int) -> None:

@@ -10,19 +10,20 @@ from pcdet.evaluation.kitti import KittiReport, evaluate_kitti
 from pcdet.io.kitti_labels import NO_OBJECTS, KittiObjects, kitti_spelling, read_objects
 
 _BENCHMARK_CLASSES = ("Car", "Pedestrian", "Cyclist")
+_NEARLY_ALL = 0.9
 
 
 def evaluate_folders(labels: Path, predictions: Path, split: Path | None, classes: Sequence[str] | None) -> KittiReport:
-    """Without a `split` list, the frames are those with a prediction file, as in KITTI's own evaluator."""
+    """Without a `split` list, the frames are those with a prediction file, or all if nearly all have one."""
     labelled, predicted = _frames_in(labels), _frames_in(predictions)
-    frames = read_frame_list(split, labels) if split else sorted(predicted)
+    frames = read_frame_list(split, labels) if split else _implied_frames(labelled, predicted)
     if not frames:
         raise DataError("the list has no frames", path=split, fix="write one frame number on each line")
     if missing := [frame for frame in frames if frame not in predicted]:
         log.warning(
             f"{len(missing)} frames have no file in {predictions}, and count as no detections: {first_few(missing)}"
         )
-    if not split and (left := len(labelled - predicted)):
+    if not split and (left := len(labelled - set(frames))):
         log.warning(f"{left} labelled frames have no prediction file and are not scored. To count them, give --split")
     truth = [read_objects(labels / f"{frame}.txt") for frame in frames]
     found = [
@@ -40,6 +41,11 @@ def evaluate_folders(labels: Path, predictions: Path, split: Path | None, classe
         raise DataError(problem, path=labels, fix="name the classes with --classes")
     log.info(f"{len(frames)} frames:")
     return evaluate_kitti(truth, found, names)
+
+
+def _implied_frames(labelled: set[str], predicted: set[str]) -> list[str]:
+    """KITTI's label folder holds both splits, but some detectors write no file where they find nothing."""
+    return sorted(labelled | predicted if len(predicted) >= _NEARLY_ALL * len(labelled) else predicted)
 
 
 def _frames_in(folder: Path) -> set[str]:

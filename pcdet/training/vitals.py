@@ -39,6 +39,7 @@ class Vitals:
         self._paths = folder / f"rank_{rank}.json", folder / f"rank_{rank}.stack"
 
     def __enter__(self) -> "Vitals":
+        self._paths[0].parent.mkdir(parents=True, exist_ok=True)
         self._notes, self._stacks = (path.open("wb", buffering=0) for path in self._paths)
         if self._timeout:
             faulthandler.enable(self._stacks)

@@ -112,3 +112,10 @@ def test_evaluate_says_which_frames_have_no_predictions(scenes, tmp_path):
     assert "3 frames have no file" in pcdet("evaluate", *folders, "--split", scenes / "ImageSets" / "val.txt").output
     shutil.copy(scenes / "training" / "label_2" / "000008.txt", tmp_path)
     assert_refused(pcdet("evaluate", *folders), "000008.txt:1", "a result has 16")
+
+
+def test_a_few_missing_prediction_files_count_as_no_detections(scenes, tmp_path):
+    for frame in range(11):
+        (tmp_path / f"{frame:06}.txt").write_text("")
+    output = pcdet("evaluate", "--labels", scenes / "training" / "label_2", "--predictions", tmp_path).output
+    assert ("count as no detections: 000011" in output, "12 frames:" in output) == (True, True)

@@ -1,10 +1,12 @@
 import errno
+import itertools
 import json
 import os
 import shutil
 
 import numpy as np
 import pytest
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pcdet.config import load_config
@@ -142,6 +144,20 @@ def test_endless_nans_stop_the_run_with_a_diagnosis_and_its_last_good_checkpoint
     assert curves(runner)["incidents/non_finite"][0] == 1
     assert {"step", "rank", "frames", "voxels", "cause", "action"} <= runner.incidents()[0].keys()
     assert runner.train().status == 0
+    assert same_tensors(runner.weights(), clean_run.weights())
+
+
+@pytest.mark.filterwarnings("ignore:.*backward hook")
+def test_a_fault_from_a_backward_hook_on_every_module(runner, clean_run):
+    calls = itertools.count()
+
+    def fail_once(module, *_):
+        if next(calls) == 200:
+            raise RuntimeError("once")
+
+    with torch.nn.modules.module.register_module_full_backward_hook(fail_once):
+        assert runner.train().status == 0
+    assert runner.actions() == [("unknown", "retry")]
     assert same_tensors(runner.weights(), clean_run.weights())
 
 
