@@ -32,7 +32,7 @@ def parse_lines(text: bytes) -> list[dict[str, Any]]:
 
 class IncidentLog:
     def __init__(self, folder: Path, rank: int = 0) -> None:
-        self.path, self._rank = folder / FILE_NAME, rank
+        self.path, self.rank = folder / FILE_NAME, rank
         self._lock = FileLock(folder / ".incidents.lock")  # appends from several machines would overwrite each other
         self._counts: Counter[tuple[str, str]] = Counter()
         self._shown: Counter[tuple[Cause, Action]] = Counter()
@@ -49,7 +49,7 @@ class IncidentLog:
             "format_version": FORMAT_VERSION,
             "time": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
             "step": None,
-            "rank": self._rank,
+            "rank": self.rank,
             "frames": list(incident.frames),
             "voxels": incident.voxels,
             "cause": incident.cause.value,

@@ -9,6 +9,7 @@ from pcdet.datasets.samples import Request
 class Epochs:
     """Steps count from 0 across epochs. An epoch is padded to give every rank equally many frames."""
 
+    count: int
     frames: int
     batch_size: int  # for each rank
     ranks: int = 1
@@ -20,6 +21,10 @@ class Epochs:
     @property
     def steps_per_epoch(self) -> int:
         return -(-self.frames // self._frames_per_step)
+
+    @property
+    def steps(self) -> int:
+        return self.count * self.steps_per_epoch
 
     def place(self, step: int) -> tuple[int, int]:
         """(epochs completed, frames taken in the current one) before `step`."""

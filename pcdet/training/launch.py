@@ -9,17 +9,18 @@ from pcdet.console import log, log_to_file
 from pcdet.experiment import Experiment
 from pcdet.inference.evaluator import Evaluator
 from pcdet.inspection.preflight import check_labels, check_scans
-from pcdet.models import load_weights
 from pcdet.runtime.devices import amp_dtype, seed_everything
 from pcdet.runtime.faults import RestartNeeded, classify, describe
 from pcdet.runtime.incident_log import IncidentLog
 from pcdet.runtime.incidents import Cause
 from pcdet.runtime.ranks import Placement
+from pcdet.training.evidence import Evidence
 from pcdet.training.loop import Trainer
 from pcdet.training.options import RunOptions
-from pcdet.training.run_folder import claim, state_folder
+from pcdet.training.run_folder import claim, save_facts, state_folder
 from pcdet.training.settings import Optimization
 from pcdet.training.sync_norm import synchronise_batch_norm
+from pcdet.training.validation import Validation
 from pcdet.training.vitals import Vitals, post_mortem
 
 
@@ -49,10 +50,19 @@ def train(experiment: Experiment, options: RunOptions, device: torch.device, pla
         assert quarantine is not None
         timeout = settings.guard.hang_timeout if options.supervised else None
         vitals = stack.enter_context(Vitals(state_folder(options.output), placement.rank, timeout))
+        run = {
+            "seed": options.seed,
+            "frames": len(samples),
+            "ranks": placement.size,
+            "sync_bn": options.sync_batch_norm,
+        }
+        evidence = Evidence(incidents, vitals, quarantine, model, {"config": experiment.config, "run": run})
+        validation = evaluator and Validation(evaluator, options, settings.num_epochs, evidence)
         try:
-            trainer = Trainer(experiment, settings, options, model, samples, evaluator, incidents, vitals, quarantine)
-            if not trainer.resume() and options.pretrained:
-                load_weights(model, options.pretrained, partial=True)
+            trainer = Trainer(model, samples, validation, settings, options, evidence)
+            if first:  # only now, so that a refused resume leaves the saved config as it was
+                save_facts(options.output, evidence.facts, experiment.config_file)
+                trainer.saver.folder.remove_partial_files()
             trainer.run()
         except BaseException as error:
             if isinstance(error, RestartNeeded) or classify(error) is Cause.LOST_DEVICE:

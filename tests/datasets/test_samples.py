@@ -39,7 +39,7 @@ def test_each_epoch_has_every_frame_in_a_new_order(scenes):
 
 @given(st.integers(1, 30), st.integers(1, 5), st.integers(1, 4))
 def test_the_ranks_share_each_epoch(frames, batch_size, ranks):
-    epochs = Epochs(frames, batch_size, ranks)
+    epochs = Epochs(2, frames, batch_size, ranks)
     steps = range(epochs.steps_per_epoch, 2 * epochs.steps_per_epoch)
     requests = [epochs.request(step, rank) for step in steps for rank in range(ranks)]
     positions = sorted(position for request in requests for position in request.positions)

@@ -94,6 +94,13 @@ def test_a_full_disk_loses_nothing_and_training_goes_on(runner, clean_run, monke
     assert same_tensors(runner.weights(), clean_run.weights())
 
 
+def test_a_last_save_that_failed_is_made_up_for(runner, clean_run):
+    shutil.copytree(clean_run.output, runner.output)
+    (runner.output / "ckpt" / "checkpoint_epoch_3.pth").rename(runner.output / "ckpt" / "latest_model.pth")
+    runner.train()
+    assert same_tensors(runner.weights(), clean_run.weights())
+
+
 def test_a_changed_config_is_reported(runner):
     runner.train("--epochs", 1)
     output = runner.train(
