@@ -57,7 +57,7 @@ def train(experiment: Experiment, options: RunOptions, device: torch.device, pla
             "sync_bn": options.sync_batch_norm,
         }
         evidence = Evidence(incidents, vitals, quarantine, model, {"config": experiment.config, "run": run})
-        validation = evaluator and Validation(evaluator, options, settings.num_epochs, evidence)
+        validation = Validation(evaluator, options, settings.num_epochs, evidence) if evaluator else None
         try:
             trainer = Trainer(model, samples, validation, settings, options, evidence)
             if first:  # only now, so that a refused resume leaves the saved config as it was
