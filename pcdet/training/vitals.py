@@ -6,6 +6,8 @@ The next process reads the notes to learn how the last one died. So any supervis
 import contextlib
 import faulthandler
 import json
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -16,6 +18,7 @@ from pcdet.runtime.incident_log import IncidentLog
 from pcdet.runtime.incidents import Action, Cause, Incident
 
 _FATAL_DEATHS = 2  # a GPU's errors surface late, so after one death the batch at hand may be innocent
+_SLACK = 1.05  # how much later than its timeout the watchdog may strike
 _LONGEST_STACK = 4000  # characters
 
 
@@ -35,7 +38,7 @@ class Vitals:
     """Use it in a `with` block, and call `sign_off` on any orderly end."""
 
     def __init__(self, folder: Path, rank: int, hang_timeout: float | None) -> None:
-        self._timeout, self._note = hang_timeout, Note()
+        self._timeout, self._deadline, self._note = hang_timeout, -math.inf, Note()
         self._paths = folder / f"rank_{rank}.json", folder / f"rank_{rank}.stack"
 
     def __enter__(self) -> "Vitals":
@@ -79,10 +82,21 @@ class Vitals:
         with contextlib.suppress(OSError):
             self._notes.seek(0)
             self._notes.write(json.dumps(vars(self._note), default=list).encode() + b"\n")
-        if timeout:  # a thread outside the interpreter, so it also ends a hang that holds the interpreter's lock
-            faulthandler.dump_traceback_later(timeout, file=self._stacks, exit=True)
-        elif self._timeout:
+        if self._timeout:
+            self._arm(timeout)
+
+    def _arm(self, timeout: float | None) -> None:
+        """The watchdog is a thread outside the interpreter, so it also ends a hang that holds the interpreter's lock.
+
+        Arming it starts a new thread, so one that is about right is left running.
+        """
+        now = time.monotonic()
+        if timeout is None:
             faulthandler.cancel_dump_traceback_later()
+            self._deadline = -math.inf
+        elif not timeout <= self._deadline - now <= _SLACK * timeout:
+            faulthandler.dump_traceback_later(_SLACK * timeout, file=self._stacks, exit=True)
+            self._deadline = now + _SLACK * timeout
 
 
 @dataclass
