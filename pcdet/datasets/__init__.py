@@ -1,6 +1,6 @@
 """Data sets, augmentation, processing and loading."""
 
-from pcdet.datasets import kitti, pasting, processing, world_augmentation  # noqa: F401  (they register)
+from pcdet.datasets import kitti, object_augmentation, pasting, processing, pyramid_augmentation, world_augmentation  # noqa: F401  (they register)
 from pcdet.datasets.collate import collate
 from pcdet.datasets.pipeline import Pipeline
 from pcdet.datasets.scene import Scene

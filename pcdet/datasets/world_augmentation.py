@@ -13,7 +13,7 @@ from pcdet.datasets.steps import Step, register_augmentation
 from pcdet.geometry import Array
 
 
-def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+def ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     if bounds[0] > bounds[1]:
         raise ValueError("give the lower end first")
     return bounds
@@ -25,6 +25,10 @@ def _about_zero(value: Any) -> Any:
 
 def _for_each_axis(value: Any) -> Any:
     return (value,) * 3 if isinstance(value, int | float) else value
+
+
+AngleRange = Annotated[tuple[float, float], BeforeValidator(_about_zero), AfterValidator(ordered)]
+ScaleRange = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(ordered)]
 
 
 def _moved(scene: Scene, linear: Array, shift: Array | None = None) -> Scene:
@@ -65,7 +69,7 @@ class Flip(Step):
 @register_augmentation("random_world_rotation")
 class Rotation(Step):
     class Settings(config.Settings):
-        world_rot_angle: Annotated[tuple[float, float], BeforeValidator(_about_zero), AfterValidator(_ordered)]
+        world_rot_angle: AngleRange
 
     def __call__(self, scene: Scene, rng: Generator) -> Scene:
         angle = rng.uniform(*self.settings.world_rot_angle)
@@ -76,7 +80,7 @@ class Rotation(Step):
 @register_augmentation("random_world_scaling")
 class Scaling(Step):
     class Settings(config.Settings):
-        world_scale_range: Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_ordered)]
+        world_scale_range: ScaleRange
 
     def __call__(self, scene: Scene, rng: Generator) -> Scene:
         return _moved(scene, np.eye(3) * rng.uniform(*self.settings.world_scale_range))
