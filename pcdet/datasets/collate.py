@@ -12,7 +12,9 @@ from pcdet.models import Batch
 
 def collate(scenes: Sequence[Scene], class_names: Sequence[str]) -> Batch:
     """`scenes` have been through a pipeline."""
-    gt_boxes = np.zeros((len(scenes), max(len(scene.boxes) for scene in scenes), 8), np.float32)
+    gt_boxes = np.zeros(
+        (len(scenes), max(len(scene.boxes) for scene in scenes), scenes[0].boxes.shape[1] + 1), np.float32
+    )
     for rows, scene in zip(gt_boxes, scenes, strict=True):
         rows[: len(scene.boxes), :-1] = scene.boxes
         rows[: len(scene.boxes), -1] = [class_names.index(name) + 1 for name in scene.names]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pcdet.config.settings import parse_settings
-from pcdet.datasets.processing import Voxelization
+from pcdet.datasets.processing import Grid, Voxelization
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import DataSettings
 from pcdet.datasets.source import SOURCES, Source
@@ -37,7 +37,7 @@ class Pipeline:
             PROCESSORS.build(block, f"DATA_CONFIG.DATA_PROCESSOR.{position}", context)
             for position, block in enumerate(self.settings.data_processor)
         ]
-        grids = [step.grid for step in self._processors if isinstance(step, Voxelization)]
+        grids = [step for step in self._processors if isinstance(step, Grid)]
         if len(grids) != 1:
             raise ConfigError(
                 f"DATA_CONFIG.DATA_PROCESSOR has {len(grids)} transform_points_to_voxels steps",
@@ -45,7 +45,9 @@ class Pipeline:
             )
         features = self.settings.point_feature_encoding
         self._columns = [features.src_feature_list.index(name) for name in features.used_feature_list]
-        self.layout = Layout(context.class_names, grids[0], channels=len(self._columns))
+        self.layout = Layout(
+            context.class_names, grids[0].grid, len(self._columns), has_voxels=isinstance(grids[0], Voxelization)
+        )
 
     def attach(self, source: Source) -> None:
         for step in (*self._augmentations, *self._processors):

@@ -54,13 +54,12 @@ class Shuffle(Step):
         return scene.replace(points=scene.points.take(rng.permutation(len(scene.points)), axis=0))
 
 
-@register_processor("transform_points_to_voxels")
-class Voxelization(Step):
+@register_processor("transform_points_to_voxels_placeholder")
+class Grid(Step):
+    """Only fixes the grid, for an encoder that groups the points itself."""
+
     class Settings(config.Settings):
         voxel_size: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
-        max_points_per_voxel: PositiveInt
-        max_number_of_voxels: CountPerMode
-        double_flip: Literal[False] = False
 
     def __init__(self, settings: Settings, context: StepContext) -> None:
         super().__init__(settings, context)
@@ -70,6 +69,17 @@ class Voxelization(Step):
         ):
             problem = f"VOXEL_SIZE {list(settings.voxel_size)} must give 1 to {MAX_CELLS:,} cells along each axis"
             raise ConfigError(problem, fix="give it and POINT_CLOUD_RANGE in metres")
+
+    def __call__(self, scene: Scene, rng: Generator) -> Scene:
+        return scene
+
+
+@register_processor("transform_points_to_voxels")
+class Voxelization(Grid):
+    class Settings(Grid.Settings):
+        max_points_per_voxel: PositiveInt
+        max_number_of_voxels: CountPerMode
+        double_flip: Literal[False] = False
 
     def __call__(self, scene: Scene, rng: Generator) -> Scene:
         caps, points = self.settings.max_number_of_voxels, torch.from_numpy(scene.points)

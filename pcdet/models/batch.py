@@ -18,13 +18,17 @@ class Batch(TypedDict, total=False):
     voxel_coords: Tensor  # [V, 4] int32: frame, z, y, x
     voxel_num_points: Tensor  # [V] int32
     gt_boxes: Tensor  # [B, M, 8]: a box, then its class counted from 1; padded with rows of zeros
+    loss_normalisers: dict[str, float]  # of the whole batch, if this is a part of one
 
     # Added by the components, in this order.
     voxel_features: Tensor  # [V, C]
+    pillar_features: Tensor  # [pillars, C]
+    pillar_coords: Tensor  # [pillars, 3] int32: frame, y, x
     encoded_spconv_tensor: SparseConvTensor
     encoded_spconv_tensor_stride: int
     multi_scale_3d_features: dict[str, SparseConvTensor]
     multi_scale_3d_strides: dict[str, int]
+    multi_scale_2d_features: dict[str, Tensor]
     spatial_features: Tensor  # [B, C, y, x]
     spatial_features_stride: int
     spatial_features_2d: Tensor  # [B, C, y, x]

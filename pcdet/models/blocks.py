@@ -1,21 +1,54 @@
-"""Convolution, BatchNorm and ReLU, as the backbones use them.
+"""Convolution, BatchNorm and ReLU, as the backbones and heads use them.
 
 The ReLU is not in place: that would keep no less for backward, and torch refuses it after a backward hook.
 """
 
+from collections.abc import Callable
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from pcdet import sparse
 
 BACKBONE_NORM: dict[str, Any] = {"eps": 1e-3, "momentum": 0.01}
+HEAD_NORM: dict[str, Any] = {"eps": 1e-5, "momentum": 0.1}
 
 
 def sparse_block(conv: sparse.SparseConvolution) -> sparse.SparseSequential:
     return sparse.SparseSequential(conv, nn.BatchNorm1d(conv.out_channels, **BACKBONE_NORM), nn.ReLU())
 
 
-def dense_block(conv: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
+def dense_block(conv: nn.Conv2d | nn.ConvTranspose2d, norm: dict[str, Any] = BACKBONE_NORM) -> list[nn.Module]:
     """A list, because checkpoints number the layers of several blocks in one sequence."""
-    return [conv, nn.BatchNorm2d(conv.out_channels, **BACKBONE_NORM), nn.ReLU()]
+    return [conv, nn.BatchNorm2d(conv.out_channels, **norm), nn.ReLU()]
+
+
+def submanifold_unit(axes: int, channels: int, residual: bool, bias: bool) -> nn.Module:
+    """What a sparse stage repeats. Only a residual unit can have a `bias`."""
+    layer = sparse.SubMConv3d if axes == 3 else sparse.SubMConv2d
+    if residual:
+        return SparseResidual(lambda: layer(channels, channels, 3, bias=bias), nn.BatchNorm1d, channels)
+    return sparse_block(layer(channels, channels, 3, bias=False))
+
+
+def dense_unit(channels: int, residual: bool, bias: bool) -> nn.Module:
+    if residual:
+        return Residual(lambda: nn.Conv2d(channels, channels, 3, padding=1, bias=bias), nn.BatchNorm2d, channels)
+    return nn.Sequential(*dense_block(nn.Conv2d(channels, channels, 3, padding=1, bias=False)))
+
+
+class Residual(nn.Module):
+    def __init__(self, make_conv: Callable[[], nn.Module], norm: type[nn.Module], channels: int) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = make_conv(), norm(channels, **BACKBONE_NORM)
+        self.conv2, self.bn2 = make_conv(), norm(channels, **BACKBONE_NORM)
+
+    def forward(self, x: Any) -> Any:
+        inner: Tensor = self.bn1(self.conv1(x)).relu()
+        return (self.bn2(self.conv2(inner)) + x).relu()
+
+
+class SparseResidual(Residual, sparse.SparseModule):
+    def forward(self, x: sparse.SparseConvTensor) -> sparse.SparseConvTensor:
+        inner = x.replace_feature(self.bn1(self.conv1(x).features).relu())
+        return x.replace_feature((self.bn2(self.conv2(inner).features) + x.features).relu())

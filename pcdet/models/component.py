@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor, nn
 
 from pcdet.config.registry import Registry
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
-from pcdet.models.post_processing import Candidates
+from pcdet.models.post_processing import Candidates, Detections
 from pcdet.ops import VoxelGrid
 
 C = TypeVar("C", bound=type)
@@ -29,9 +29,16 @@ class Layout:
     # The grid depths that the network accepts, and what to do instead of using one. None: any depth.
     depths: tuple[int, ...] | None = None
     depth_advice: str = ""
+    has_voxels: bool = True  # false if the batch has only points
 
     def replace(self, **changes: Any) -> "Layout":
         return replace(self, **changes)
+
+    def needing_voxels(self, encoder: str) -> "Layout":
+        if not self.has_voxels:
+            fix = "use transform_points_to_voxels in DATA_PROCESSOR, not its placeholder"
+            raise ConfigError(f"{encoder} needs voxels, but the data has none", fix=fix)
+        return self
 
 
 class Component(nn.Module):
@@ -47,13 +54,22 @@ class Component(nn.Module):
 
 
 class DenseHead(Component):
-    """The last slot. Its `forward(batch)` returns predictions of any type, which these two methods take."""
+    """The last slot. Its `forward(batch)` returns predictions of any type, which the methods below take."""
+
+    selects_detections: ClassVar[bool] = False  # `decode` then does its own NMS, and returns each frame's
+
+    def normalisers(self, gt_boxes: Tensor) -> dict[str, Tensor]:
+        """For losses that are divided by a count over the whole batch: that count for each frame, by name.
+
+        The guarded step asks before it splits a batch, and gives each part the answer as `loss_normalisers`.
+        """
+        return {}
 
     def losses(self, predictions: Any, batch: Batch) -> dict[str, Tensor]:
         """Weighted scalar terms, each a mean over the frames. Training minimises their sum."""
         raise NotImplementedError
 
-    def decode(self, predictions: Any) -> Candidates:
+    def decode(self, predictions: Any) -> Candidates | list[Detections]:
         raise NotImplementedError
 
 

@@ -13,7 +13,7 @@ from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
 from pcdet.models.component import REGISTRIES, SLOTS, DenseHead, Layout
 from pcdet.models.grid_check import check_grid
-from pcdet.models.post_processing import Detections, PostProcessing, count_recalled, select_detections
+from pcdet.models.post_processing import Candidates, Detections, PostProcessing, count_recalled, select_detections
 
 Block = dict[str, Any]
 _SECOND_STAGES = ("POINT_HEAD", "ROI_HEAD")
@@ -29,7 +29,7 @@ class ModelSettings(Settings):
     dense_head: Block
     point_head: Literal[None] = None
     roi_head: Literal[None] = None
-    post_processing: PostProcessing
+    post_processing: PostProcessing = PostProcessing()
 
 
 class Detector(nn.Module):
@@ -50,6 +50,12 @@ class Detector(nn.Module):
                 self.add_module(attribute, component)
                 layout = component.layout
         check_grid(layout)
+        if self.settings.post_processing.nms_config is None and not self.dense_head.selects_detections:
+            raise ConfigError("MODEL.POST_PROCESSING.NMS_CONFIG is missing", fix="add it, with an NMS_THRESH")
+
+    def loss_normalisers(self, batch: Batch) -> dict[str, float]:
+        """See `DenseHead.normalisers`. On a batch that is still on the host, this waits for no device."""
+        return {name: float(value) for name, value in self.dense_head.normalisers(batch["gt_boxes"]).items()}
 
     def forward(self, batch: Batch) -> Any:
         """In training mode `({"loss": total}, terms, {})`, otherwise `(detections, recall counts)`.
@@ -72,10 +78,8 @@ class Detector(nn.Module):
         return ({"loss": total}, {name: term.detach() for name, term in {**terms, "rpn_loss": total}.items()}, {})
 
     def _detections(self, predictions: Any, batch: Batch) -> tuple[list[Detections], dict[str, int]]:
-        settings, candidates = self.settings.post_processing, self.dense_head.decode(predictions)
-        if candidates.logits.isnan().any():  # it would pass for a frame with nothing in it
-            raise FloatingPointError("the model's scores are NaN")
-        detections = select_detections(candidates, settings)
+        settings, decoded = self.settings.post_processing, self.dense_head.decode(predictions)
+        detections = select_detections(decoded, settings) if isinstance(decoded, Candidates) else decoded
         recall = count_recalled(detections, batch["gt_boxes"].unbind(), settings) if "gt_boxes" in batch else {}
         return detections, recall
 

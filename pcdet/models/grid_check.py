@@ -19,7 +19,8 @@ def check_grid(layout: Layout) -> None:
     if fitting[:2] != (nx, ny):
         needs.append(f"a multiple of {layout.multiple} cells along x and y")
     if layout.depths and fitting[2] != nz:
-        needs.append(f"{min(layout.depths)} to {max(layout.depths)} cells along z")
+        least, most = min(layout.depths), max(layout.depths)
+        needs.append(f"{least} to {most} cells along z" if least < most else f"a depth of exactly {least}")
         fixes += [f"or, for z alone, {layout.depth_advice}"] if layout.depth_advice else []
     raise ConfigError(
         f"POINT_CLOUD_RANGE {_format(grid.point_range)} and VOXEL_SIZE {_format(grid.voxel_size)} give a grid "

@@ -26,7 +26,7 @@ class PostProcessing(Settings):
     score_thresh: Fraction = 0.1
     output_raw_score: bool = False
     eval_metric: Literal["kitti"] = "kitti"
-    nms_config: Nms
+    nms_config: Nms | None = None  # not for a head that selects its own detections
 
 
 class Candidates(NamedTuple):
@@ -40,25 +40,34 @@ class Detections(TypedDict):
     pred_labels: Tensor  # [N] int64, counted from 1
 
 
+def refuse_nan(logits: Tensor) -> Tensor:
+    if logits.isnan().any():  # it would pass for a frame with nothing in it
+        raise FloatingPointError("the model's scores are NaN")
+    return logits
+
+
 def select_detections(candidates: Candidates, settings: PostProcessing) -> list[Detections]:
-    return [_select_in_frame(boxes, logits, settings) for boxes, logits in zip(*candidates, strict=True)]
+    frames = zip(candidates.boxes, refuse_nan(candidates.logits), strict=True)
+    return [_select_in_frame(boxes, logits, settings) for boxes, logits in frames]
 
 
 def _select_in_frame(boxes: Tensor, logits: Tensor, settings: PostProcessing) -> Detections:
-    if settings.nms_config.multi_classes_nms:
-        kept = [_survivors(boxes, column, settings) for column in logits.unbind(1)]
-        rows = torch.cat(kept)
+    nms = settings.nms_config
+    assert nms is not None  # the detector checks
+    contests = logits.unbind(1) if nms.multi_classes_nms else [logits.amax(1)]
+    kept = [suppress(boxes, own, own.sigmoid() >= settings.score_thresh, nms) for own in contests]
+    rows = torch.cat(kept)
+    if nms.multi_classes_nms:
         classes = torch.cat([torch.full_like(own, column) for column, own in enumerate(kept)])
     else:
-        rows = _survivors(boxes, logits.amax(1), settings)
         classes = logits[rows].argmax(1)
     scores = logits[rows, classes] if settings.output_raw_score else logits[rows, classes].sigmoid()
     return {"pred_boxes": boxes[rows], "pred_scores": scores, "pred_labels": classes + 1}
 
 
-def _survivors(boxes: Tensor, logits: Tensor, settings: PostProcessing) -> Tensor:
-    nms = settings.nms_config
-    rows = ((logits.sigmoid() >= settings.score_thresh) & boxes.isfinite().all(1)).nonzero()[:, 0]
+def suppress(boxes: Tensor, logits: Tensor, wanted: Tensor, nms: Nms) -> Tensor:
+    """The rows that are left of the `wanted` ones, best first."""
+    rows = (wanted & boxes.isfinite().all(1)).nonzero()[:, 0]
     rows = rows[logits[rows].argsort(descending=True, stable=True)[: nms.nms_pre_maxsize]]
     return rows[nms_bev(boxes[rows], logits[rows], nms.nms_thresh)[: nms.nms_post_maxsize]]
 

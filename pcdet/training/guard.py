@@ -177,9 +177,10 @@ class GuardedStep:
     def _attempt(self, work: _Work, scale: float) -> tuple[Pass, Cause, str] | None:
         """Returns what failed, and not the exception: its traceback would keep the activations alive."""
         frames, totals = len(work.frames), Counter[str]()
+        batch = self._runner.with_normalisers(work.batch, work.ladder.passes)
         for part in work.ladder.passes:
             try:
-                values = self._runner.run(work.batch, part, scale * len(part.frames) / self._divisor(frames))
+                values = self._runner.run(batch, part, scale * len(part.frames) / self._divisor(frames))
             except RestartNeeded:
                 raise
             except Exception as error:

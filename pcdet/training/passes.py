@@ -1,7 +1,7 @@
 """Forward and backward over the parts of a batch."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -31,6 +31,14 @@ class PassRunner:
     ) -> None:
         self._model, self._device, self._loss_fn, self._amp_dtype = model, device, loss_fn, amp_dtype
         self.all_agree: Callable[[bool], bool] = bool  # ranks that share statistics must all run backward, or none
+
+    def with_normalisers(self, batch: Batch, passes: Sequence[Pass]) -> Batch:
+        """A loss that is divided by a count over the whole batch needs that count in every part."""
+        normalisers = getattr(self._model, "loss_normalisers", None)
+        if normalisers is None or len(passes) < 2:
+            return batch
+        frames = sorted(frame for part in passes for frame in part.frames)
+        return {**batch, "loss_normalisers": normalisers(select_frames(batch, frames))}
 
     def run(self, batch: Batch, part: Pass, weight: float) -> dict[str, float]:
         """Add `weight` times the part's gradient to the parameters', and return its loss and terms."""

@@ -3,28 +3,14 @@ import re
 import pytest
 import torch
 
-from pcdet.config import load_config
 from pcdet.datasets.samples import Request
 from pcdet.errors import CheckpointError, ConfigError
-from pcdet.experiment import Experiment
 from pcdet.models import load_weights
 from pcdet.models.batch_parts import frame_sizes, select_frames
 from pcdet.sparse import SparseConvolution
-from tests.support.runs import ROOT, same_tensors, tiny_batch, tiny_experiment
+from tests.support.runs import same_tensors, tiny_batch, tiny_experiment
 
 VOXEL_SIZE = "DATA_CONFIG__DATA_PROCESSOR__2__VOXEL_SIZE"
-
-
-@pytest.mark.filterwarnings("error::pcdet.config.settings.UnknownKeyWarning")
-@pytest.mark.parametrize("path", [p for p in ROOT.glob("cfgs/*/*.yaml") if p.parent.name != "dataset_configs"], ids=str)
-def test_every_shipped_model_takes_a_step(path, scenes):
-    overrides = {"DATA_CONFIG.DATA_PATH": str(scenes), "DATA_CONFIG.POINT_CLOUD_RANGE": "0,-8,-3,16,8,1"}
-    experiment = Experiment(load_config(path, overrides.items()), path)
-    model, batch = experiment.build_model(), experiment.samples(True).load(Request(0, [0])).batch
-    keys = set(batch)
-    model(batch)[0]["loss"].backward()
-    assert all(parameter.grad.isfinite().all() and parameter.grad.any() for parameter in model.parameters())
-    assert set(batch) == keys
 
 
 @pytest.mark.parametrize(

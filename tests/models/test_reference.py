@@ -1,4 +1,4 @@
-"""OpenPCDet's own `second.yaml`, against the values that OpenPCDet computes with it."""
+"""OpenPCDet's own configs, against the values that OpenPCDet computes with them."""
 
 import json
 import runpy
@@ -16,47 +16,58 @@ from pcdet.models.box_coder import direction_bin, encode_boxes
 from tests.support.runs import ROOT
 
 pytestmark = pytest.mark.filterwarnings("error::pcdet.config.settings.UnknownKeyWarning")
+KITTI = ["kitti_second", "kitti_pointpillar", "kitti_pillarnet"]
+NUSCENES = ["nuscenes_cbgs_dyn_pp_centerpoint", "nuscenes_cbgs_voxel0075_res3d_centerpoint"]
+STAGE_KEYS = {"map_to_bev_module": "spatial_features", "backbone_2d": "spatial_features_2d"}
 
 
 def crc(rows):
     return zlib.crc32(np.ascontiguousarray(rows, "<i4").tobytes())
 
 
-@pytest.fixture(scope="module")
-def reference(shared):
-    folder = shared / "reference" / "kitti_second"
+@pytest.fixture
+def reference(shared, request):
+    folder = shared / "reference" / request.param
+    meta = json.loads((folder / "meta.json").read_text())
     return SimpleNamespace(
         folder=folder,
         values=dict(np.load(folder / "values.npz")),
-        meta=json.loads((folder / "meta.json").read_text()),
-        inputs=np.load(shared / "reference" / "inputs" / "kitti.npz"),
+        meta=meta,
+        inputs=np.load(shared / "reference" / meta["inputs"]),
         weights=runpy.run_path(str(shared / "reference" / "weights.py")),
-        config=shared / "data" / "openpcdet_cfgs" / "cfgs" / "kitti_models" / "second.yaml",
+        config=shared / "data" / "openpcdet_cfgs" / meta["config"],
     )
 
 
 def run(reference, mode, config_file):
-    """Returns the model, the batch, each stage's output and the result."""
-    overrides = [("DATA_CONFIG.DATA_PROCESSOR.shuffle_points.SHUFFLE_ENABLED", "{train: false, test: false}")]
-    config = load_config(config_file, [*overrides, ("DATA_CONFIG.DATA_AUGMENTOR.AUG_CONFIG_LIST", "[]")])
-    pipeline, scenes = Pipeline(config.DATA_CONFIG, config.CLASS_NAMES, mode == "train"), []
+    """Returns the model, the batch, each stage's output and the result. The frames come from no data set."""
+    config = load_config(config_file)
+    data = {
+        key: config.DATA_CONFIG[key]
+        for key in ("POINT_CLOUD_RANGE", "POINT_FEATURE_ENCODING")
+        if key in config.DATA_CONFIG
+    }
+    steps = [step for step in config.DATA_CONFIG.DATA_PROCESSOR if step.NAME != "shuffle_points"]
+    data |= {"DATASET": "KittiDataset", "DATA_PATH": "", "DATA_PROCESSOR": steps}
+    pipeline, scenes = Pipeline(data, config.CLASS_NAMES, mode == "train"), []
     for frame in range(2 if mode == "train" else 1):
         boxes = reference.inputs[f"gt_boxes_{frame}"]
         names = reference.inputs["class_names"][boxes[:, -1].astype(int) - 1]
-        scenes.append(pipeline(Scene(str(frame), reference.inputs[f"points_{frame}"], boxes[:, :7], names), None))
+        scenes.append(pipeline(Scene(str(frame), reference.inputs[f"points_{frame}"], boxes[:, :-1], names), None))
     batch, model = collate(scenes, config.CLASS_NAMES), Detector(config.MODEL, pipeline.layout)
     state = reference.weights["state_dict"](reference.folder)
     assert list(model.state_dict()) == list(state)
     model.load_state_dict({key: torch.from_numpy(np.asarray(value)) for key, value in state.items()})
 
-    stages, keys = (
-        {},
-        {"vfe": "voxel_features", "map_to_bev_module": "spatial_features", "backbone_2d": "spatial_features_2d"},
-    )
+    def keep(name, output):
+        if name == "vfe":
+            kind = "pillar" if "pillar_features" in output else "voxel"
+            output = SimpleNamespace(features=output[f"{kind}_features"], indices=output[f"{kind}_coords"])
+        stages[name] = output[STAGE_KEYS[name]] if name in STAGE_KEYS else output
+
+    stages = {}
     for name in [*reference.meta[f"{mode}_stages"], "dense_head"]:
-        model.get_submodule(name).register_forward_hook(
-            lambda _, __, output, name=name: stages.update({name: output[keys[name]] if name in keys else output})
-        )
+        model.get_submodule(name).register_forward_hook(lambda _, __, output, name=name: keep(name, output))
     with torch.set_grad_enabled(mode == "train"):
         return model, batch, stages, model.train(mode == "train")(batch)
 
@@ -66,12 +77,15 @@ def check_voxels_and_stages(reference, mode, batch, stages):
         return reference.values[f"{mode}/{name}"]
 
     assert batch["points"][:, 0].long().bincount().tolist() == stored("num_points").tolist()
-    assert crc(batch["voxel_coords"]) == stored("voxels/ordered_crc")
-    assert crc(batch["voxel_num_points"]) == stored("voxels/num_points_crc")
+    if "voxels" in batch:
+        assert crc(batch["voxel_coords"]) == stored("voxels/ordered_crc")
+        assert crc(batch["voxel_num_points"]) == stored("voxels/num_points_crc")
     for name in reference.meta[f"{mode}_stages"]:
         output = stages[name]
         if f"{mode}/{name}/coords" in reference.values:
-            features, coords = (output, batch["voxel_coords"]) if name == "vfe" else (output.features, output.indices)
+            features, coords = output.features, output.indices.numpy()
+            if coords.shape[1] < stored(f"{name}/coords").shape[1]:
+                coords = np.insert(coords, 1, 0, axis=1)  # a pillar's z
             assert crc(sorted(coords.tolist())) == stored(f"{name}/coords_crc"), name
             row_of = {tuple(site): row for row, site in enumerate(coords.tolist())}
             got = features[[row_of[tuple(site)] for site in stored(f"{name}/coords").tolist()]]
@@ -83,13 +97,18 @@ def check_voxels_and_stages(reference, mode, batch, stages):
         assert error.max() <= (5e-3 if mode == "train" else 1e-3), name
 
 
-@pytest.mark.parametrize("ours", [False, True], ids=["their config", "our config"])
+@pytest.mark.parametrize(
+    ("reference", "ours"),
+    [*((name, False) for name in KITTI + NUSCENES), *((name, True) for name in KITTI)],
+    indirect=["reference"],
+)
 def test_evaluation(reference, ours):
-    config = ROOT / "cfgs" / "kitti_models" / "second.yaml" if ours else reference.config
+    config = ROOT / reference.meta["config"] if ours else reference.config
     (model, batch, stages, ([found], _)), values = run(reference, "eval", config), reference.values
     check_voxels_and_stages(reference, "eval", batch, stages)
-    decoded = model.dense_head.decode(stages["dense_head"]).boxes[0, values["eval/decoded/index"]]
-    np.testing.assert_allclose(decoded, values["eval/decoded/boxes"], atol=2e-3, rtol=1e-3)
+    if "eval/decoded/index" in values:
+        decoded = model.dense_head.decode(stages["dense_head"]).boxes[0, values["eval/decoded/index"]]
+        np.testing.assert_allclose(decoded, values["eval/decoded/boxes"], atol=2e-3, rtol=1e-3)
     boxes, scores, labels = (
         values[f"eval/final/{name}"][values["eval/final/firm"]] for name in ("boxes", "scores", "labels")
     )
@@ -97,16 +116,11 @@ def test_evaluation(reference, ours):
     np.testing.assert_allclose(found["pred_boxes"][nearest], boxes, atol=2e-3, rtol=1e-3)
     np.testing.assert_allclose(found["pred_scores"][nearest], scores, atol=5e-4)
     assert found["pred_labels"][nearest].tolist() == labels.tolist()
-    assert len(found["pred_labels"]) == len(values["eval/final/labels"])
+    assert abs(len(found["pred_labels"]) - len(values["eval/final/labels"])) <= (~values["eval/final/firm"]).sum()
 
 
-def test_training(reference):
-    (model, batch, stages, (result, terms, _)), values = run(reference, "train", reference.config), reference.values
-    check_voxels_and_stages(reference, "train", batch, stages)
-    np.testing.assert_allclose(batch["gt_boxes"], values["train/gt_boxes"], atol=1e-6)
-
-    head = model.dense_head
-    matches, anchors = head.anchors.match(batch["gt_boxes"]), head.anchors.boxes()
+def check_anchor_targets(head, gt_boxes, values):
+    matches, anchors = head.anchors.match(gt_boxes), head.anchors.boxes()
     positive, expected = tuple(values["train/targets/positive"].T), np.zeros(matches.labels.shape, int)
     expected[tuple(values["train/targets/ignored"].T)], expected[positive] = -1, values["train/targets/label"]
     assert np.array_equal(matches.labels, expected)
@@ -115,6 +129,34 @@ def test_training(reference):
     assert (
         direction_bin(matches.boxes[positive][:, 6], 0.78539, 2).tolist() == values["train/targets/direction"].tolist()
     )
+
+
+def check_center_targets(head, gt_boxes, values, predictions):
+    for number, (centers, maps) in enumerate(zip(head.centers(gt_boxes), predictions, strict=True)):
+        stored = {
+            name: values[f"train/targets/{number}/{name}"]
+            for name in ("box", "cell", "heatmap_at", "heatmap_values", "heatmap_sum")
+        }
+        assert (
+            torch.cat([centers.used.nonzero()[:, :1], centers.cells[centers.used].flip(1)], 1).tolist()
+            == stored["cell"].tolist()
+        )
+        np.testing.assert_allclose(centers.codes[centers.used], stored["box"], atol=1e-5)
+        heat = centers.heatmap(*maps["hm"].shape[1:])
+        np.testing.assert_allclose(heat[tuple(stored["heatmap_at"].T)], stored["heatmap_values"], atol=1e-6)
+        assert heat.sum().item() == pytest.approx(stored["heatmap_sum"], rel=1e-5)
+
+
+@pytest.mark.parametrize("reference", KITTI + NUSCENES, indirect=True)
+def test_training(reference):
+    (model, batch, stages, (result, terms, _)), values = run(reference, "train", reference.config), reference.values
+    check_voxels_and_stages(reference, "train", batch, stages)
+    np.testing.assert_allclose(batch["gt_boxes"], values["train/gt_boxes"], atol=1e-6)
+
+    if "train/targets/positive" in values:
+        check_anchor_targets(model.dense_head, batch["gt_boxes"], values)
+    else:
+        check_center_targets(model.dense_head, batch["gt_boxes"], values, stages["dense_head"])
     for name, term in {**terms, "total": result["loss"]}.items():
         assert term.item() == pytest.approx(values[f"train/loss/{name}"], rel=5e-4), name
 

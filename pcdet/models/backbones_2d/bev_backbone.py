@@ -2,6 +2,7 @@ import itertools
 import math
 import operator
 from fractions import Fraction
+from typing import Literal
 
 import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -57,6 +58,34 @@ class BaseBEVBackbone(Component):
             x = block(x)
             outputs.append(self.deblocks[level](x) if self.deblocks else x)
         batch["spatial_features_2d"] = torch.cat(outputs, dim=1)
+        return batch
+
+
+@register("BACKBONE_2D")
+class BaseBEVBackboneV1(Component):
+    """PillarNet's neck: the coarse map goes through a block and joins the fine one, and both go through another."""
+
+    class Settings(config.Settings):
+        inert_keys = ("LAYER_STRIDES",)  # both blocks have stride 1, in OpenPCDet too
+
+        layer_nums: tuple[NonNegativeInt, NonNegativeInt]
+        num_filters: tuple[PositiveInt, PositiveInt]
+        upsample_strides: tuple[Literal[1], Literal[2]] = (1, 2)
+        num_upsample_filters: tuple[PositiveInt, PositiveInt]
+
+    def __init__(self, settings: Settings, layout: Layout) -> None:
+        super().__init__(layout.replace(channels=settings.num_filters[0]))
+        inputs = sum(settings.num_upsample_filters), layout.channels
+        self.blocks = nn.ModuleList(map(_block, inputs, settings.num_filters, (1, 1), settings.layer_nums))
+        resampled = zip((layout.channels, settings.num_filters[1]), settings.num_upsample_filters, (1, 2), strict=True)
+        self.deblocks = nn.ModuleList(
+            _resample(c_in, c_out, Fraction(factor), False) for c_in, c_out, factor in resampled
+        )
+
+    def forward(self, batch: Batch) -> Batch:
+        maps = batch["multi_scale_2d_features"]
+        joined = self.deblocks[0](maps["x_conv4"]), self.deblocks[1](self.blocks[1](maps["x_conv5"]))
+        batch["spatial_features_2d"] = self.blocks[0](torch.cat(joined, dim=1))
         return batch
 
 

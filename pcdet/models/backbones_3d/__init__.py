@@ -1,3 +1,3 @@
 """Sparse backbones."""
 
-from pcdet.models.backbones_3d import voxel_backbone  # noqa: F401
+from pcdet.models.backbones_3d import pillar_backbone, voxel_backbone  # noqa: F401

@@ -1,36 +1,56 @@
 from functools import partial
+from typing import ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import nn
 
 from pcdet import sparse
 from pcdet.config import settings as config
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import sparse_block
+from pcdet.models.blocks import sparse_block, submanifold_unit
 from pcdet.models.component import Component, Layout, register
 
+Widths = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
 _STAGES = {"conv1": 1, "conv2": 2, "conv3": 4, "conv4": 8}  # and their strides
+
+
+class PlainSettings(config.Settings):
+    num_filters: Widths = (16, 32, 64, 64)
+    out_channels: PositiveInt = 128
+    last_pad: NonNegativeInt = Field(default=0, alias="last_pad")  # along z
+
+
+class ResidualSettings(PlainSettings):
+    num_filters: Widths = (16, 32, 64, 128)
+    use_bias: bool = True
 
 
 @register("BACKBONE_3D")
 class VoxelBackBone8x(Component):
     """SECOND's encoder: four submanifold stages, each later one at half the resolution, then a cut in depth."""
 
-    class Settings(config.Settings):
-        num_filters: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (16, 32, 64, 64)
-        out_channels: PositiveInt = 128
-        last_pad: NonNegativeInt = Field(default=0, alias="last_pad")  # along z
+    Settings: ClassVar[type[PlainSettings]] = PlainSettings
 
-    def __init__(self, settings: Settings, layout: Layout) -> None:
+    def __init__(self, settings: PlainSettings, layout: Layout) -> None:
         depth_for = partial(_output_depth, last_pad=settings.last_pad)
         super().__init__(layout.replace(channels=settings.out_channels, stride=8, multiple=8, depth_for=depth_for))
         nx, ny, nz = layout.grid.cells
         self.sparse_shape = (nz + 1, ny, nx)  # OpenPCDet's extra slice, on which its checkpoints depend
+        residual, bias = isinstance(settings, ResidualSettings), getattr(settings, "use_bias", False)
+
+        def units(channels: int, count: int) -> list[nn.Module]:
+            return [submanifold_unit(3, channels, residual, bias) for _ in range(count)]
+
+        def stage(c_in: int, c_out: int, z_padding: int) -> sparse.SparseSequential:
+            down = sparse.SparseConv3d(c_in, c_out, 3, stride=2, padding=(z_padding, 1, 1), bias=False)
+            return sparse.SparseSequential(sparse_block(down), *units(c_out, 2))
+
         c1, c2, c3, c4 = settings.num_filters
-        self.conv_input = _submanifold(layout.channels, c1)
-        self.conv1 = sparse.SparseSequential(_submanifold(c1, c1))
-        self.conv2 = _stage(c1, c2, z_padding=1)
-        self.conv3 = _stage(c2, c3, z_padding=1)
-        self.conv4 = _stage(c3, c4, z_padding=0)
+        self.conv_input = sparse_block(sparse.SubMConv3d(layout.channels, c1, 3, bias=False))
+        self.conv1 = sparse.SparseSequential(*units(c1, 2 if residual else 1))
+        self.conv2 = stage(c1, c2, z_padding=1)
+        self.conv3 = stage(c2, c3, z_padding=1)
+        self.conv4 = stage(c3, c4, z_padding=0)
         padding = (settings.last_pad, 0, 0)
         self.conv_out = sparse_block(
             sparse.SparseConv3d(c4, settings.out_channels, (3, 1, 1), (2, 1, 1), padding, bias=False)
@@ -49,13 +69,11 @@ class VoxelBackBone8x(Component):
         return batch
 
 
-def _submanifold(c_in: int, c_out: int) -> sparse.SparseSequential:
-    return sparse_block(sparse.SubMConv3d(c_in, c_out, 3, bias=False))
+@register("BACKBONE_3D")
+class VoxelResBackBone8x(VoxelBackBone8x):
+    """With residual units, as in CenterPoint."""
 
-
-def _stage(c_in: int, c_out: int, z_padding: int) -> sparse.SparseSequential:
-    down = sparse_block(sparse.SparseConv3d(c_in, c_out, 3, stride=2, padding=(z_padding, 1, 1), bias=False))
-    return sparse.SparseSequential(down, _submanifold(c_out, c_out), _submanifold(c_out, c_out))
+    Settings = ResidualSettings
 
 
 def _output_depth(cells: int, last_pad: int) -> int:

@@ -1,0 +1,31 @@
+"""Any config on a small patch of ground, with frames made up to fit it."""
+
+import numpy as np
+
+from pcdet.config import load_config
+from pcdet.datasets import Pipeline, Scene, collate
+from pcdet.models import Detector
+from tests.support.runs import ROOT
+
+SHIPPED = sorted(path for path in ROOT.glob("cfgs/*/*.yaml") if path.parent.name != "dataset_configs")
+CELLS = 64
+
+
+def shrunk(path):
+    """The model, and a function from (points, boxes) of each frame to a batch."""
+    config = load_config(path, [("DATA_CONFIG.DATA_AUGMENTOR.DISABLE_AUG_LIST", "[gt_sampling]")])
+    size, bounds = config.DATA_CONFIG.DATA_PROCESSOR[-1].VOXEL_SIZE[0], config.DATA_CONFIG.POINT_CLOUD_RANGE
+    half = CELLS * size / 2
+    bounds[:2], bounds[3:5] = (-half, -half), (half, half)
+    pipeline, rng = Pipeline(config.DATA_CONFIG, config.CLASS_NAMES, training=True), np.random.default_rng(0)
+
+    def scene(points, boxes):
+        cloud = rng.uniform([-half / 2, -half / 2, -2, 0], [half / 2, half / 2, 0, 1], (points, 4)).astype(np.float32)
+        labels = rng.uniform([-half / 2, -half / 2, -1, 1, 1, 1, -3], [half / 2, half / 2, 0, 4, 2, 2, 3], (boxes, 7))
+        return pipeline(
+            Scene(f"{points} points", cloud, labels.astype(np.float32), rng.choice(config.CLASS_NAMES, boxes)), rng
+        )
+
+    return Detector(config.MODEL, pipeline.layout), lambda *frames: collate(
+        [scene(*own) for own in frames], config.CLASS_NAMES
+    )
