@@ -1,28 +1,29 @@
 """Loads batches ahead, in worker processes.
 
-torch's DataLoader reports a dead worker from a signal handler, which could interrupt an optimiser's update, and
-it needs shared memory, which containers lack. A process pool has neither problem.
+torch's DataLoader reports a dead worker from a signal handler, which could interrupt an optimiser's update, and it
+needs shared memory, which containers lack. The standard process pool waits for ever if a worker dies while it sends.
+So each worker has a pipe of its own, which its death closes.
 """
 
+import contextlib
 import itertools
 import multiprocessing
-import os
 import signal
-import threading
+import traceback
 from collections import deque
 from collections.abc import Generator, Iterable
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 import torch
 
 from pcdet.datasets.samples import Loaded, Request, Samples
+from pcdet.errors import PcdetError
 from pcdet.runtime.incidents import Action, Cause, Incident
 
 _AHEAD = 2  # batches for each worker
-_worker_samples: Samples
 
 
 def load_batches(samples: Samples, requests: Iterable[Request], workers: int) -> Generator[Loaded, None, None]:
@@ -33,47 +34,79 @@ def load_batches(samples: Samples, requests: Iterable[Request], workers: int) ->
     upcoming, asked = iter(requests), deque[Request]()
     incidents: list[Incident] = []
     while workers:
-        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (samples,))
-        try:
-            futures: deque[Future[Loaded]] = deque(pool.submit(_load, request) for request in asked)
+        with contextlib.ExitStack() as stack:
+            turns = itertools.cycle([stack.enter_context(contextlib.closing(_Worker(samples))) for _ in range(workers)])
+            answers = deque(next(turns).ask(request) for request in asked)
             while True:
                 for request in itertools.islice(upcoming, _AHEAD * workers - len(asked)):
                     asked.append(request)
-                    futures.append(pool.submit(_load, request))
+                    answers.append(next(turns).ask(request))
                 if not asked:
                     return
-                loaded = _converted(futures.popleft().result(), np.ndarray, torch.from_numpy)
+                if (loaded := answers.popleft().result()) is None:
+                    break
                 asked.popleft()
                 yield loaded._replace(incidents=incidents + loaded.incidents)
                 incidents = []
-        except (BrokenProcessPool, BrokenPipeError):
-            workers //= 2
-            incidents.append(Incident(Cause.WORKER_DEATH, Action.RESTART, detail=f"going on with {workers} workers"))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        workers //= 2
+        incidents.append(Incident(Cause.WORKER_DEATH, Action.RESTART, detail=f"going on with {workers} workers"))
     for request in itertools.chain(asked, upcoming):
         loaded = samples.load(request)
         yield loaded._replace(incidents=incidents + loaded.incidents)
         incidents = []
 
 
-def _start_worker(samples: Samples) -> None:
-    global _worker_samples
-    _worker_samples = samples
-    torch.set_num_threads(1)
+class _Worker:
+    """A process, and a thread that talks to it while training goes on."""
+
+    def __init__(self, samples: Samples) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        self._process.start()
+        theirs.close()
+        self._thread, self._unsent = ThreadPoolExecutor(1), [samples]
+
+    def ask(self, request: Request) -> Future[Loaded | None]:
+        """The answer is None if the process has died."""
+        return self._thread.submit(self._exchange, request)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._thread.shutdown(cancel_futures=True)
+        self._process.join()
+        self._pipe.close()
+
+    def _exchange(self, request: Request) -> Loaded | None:
+        try:
+            if self._unsent:
+                self._pipe.send(self._unsent.pop())
+            self._pipe.send(request)
+            answer = self._pipe.recv()
+        except (EOFError, OSError):
+            return None
+        if isinstance(answer, Exception):
+            raise answer
+        return _converted(answer, np.ndarray, torch.from_numpy)
+
+
+def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    torch.set_num_threads(1)
+    with contextlib.suppress(EOFError, OSError):  # the parent is gone
+        samples = pipe.recv()
+        while True:
+            pipe.send(_answer(samples, pipe.recv()))
 
 
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _load(request: Request) -> Loaded:
-    # As arrays, because torch would send tensors through shared memory.
-    return _converted(_worker_samples.load(request), torch.Tensor, torch.Tensor.numpy)
+def _answer(samples: Samples, request: Request) -> Loaded | Exception:
+    try:
+        # As arrays, because torch would send tensors through shared memory.
+        return _converted(samples.load(request), torch.Tensor, torch.Tensor.numpy)
+    except PcdetError as error:
+        return error
+    except Exception:
+        return RuntimeError(f"in a loader worker:\n{traceback.format_exc().rstrip()}")
 
 
 def _converted(loaded: Loaded, kind: type, convert: Any) -> Loaded:

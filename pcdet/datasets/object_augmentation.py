@@ -26,6 +26,10 @@ def object_points(scene: Scene, margin: float = _MARGIN) -> tuple[Array, Array]:
     return rows, inside[:, rows].argmax(0) if len(rows) else rows
 
 
+def _draw(rng: Generator, bounds: tuple[float, float], *shape: int) -> Array:
+    return rng.uniform(bounds[0], bounds[1], shape)
+
+
 def _moved(
     scene: Scene, *, shifts: Array | None = None, angles: Array | None = None, scales: Array | None = None
 ) -> Scene:
@@ -52,9 +56,7 @@ class ObjectTranslation(Step):
 
     def __call__(self, scene: Scene, rng: Generator) -> Scene:
         moving = [axis in self.settings.along_axis_list for axis in "xyz"]
-        return _moved(
-            scene, shifts=rng.uniform(*self.settings.local_translation_range, size=(len(scene.boxes), 3)) * moving
-        )
+        return _moved(scene, shifts=_draw(rng, self.settings.local_translation_range, len(scene.boxes), 3) * moving)
 
 
 @register_augmentation("random_local_rotation")
@@ -63,7 +65,7 @@ class ObjectRotation(Step):
         local_rot_angle: AngleRange
 
     def __call__(self, scene: Scene, rng: Generator) -> Scene:
-        return _moved(scene, angles=rng.uniform(*self.settings.local_rot_angle, size=len(scene.boxes)))
+        return _moved(scene, angles=_draw(rng, self.settings.local_rot_angle, len(scene.boxes)))
 
 
 @register_augmentation("random_local_scaling")
@@ -72,7 +74,7 @@ class ObjectScaling(Step):
         local_scale_range: ScaleRange
 
     def __call__(self, scene: Scene, rng: Generator) -> Scene:
-        return _moved(scene, scales=rng.uniform(*self.settings.local_scale_range, size=len(scene.boxes)))
+        return _moved(scene, scales=_draw(rng, self.settings.local_scale_range, len(scene.boxes)))
 
 
 class SlabSettings(config.Settings):
@@ -103,7 +105,7 @@ class ObjectSlabDropout(Step):
     def __call__(self, scene: Scene, rng: Generator) -> Scene:
         (rows, owners), kept = object_points(scene), np.ones(len(scene.points), bool)
         for axis, sign in map(_SIDES.__getitem__, self.settings.direction):
-            shares = rng.uniform(*self.settings.intensity_range, size=len(scene.boxes))
+            shares = _draw(rng, self.settings.intensity_range, len(scene.boxes))
             limits = sign * scene.boxes[:, axis] + (0.5 - shares) * scene.boxes[:, 3 + axis]
             kept[rows] &= sign * scene.points[rows, axis] < limits[owners]
         return scene.keep_points(kept)

@@ -1,4 +1,5 @@
 import multiprocessing
+import time
 
 import numpy as np
 import pytest
@@ -49,14 +50,22 @@ def test_the_ranks_share_each_epoch(frames, batch_size, ranks):
 
 
 def test_a_dead_worker_costs_no_batch(scenes):
-    samples, requests = tiny_experiment(scenes).samples(True), [Request(0, [position]) for position in range(8)]
+    samples, requests = tiny_experiment(scenes).samples(True), [Request(epoch, range(8)) for epoch in range(5)]
     batches = load_batches(samples, requests, workers=1)
     loaded = [next(batches)]
     [worker] = multiprocessing.active_children()
+    time.sleep(0.01)  # often while it sends a batch, which is larger than a pipe holds
     worker.kill()
     loaded += batches
     assert [incident.cause for own in loaded for incident in own.incidents] == [Cause.WORKER_DEATH]
     assert all(same(own.batch, samples.load(request).batch) for own, request in zip(loaded, requests, strict=True))
+
+
+def test_a_workers_error_is_raised_with_its_traceback_and_ends_the_workers(scenes):
+    batches = load_batches(tiny_experiment(scenes).samples(False), [Request(0, [99])], workers=1)
+    with pytest.raises(RuntimeError, match=r"(?s)samples\.py.*IndexError"):
+        next(batches)
+    assert multiprocessing.active_children() == []
 
 
 def test_non_finite_points_are_removed_first(kitti):
