@@ -21,7 +21,7 @@ from benchmarks.spconv_peer import spconv_stages
 from pcdet import sparse
 from pcdet.io.points import read_scan
 from pcdet.models import Layout
-from pcdet.models.backbones_3d.voxel_backbone import VoxelBackBone8x
+from pcdet.models.backbones_3d.voxel_backbone import VoxelBackBone8x, sparse_shape
 from pcdet.ops import VoxelGrid, voxelize
 
 GRID = VoxelGrid((0, -40, -3, 70.4, 40, 1), (0.05, 0.05, 0.1))
@@ -62,7 +62,7 @@ def main() -> None:
     backbone = VoxelBackBone8x(VoxelBackBone8x.Settings(), Layout(("Car",), GRID, channels=4))
     ours = sparse.SparseSequential(*backbone.children())
     theirs = spconv_stages(backbone)
-    shape = list(backbone.sparse_shape)
+    shape = sparse_shape(backbone.layout)
     passes = {"pcdet": make_pass(sparse, ours, shape), "spconv": make_pass(spconv, theirs, shape)}
     frames = [load_voxels(path) for path in sorted(args.scans.glob("*.bin"))[: args.frames]]
     if not frames:

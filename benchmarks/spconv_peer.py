@@ -7,7 +7,7 @@ from torch import nn
 
 from pcdet import sparse
 from pcdet.models import Batch
-from pcdet.models.backbones_3d.voxel_backbone import VoxelBackBone8x
+from pcdet.models.backbones_3d.voxel_backbone import VoxelBackBone8x, sparse_shape
 
 
 def spconv_stages(backbone: VoxelBackBone8x) -> nn.Module:
@@ -22,7 +22,7 @@ def spconv_stages(backbone: VoxelBackBone8x) -> nn.Module:
 class SpconvBackbone(nn.Module):
     def __init__(self, backbone: VoxelBackBone8x) -> None:
         super().__init__()
-        self.stages, self.shape = spconv_stages(backbone), list(backbone.sparse_shape)
+        self.stages, self.shape = spconv_stages(backbone), sparse_shape(backbone.layout)
 
     def forward(self, batch: Batch) -> Batch:
         x = spconv.SparseConvTensor(batch["voxel_features"], batch["voxel_coords"], self.shape, batch["batch_size"])

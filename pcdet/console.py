@@ -44,10 +44,10 @@ def log_to_terminal() -> Iterator[None]:
 
 
 @contextmanager
-def log_to_file(folder: Path, prefix: str) -> Iterator[None]:
-    """Copy the log to `<folder>/<prefix>_<date and time>.log`."""
+def log_to_file(folder: Path, prefix: str, suffix: str = ".log") -> Iterator[None]:
+    """Copy the log to `<folder>/<prefix>_<date and time><suffix>`."""
     folder.mkdir(parents=True, exist_ok=True)
-    handler = logging.FileHandler(folder / f"{prefix}_{time.strftime('%Y%m%d-%H%M%S')}.log", encoding="utf-8")
+    handler = logging.FileHandler(folder / f"{prefix}_{time.strftime('%Y%m%d-%H%M%S')}{suffix}", encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s"))
     with _logging_to(handler):
         yield

@@ -1,8 +1,10 @@
 """Errors that the user can fix. The command line prints them without a traceback."""
 
 import difflib
+import importlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 
 class PcdetError(Exception):
@@ -33,6 +35,13 @@ class CheckpointError(PcdetError):
 
 class TrainingStopped(PcdetError):
     """Going on would be pointless. The weights are those of the last good step."""
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise PcdetError(f"{purpose} needs {module}", fix=f"install the extra: pip install 'pcdet[{extra}]'") from error
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:

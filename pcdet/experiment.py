@@ -2,17 +2,27 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, NonNegativeInt, field_validator
 
 from pcdet.config.paths import find_data_folder
 from pcdet.config.settings import Settings, parse_settings
 from pcdet.config.yaml_format import plain
 from pcdet.datasets import Pipeline
-from pcdet.datasets.samples import Samples
+from pcdet.datasets.samples import Fade, Samples
+from pcdet.datasets.source import Source
 from pcdet.models import Detector
 from pcdet.runtime.settings import Runtime
+
+
+class _Fading(Settings):
+    disable_aug_list: tuple[str, ...]
+    num_last_epochs: NonNegativeInt
+
+
+class _Hooks(Settings):
+    fading: _Fading | None = Field(default=None, alias="DisableAugmentationHook")
 
 
 class _TopLevel(Settings):
@@ -21,7 +31,8 @@ class _TopLevel(Settings):
     model: dict[str, Any] = {}  # noqa: RUF012  (pydantic copies defaults)
     optimization: dict[str, Any] = {}  # noqa: RUF012
     runtime: Runtime = Runtime()
-    hook: Literal[None] = None
+    evaluation: dict[str, Any] = {}  # noqa: RUF012
+    hook: _Hooks = _Hooks()
 
     @field_validator("class_names")
     @classmethod
@@ -37,17 +48,22 @@ class Experiment:
     def __init__(self, config: Mapping[str, Any], config_file: Path) -> None:
         self.config, self.config_file = plain(config), config_file
         settings = parse_settings(_TopLevel, self.config, "")
-        self.class_names, self.runtime = settings.class_names, settings.runtime
-        self._pipelines = {
+        self.class_names, self.runtime, self._fading = settings.class_names, settings.runtime, settings.hook.fading
+        self.pipelines = {
             training: Pipeline(self.config["DATA_CONFIG"], self.class_names, training) for training in (True, False)
         }
 
     def build_model(self) -> Detector:
-        return Detector(self.config.get("MODEL", {}), self._pipelines[False].layout)
+        return Detector(self.config.get("MODEL", {}), self.pipelines[False].layout)
 
-    def samples(self, training: bool, seed: int = 0) -> Samples:
+    def source(self, training: bool) -> Source:
         """The training or the test frames, prepared if need be. `config` gets the data folder that was found."""
-        pipeline = self._pipelines[training]
+        pipeline = self.pipelines[training]
         root = find_data_folder(pipeline.settings.data_path, self.config_file)
         self.config["DATA_CONFIG"]["DATA_PATH"] = str(root)
-        return Samples(pipeline.source_class(pipeline.settings, root, training), pipeline, seed)
+        return pipeline.source_class(pipeline.settings, root, training, self.class_names)
+
+    def samples(self, training: bool, seed: int = 0) -> Samples:
+        fading, epochs = self._fading, self.config.get("OPTIMIZATION", {}).get("NUM_EPOCHS", 0)
+        fade = Fade(fading.disable_aug_list, int(epochs) - fading.num_last_epochs) if fading else None
+        return Samples(self.source(training), self.pipelines[training], seed, fade)

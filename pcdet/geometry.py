@@ -36,3 +36,29 @@ def footprints(boxes: Array) -> Array:
 def transform_points(target_from_source: Array, points: Array) -> Array:
     """Apply the first three rows of a homogeneous matrix to `points: [..., 3]`."""
     return points @ target_from_source[:3, :3].T + target_from_source[:3, 3]
+
+
+def rotation_matrices(quaternions: Array) -> Array:
+    """`[N, 4]`, w first, to `[N, 3, 3]`."""
+    from scipy.spatial.transform import Rotation  # slow to import
+
+    return Rotation.from_quat(quaternions[:, [1, 2, 3, 0]]).as_matrix() if len(quaternions) else np.zeros((0, 3, 3))
+
+
+def quaternions(matrices: Array) -> Array:
+    """The inverse of `rotation_matrices`."""
+    from scipy.spatial.transform import Rotation
+
+    return Rotation.from_matrix(matrices).as_quat()[:, [3, 0, 1, 2]] if len(matrices) else np.zeros((0, 4))
+
+
+def turns_about_z(angles: Array) -> Array:
+    """`[N, 3, 3]`."""
+    matrices, (cos, sin) = np.tile(np.eye(3), (len(angles), 1, 1)), (np.cos(angles), np.sin(angles))
+    matrices[:, :2, :2] = np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
+    return matrices
+
+
+def headings(matrices: Array) -> Array:
+    """Where the x axis of each rotation `[N, 3, 3]` points, seen from above."""
+    return np.arctan2(matrices[:, 1, 0], matrices[:, 0, 0])

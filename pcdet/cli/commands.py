@@ -5,17 +5,38 @@ import sys
 from collections.abc import Sequence
 
 import pcdet
-from pcdet.cli import doctor, evaluate, prepare, replay, simulate, supervisor, test, train
+from pcdet.cli import (
+    check,
+    demo,
+    doctor,
+    evaluate,
+    export,
+    init,
+    predict,
+    prepare,
+    replay,
+    show,
+    simulate,
+    supervisor,
+    test,
+    train,
+)
 from pcdet.cli.reporting import run_reporting_errors
 
 _COMMANDS = {
+    "init": init,
+    "check": check,
     "train": train,
     "test": test,
+    "predict": predict,
+    "show": show,
+    "export": export,
     "evaluate": evaluate,
     "prepare": prepare,
     "replay": replay,
     "simulate": simulate,
     "doctor": doctor,
+    "demo": demo,
 }
 
 

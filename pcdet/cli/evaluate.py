@@ -4,18 +4,27 @@ import argparse
 from pathlib import Path
 
 from pcdet.console import log
+from pcdet.errors import PcdetError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--metric", choices=("kitti",), default="kitti")
-    add("--labels", type=Path, required=True, metavar="DIR", help="one KITTI label file for each frame")
-    add("--predictions", type=Path, required=True, metavar="DIR", help="the same, with a score at the end of each line")
+    add("--metric", choices=("kitti", "nuscenes"), default="kitti")
+    add(
+        "--labels",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="a KITTI label file for each frame, or nuScenes' tables",
+    )
+    add(
+        "--predictions", type=Path, required=True, metavar="PATH", help="the same with scores, or nuScenes' result file"
+    )
     add(
         "--split",
         type=Path,
         metavar="FILE",
-        help="the frames to score (default: those with a prediction file, or all if 90%% have one)",
+        help="a list of the frames or scenes to score, or one of nuScenes' splits (default: those with predictions)",
     )
     add("--classes", nargs="+", metavar="NAME", help="default: Car, Pedestrian and Cyclist, where they occur")
     add("--json", type=Path, metavar="FILE", help="write the figures here")
@@ -23,9 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from pcdet.evaluation.kitti_files import evaluate_folders
+    from pcdet.evaluation.nuscenes_files import evaluate_result_file
     from pcdet.io.atomic import write_json
 
-    report = evaluate_folders(args.labels, args.predictions, args.split, args.classes)
+    if args.metric == "nuscenes" and args.classes:
+        raise PcdetError("the nuScenes metric always has its ten classes", fix="leave out --classes")
+    files = args.labels, args.predictions, args.split
+    report = evaluate_result_file(*files) if args.metric == "nuscenes" else evaluate_folders(*files, args.classes)
     log.info(str(report))
     if args.json:
         write_json(args.json, report.metrics())

@@ -1,6 +1,7 @@
 """Turns errors that the user can fix into short messages."""
 
 import argparse
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -36,11 +37,18 @@ def _warnings_in_log(config_file: Path | None) -> Iterator[None]:
         usual = warnings.showwarning
 
         def show(message: Warning | str, *details: Any, **more: Any) -> None:
-            if not isinstance(message, ConfigError):
+            if not isinstance(message, PcdetError):
                 usual(message, *details, **more)
-            elif str(message) not in shown:
-                shown.add(str(message))
-                log.warning(f"{config_file}: {message}" if config_file else str(message))
+            elif (kind := _kind(message)) not in shown:
+                shown.add(kind)
+                log.warning(
+                    f"{config_file}: {message}" if config_file and isinstance(message, ConfigError) else str(message)
+                )
 
         warnings.showwarning = show
         yield
+
+
+def _kind(warning: PcdetError) -> str:
+    """What is said of one scan is not repeated for the next."""
+    return str(warning) if isinstance(warning, ConfigError) else re.sub(r"[-+.,\de]*\d", "", warning.problem)

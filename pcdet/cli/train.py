@@ -12,9 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("training").add_argument
     add("--epochs", type=at_least(1), metavar="N", help="default: OPTIMIZATION.NUM_EPOCHS")
     add("--seed", type=at_least(0), default=666, metavar="N", help="default: %(default)s")
-    add("--fix_random_seed", action="store_true", help="no effect: every run is seeded")
     add("--sync_bn", action="store_true", help="BatchNorm over all ranks; batches can then not be split or retried")
     add("--val_interval", type=at_least(0), metavar="EPOCHS", help="default: a tenth of the run; 0: only at its end")
+    add("--num_epochs_to_eval", type=at_least(0), default=0, metavar="N", help="also validate N epochs before the last")
     add("--no_validation", action="store_true", help="not even at the end")
     add("--logger_iter_interval", type=at_least(1), default=50, metavar="STEPS", help="between lines, when piped")
     add = parser.add_argument_group("checkpoints").add_argument
@@ -38,6 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="after the process dies (default: %(default)s)",
     )
     add("--no_supervisor", action="store_true", help="for debuggers: train in this process, with no watchdog")
+    add = parser.add_argument_group("OpenPCDet's flags that have nothing to change here").add_argument
+    add("--fix_random_seed", action="store_true", help="every run is seeded")
+    add("--merge_all_iters_to_one_epoch", action="store_true", help="the loader never pauses between epochs")
+    add("--use_tqdm_to_record", action="store_true", help="a terminal always gets a progress bar")
+    add("--wo_gpu_stat", action="store_true", help="no GPU statistics are printed")
+    add("--start_epoch", type=int, metavar="N", help="the checkpoint decides")
+    add("--max_waiting_mins", type=float, metavar="N", help="validation has nothing to wait for")
     parser.set_defaults(supervised=False, restarted=False)
 
 
@@ -61,6 +68,7 @@ def run(args: argparse.Namespace) -> int:
         kept_checkpoints=args.max_ckpt_save_num,
         validate=not args.no_validation,
         epochs_between_validations=args.val_interval,
+        last_epochs_validated=args.num_epochs_to_eval,
         steps_between_lines=args.logger_iter_interval,
         supervised=args.supervised,
         restarted=args.restarted,

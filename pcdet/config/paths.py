@@ -41,9 +41,9 @@ def find_base(name: str, including: Path) -> Path:
     raise ConfigError(problem, path=including, fix="give the path of another file, relative to this one")
 
 
-def find_data_folder(name: str | Path, config_file: Path) -> Path:
+def find_data_folder(name: str | Path, config_file: Path | None) -> Path:
     """The working directory first, then the config's folder and those above it."""
-    tried = _candidates(name, [Path.cwd(), *config_file.parents])
+    tried = _candidates(name, [Path.cwd(), *(config_file.parents if config_file else ())])
     # OpenPCDet's `../data/...` is meant from `tools/`, which need not exist here.
     tried += [Path(os.path.normpath(path)) for path in _candidates(name, [Path.cwd() / "tools"])]
     for path in tried:

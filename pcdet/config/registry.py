@@ -19,24 +19,24 @@ class Registry(Generic[T]):
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
-        self._classes: dict[str, Any] = {}
+        self.classes: dict[str, Any] = {}
 
     def register(self, name: str | None = None) -> Callable[[C], C]:
         """A class decorator. The name defaults to the class's own."""
 
         def add(component: C) -> C:
             key = name or component.__name__
-            if self._classes.setdefault(key, component) is not component:
+            if self.classes.setdefault(key, component) is not component:
                 raise ConfigError(f"a {self.kind} named {key} exists already", fix="give yours another name")
             return component
 
         return add
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and name in self._classes
+        return isinstance(name, str) and name in self.classes
 
     def describe_unknown(self, name: object, where: str) -> str:
-        known = sorted(self._classes)
+        known = sorted(self.classes)
         similar = nearest(str(name), known)
         hint = f"did you mean {similar}?" if similar else f"known: {', '.join(known) or 'none'}"
         return f"{where} is missing ({hint})" if name is None else f"{where}: no {self.kind} is named {name} ({hint})"
@@ -44,7 +44,7 @@ class Registry(Generic[T]):
     def lookup(self, name: object, where: str) -> Any:
         if name not in self:
             raise ConfigError(self.describe_unknown(name, where), fix=UNKNOWN_NAME_FIX)
-        return self._classes[str(name)]
+        return self.classes[str(name)]
 
     def build(self, block: Mapping[str, Any], where: str, *arguments: Any) -> T:
         """Construct the class that `block` names, from its checked settings and `arguments`."""

@@ -1,7 +1,7 @@
 """Typed settings: each component declares its keys once, and receives them checked."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -19,7 +19,7 @@ class Settings(BaseModel):
         alias_generator=str.upper, extra="allow", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
     )
     # Keys that OpenPCDet's files carry and that change no result. They draw no warning.
-    inert_keys: ClassVar[tuple[str, ...]] = ()
+    inert_keys: ClassVar[Container[str]] = ()
 
 
 class LowerCaseSettings(Settings):
@@ -76,8 +76,8 @@ def _unknown_keys(value: Any, where: str) -> Iterator[tuple[str, str | None]]:
             yield from _unknown_keys(item, _join(where, position))
     elif isinstance(value, Settings):
         fields = {field.alias or name: name for name, field in type(value).model_fields.items()}
-        for key in value.model_extra or ():
-            if key not in value.inert_keys:
+        for key, given in (value.model_extra or {}).items():
+            if key not in value.inert_keys and given is not None:  # null takes back a key of the base
                 yield _join(where, key), nearest(key, fields)
         for key, name in fields.items():
             yield from _unknown_keys(getattr(value, name), _join(where, key))

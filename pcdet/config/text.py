@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pcdet.errors import PcdetError
 
+_PIPE_BYTES = 1 << 20  # a pipe has no size
 _BYTE_ORDER_MARKS = ((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 
 
@@ -16,7 +17,7 @@ def read_text(path: Path, error: type[PcdetError], max_bytes: int) -> str:
             if size > max_bytes:
                 problem = f"the file has {size:,} bytes, and the limit for its kind is {max_bytes:,}"
                 raise error(problem, path=path, fix="check that this is the file you meant")
-            data = file.read(max_bytes)
+            data = file.read(size or _PIPE_BYTES)
     except OSError as cause:
         fix = "restore the file, or correct the path or list that names it"
         raise error(f"cannot read the file ({cause.strerror})", path=path, fix=fix) from cause

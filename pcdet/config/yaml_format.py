@@ -111,3 +111,9 @@ def plain(value: Any) -> Any:
 
 def format_yaml(config: Mapping[str, Any]) -> str:
     return yaml.dump(plain(config), Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True)
+
+
+def format_value(value: Any) -> str:
+    """On one line, quoted where it needs to be."""
+    options: dict[str, Any] = {"default_flow_style": True, "allow_unicode": True, "width": 1 << 30, "sort_keys": False}
+    return yaml.dump([plain(value)], Dumper=_Dumper, **options).strip()[1:-1]

@@ -12,27 +12,28 @@ from pcdet.models import Batch
 
 def collate(scenes: Sequence[Scene], class_names: Sequence[str]) -> Batch:
     """`scenes` have been through a pipeline."""
-    gt_boxes = np.zeros(
-        (len(scenes), max(len(scene.boxes) for scene in scenes), scenes[0].boxes.shape[1] + 1), np.float32
-    )
-    for rows, scene in zip(gt_boxes, scenes, strict=True):
-        rows[: len(scene.boxes), :-1] = scene.boxes
-        rows[: len(scene.boxes), -1] = [class_names.index(name) + 1 for name in scene.names]
     batch: Batch = {
         "batch_size": len(scenes),
         "frame_id": [scene.frame_id for scene in scenes],
-        "points": _numbered([scene.points for scene in scenes]),
-        "gt_boxes": torch.from_numpy(gt_boxes),
+        "points": torch.from_numpy(numbered([scene.points for scene in scenes])),
+        "gt_boxes": torch.from_numpy(padded([scene.boxes_with_classes(class_names) for scene in scenes])),
     }
     if voxels := [scene.voxels for scene in scenes if scene.voxels is not None]:
         batch["voxels"] = torch.cat([own.points for own in voxels])
-        batch["voxel_coords"] = _numbered([own.coords.numpy() for own in voxels])
+        batch["voxel_coords"] = torch.from_numpy(numbered([own.coords.numpy() for own in voxels]))
         batch["voxel_num_points"] = torch.cat([own.counts for own in voxels])
     return batch
 
 
-def _numbered(frames: Sequence[Array]) -> torch.Tensor:
+def numbered(frames: Sequence[Array]) -> Array:
     """All rows, with their frame's position as a first column."""
     rows = np.concatenate(frames)
-    positions = np.arange(len(frames), dtype=rows.dtype).repeat([len(own) for own in frames])
-    return torch.from_numpy(np.column_stack([positions, rows]))
+    return np.column_stack([np.arange(len(frames), dtype=rows.dtype).repeat([len(own) for own in frames]), rows])
+
+
+def padded(frames: Sequence[Array]) -> Array:
+    """float32 `[B, most rows, C]`, filled up with zeros."""
+    stacked = np.zeros((len(frames), *np.max([own.shape for own in frames], axis=0)), np.float32)
+    for rows, own in zip(stacked, frames, strict=True):
+        rows[: len(own), : own.shape[1]] = own
+    return stacked

@@ -6,8 +6,11 @@ So each worker has a pipe of its own, which its death closes.
 """
 
 import contextlib
+import io
 import itertools
+import mmap
 import multiprocessing
+import pickle
 import signal
 import traceback
 from collections import deque
@@ -80,7 +83,7 @@ class _Worker:
     def _exchange(self, request: Request) -> Loaded | None:
         try:
             if self._unsent:
-                self._pipe.send(self._unsent.pop())
+                self._pipe.send_bytes(_pickled(self._unsent.pop()))
             self._pipe.send(request)
             answer = self._pipe.recv()
         except (EOFError, OSError):
@@ -88,6 +91,20 @@ class _Worker:
         if isinstance(answer, Exception):
             raise answer
         return _converted(answer, np.ndarray, torch.from_numpy)
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """An array that maps a whole file travels as that file's name."""
+        if isinstance(value, np.memmap) and isinstance(value.base, mmap.mmap):
+            return np.load, (value.filename, "r")
+        return NotImplemented
+
+
+def _pickled(samples: Samples) -> bytes:
+    buffer = io.BytesIO()
+    _Pickler(buffer).dump(samples)
+    return buffer.getvalue()
 
 
 def _serve(pipe: Connection) -> None:

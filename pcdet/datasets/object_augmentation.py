@@ -40,6 +40,8 @@ def _moved(
         boxes[:, :3] += shifts
     if angles is not None:
         boxes[:, 6] += angles
+        if boxes.shape[1] > 7:
+            boxes[:, 7:9] = rotate_xy(boxes[:, 7:9], angles)
         offsets[:, :2] = rotate_xy(offsets[:, :2], angles[owners])
     if scales is not None:
         boxes[:, 3:6] *= scales[:, None]

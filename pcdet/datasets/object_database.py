@@ -1,14 +1,16 @@
 """Labelled objects with their points, for pasting."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from pcdet.datasets.parallel import in_parallel
 from pcdet.datasets.scene import Scene, finite_points
-from pcdet.datasets.store import read_arrays, write_arrays
+from pcdet.datasets.store import prepared, read_arrays, write_arrays
 from pcdet.errors import DataError
 from pcdet.geometry import Array
 from pcdet.io.pickles import read_pickle
@@ -17,6 +19,7 @@ from pcdet.ops import points_in_boxes
 MARGIN = 0.01  # metres around a box, in x and y, that count as inside it
 _POINTS_FILE = "points.bin"
 _FIX = "restore the database, or move it away so that pcdet prepares a new one"
+_Object = tuple[str, Array, int, Array]  # name, box, difficulty, points
 
 
 @dataclass(frozen=True)
@@ -24,16 +27,25 @@ class ObjectDatabase:
     """The points stay on disk, as float32 rows relative to the box centre."""
 
     names: Array  # [N] str
-    boxes: Array  # [N, 7] float32
+    boxes: Array  # [N, 7 or 9] float32
     difficulties: Array  # [N] int
     counts: Array  # [N] int: points
-    files: Array  # [N] bytes: the path of the points, in UTF-8
-    starts: Array  # [N] int: the first row in that file
-    columns: Array  # [N] int
+    starts: Array  # [N] int: the first row in its file
+    file_numbers: Array  # [N] int
+    files: Array  # bytes: paths in UTF-8
+    columns: int
 
     @classmethod
     def concatenate(cls, parts: Sequence["ObjectDatabase"]) -> "ObjectDatabase":
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        if len(parts) == 1:
+            return parts[0]
+        keys = "names", "boxes", "difficulties", "counts", "starts", "files"
+        earlier = np.cumsum([0, *(len(part.files) for part in parts[:-1])])
+        return cls(
+            **{key: np.concatenate([getattr(part, key) for part in parts]) for key in keys},
+            file_numbers=np.concatenate([part.file_numbers + n for part, n in zip(parts, earlier, strict=True)]),
+            columns=parts[0].columns,
+        )
 
     def points(self, rows: Array, centres: Array) -> Array:
         """The points of these objects, placed at `centres: [len(rows), 3]`."""
@@ -42,12 +54,13 @@ class ObjectDatabase:
         return finite_points(points)
 
     def _read(self, row: int) -> Array:
-        path, columns = Path(self.files[row].decode()), self.columns[row]
+        path, count = self.files[self.file_numbers[row]].decode(), int(self.counts[row])
         try:
-            values = np.fromfile(path, "<f4", self.counts[row] * columns, offset=4 * columns * self.starts[row])
-            return values.reshape(self.counts[row], columns)
+            with open(path, "rb", buffering=0) as file:  # noqa: PTH123  (a Path for each object would cost as much)
+                file.seek(4 * self.columns * int(self.starts[row]))
+                return np.frombuffer(file.read(4 * self.columns * count), "<f4").reshape(count, self.columns)
         except (OSError, ValueError) as error:
-            raise DataError("an object's points are missing or cut off", path=path, fix=_FIX) from error
+            raise DataError("an object's points are missing or cut off", path=Path(path), fix=_FIX) from error
 
 
 def cut_out_objects(scene: Scene) -> list[Array]:
@@ -59,8 +72,26 @@ def cut_out_objects(scene: Scene) -> list[Array]:
     return objects
 
 
-def write_database(folder: Path, objects: Iterable[tuple[str, Array, int, Array]]) -> None:
-    """Each object is (name, box, difficulty, points). The points stream to disk."""
+def collect_objects(folder: Path, frames: int, read: Callable[[int], tuple[Scene, Array | None]]) -> None:
+    """Fill `folder` from each frame's scene, and its objects' difficulties if it has any.
+
+    An unreadable scan gives no objects. Whoever loads that frame reports it.
+    """
+
+    def cut_out(index: int) -> list[_Object]:
+        try:
+            scene, difficulties = read(index)
+        except DataError:
+            return []
+        levels = np.zeros(len(scene.boxes), int) if difficulties is None else difficulties
+        clouds = cut_out_objects(scene.replace(points=finite_points(scene.points)))
+        return list(zip(scene.names, scene.boxes, levels, clouds, strict=True))
+
+    _write(folder, (own for frame in in_parallel(cut_out, range(frames), "Collecting objects") for own in frame))
+
+
+def _write(folder: Path, objects: Iterable[_Object]) -> None:
+    """The points stream to disk."""
     names, boxes, difficulties, counts = [], [], [], []
     with (folder / _POINTS_FILE).open("wb") as file:
         for name, box, difficulty, points in objects:
@@ -72,46 +103,54 @@ def write_database(folder: Path, objects: Iterable[tuple[str, Array, int, Array]
     write_arrays(
         folder,
         names=np.array(names, str),
-        boxes=np.array(boxes, np.float32).reshape(-1, 7),
+        boxes=np.array(boxes or np.zeros((0, 9)), np.float32),
         difficulties=np.array(difficulties, np.int64),
         counts=np.array(counts, np.int64),
+        starts=np.cumsum([0, *counts])[:-1],
+        file_numbers=np.zeros(len(counts), np.int32),
     )
 
 
 def read_database(folder: Path, columns: int) -> ObjectDatabase:
-    arrays, path = read_arrays(folder), folder / _POINTS_FILE
-    counts = arrays["counts"]
-    _check_size(path, counts.sum(), columns)
-    files, widths = np.full(len(counts), str(path).encode()), np.full(len(counts), columns)
-    return ObjectDatabase(**arrays, files=files, starts=counts.cumsum() - counts, columns=widths)
+    arrays, path = read_arrays(folder, ObjectDatabase, but=("files", "columns")), folder / _POINTS_FILE
+    _check_size(str(path), arrays["counts"].sum(), columns, folder)
+    return ObjectDatabase(**arrays, files=np.array([str(path).encode()]), columns=columns)
 
 
 def read_openpcdet_database(path: Path, root: Path, columns: int) -> ObjectDatabase:
     """A `*_dbinfos_*.pkl` file, whose entries name one file of points each, relative to `root`."""
-    content = read_pickle(path)
+
+    def convert(target: Path) -> None:
+        content = read_pickle(path)
+        try:
+            entries = [entry for group in content.values() for entry in group]
+            files = [f"{root}/" + entry["path"].replace("\\", "/") for entry in entries]
+            arrays = {
+                "names": np.array([entry["name"] for entry in entries], str),
+                "boxes": np.array([entry["box3d_lidar"] for entry in entries] or np.zeros((0, 9)), np.float32),
+                "difficulties": np.array([entry.get("difficulty", 0) for entry in entries], np.int64),
+                "counts": np.array([entry["num_points_in_gt"] for entry in entries], np.int64),
+            }
+            if arrays["boxes"].shape[1:] not in ((7,), (9,)):
+                raise ValueError("a box has neither 7 nor 9 values")
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise DataError(f"this is not an object database of OpenPCDet ({error!r})", path=path, fix=_FIX) from error
+        for file, count in zip(files, arrays["counts"].tolist(), strict=True):
+            _check_size(file, count, columns, listed_in=path)
+        numbers, paths = np.arange(len(files)), np.array([file.encode() for file in files], bytes)
+        write_arrays(target, **arrays, starts=0 * numbers, file_numbers=numbers, files=paths)
+
+    folder = prepared(root, path.stem, [str(root), columns], [path], convert)
+    return ObjectDatabase(**read_arrays(folder, ObjectDatabase, but=("columns",)), columns=columns)
+
+
+def _check_size(file: str, points: int, columns: int, listed_in: Path) -> None:
     try:
-        entries = [entry for group in content.values() for entry in group]
-        files = [root / entry["path"].replace("\\", "/") for entry in entries]
-        database = ObjectDatabase(
-            names=np.array([entry["name"] for entry in entries], str),
-            boxes=np.array([entry["box3d_lidar"] for entry in entries], np.float32).reshape(len(entries), 7),
-            difficulties=np.array([entry.get("difficulty", 0) for entry in entries], np.int64),
-            counts=np.array([entry["num_points_in_gt"] for entry in entries], np.int64),
-            files=np.array([str(file).encode() for file in files], bytes),
-            starts=np.zeros(len(entries), np.int64),
-            columns=np.full(len(entries), columns),
-        )
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise DataError(f"this is not an object database of OpenPCDet ({error!r})", path=path, fix=_FIX) from error
-    for file, count in zip(files, database.counts, strict=True):
-        _check_size(file, count, columns, listed_in=path)
-    return database
-
-
-def _check_size(path: Path, points: int, columns: int, listed_in: Path | None = None) -> None:
-    size = path.stat().st_size if path.is_file() else None
+        size = os.stat(file).st_size  # noqa: PTH116  (a Path for each of a million objects takes seconds)
+    except (OSError, ValueError):
+        size = None
     if size != 4 * columns * points:
         found = "it is missing" if size is None else f"it has {size:,} bytes"
         problem = f"the file should hold {points:,} points of {columns} float32 values, but {found}"
-        fix = f"restore it, or move {listed_in or path.parent} away so that pcdet prepares a new database"
-        raise DataError(problem, path=path, fix=fix)
+        fix = f"restore it, or move {listed_in} away so that pcdet prepares a new database"
+        raise DataError(problem, path=Path(file), fix=fix)

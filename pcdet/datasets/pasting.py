@@ -21,6 +21,8 @@ from pcdet.ops import boxes_iou_bev, points_in_boxes
 
 def _counts(entries: Any) -> Any:
     """['Car:15'] -> {'Car': 15}. With a space after the colon, YAML makes the entry a mapping."""
+    if isinstance(entries, int):
+        return {_EVERY_CLASS: entries}
     if not isinstance(entries, list | tuple):
         return entries
     counts = {}
@@ -35,6 +37,11 @@ def _counts(entries: Any) -> Any:
 
 
 CountPerClass = Annotated[dict[str, NonNegativeInt], BeforeValidator(_counts)]
+_EVERY_CLASS = ""
+
+
+def _count(counts: dict[str, int], name: str) -> int:
+    return counts.get(name, counts.get(_EVERY_CLASS, 0))
 
 
 class Filters(config.LowerCaseSettings):
@@ -68,11 +75,12 @@ class Pasting(Step):
 
     def attach(self, source: Source) -> None:
         self._database = database = source.object_database(self.settings.db_info_path)
+        self._as_labels = source.as_labels
         filters, self._pools = self.settings.prepare, {}
         usable = ~np.isin(database.difficulties, filters.filter_by_difficulty)
-        for name in (name for name in self.context.class_names if self.settings.sample_groups.get(name)):
+        for name in (name for name in self.context.class_names if _count(self.settings.sample_groups, name)):
             own = database.names == name
-            pool = np.flatnonzero(own & usable & (database.counts >= filters.filter_by_min_points.get(name, 0)))
+            pool = np.flatnonzero(own & usable & (database.counts >= _count(filters.filter_by_min_points, name)))
             if len(pool):
                 self._pools[name] = pool
             else:
@@ -84,7 +92,7 @@ class Pasting(Step):
         chosen = self._choose(scene, rng)
         if len(chosen) == 0:
             return scene
-        boxes = self._database.boxes[chosen]
+        boxes = self._as_labels(np.array(self._database.boxes[chosen]))
         if self.settings.use_road_plane and scene.ground is not None:
             a, b, c, d = scene.ground
             boxes[:, 2] = -(a * boxes[:, 0] + b * boxes[:, 1] + d) / c + boxes[:, 5] / 2
@@ -103,9 +111,10 @@ class Pasting(Step):
         chosen = np.zeros(0, np.int64)
         for name, pool in self._pools.items():
             present = np.sum(scene.names == name) if self.settings.limit_whole_scene else 0
-            count = np.clip(self.settings.sample_groups[name] - present, 0, len(pool))
+            count = np.clip(_count(self.settings.sample_groups, name) - present, 0, len(pool))
             drawn = rng.choice(pool, count, replace=False)
-            boxes = torch.from_numpy(np.concatenate([self._database.boxes[np.append(drawn, chosen)], scene.boxes]))
+            candidates = self._database.boxes[np.append(drawn, chosen), :7]
+            boxes = torch.from_numpy(np.concatenate([candidates, scene.boxes[:, :7]]))
             overlaps = (boxes_iou_bev(boxes[:count], boxes) > 0).numpy()
             np.fill_diagonal(overlaps, False)
             chosen = np.append(chosen, drawn[~overlaps.any(1)])

@@ -13,6 +13,7 @@ from pcdet.errors import ConfigError
 from pcdet.ops import VoxelGrid, voxelize
 
 MAX_CELLS = 1 << 20  # along one axis
+MAX_COLUMNS = 1 << 26  # cells along x, times those along y
 
 
 class SwitchPerMode(config.LowerCaseSettings):
@@ -69,6 +70,14 @@ class Grid(Step):
         ):
             problem = f"VOXEL_SIZE {list(settings.voxel_size)} must give 1 to {MAX_CELLS:,} cells along each axis"
             raise ConfigError(problem, fix="give it and POINT_CLOUD_RANGE in metres")
+        if (columns := self.grid.cells[0] * self.grid.cells[1]) > MAX_COLUMNS:
+            problem = f"seen from above the grid has {columns:,} cells, and the limit is {MAX_COLUMNS:,}"
+            raise ConfigError(problem, fix="use a larger VOXEL_SIZE, or a smaller POINT_CLOUD_RANGE")
+
+    @property
+    def caps(self) -> tuple[int, int] | None:
+        """The most points in a voxel, and voxels in a frame."""
+        return None
 
     def __call__(self, scene: Scene, rng: Generator) -> Scene:
         return scene
@@ -77,11 +86,15 @@ class Grid(Step):
 @register_processor("transform_points_to_voxels")
 class Voxelization(Grid):
     class Settings(Grid.Settings):
+        inert_keys = ("DOUBLE_FLIP",)  # the head's key of this name decides, and the detector makes the copies
+
         max_points_per_voxel: PositiveInt
         max_number_of_voxels: CountPerMode
-        double_flip: Literal[False] = False
+
+    @property
+    def caps(self) -> tuple[int, int]:
+        voxels = self.settings.max_number_of_voxels
+        return self.settings.max_points_per_voxel, voxels.train if self.context.training else voxels.test
 
     def __call__(self, scene: Scene, rng: Generator) -> Scene:
-        caps, points = self.settings.max_number_of_voxels, torch.from_numpy(scene.points)
-        max_voxels = caps.train if self.context.training else caps.test
-        return scene.replace(voxels=voxelize(points, self.grid, self.settings.max_points_per_voxel, max_voxels))
+        return scene.replace(voxels=voxelize(torch.from_numpy(scene.points), self.grid, *self.caps))

@@ -17,7 +17,7 @@ from pcdet.ops.backend import on_the_host
 from pcdet.runtime.incidents import Action, Cause, Incident
 
 MAX_DRAWS = 10  # for a frame with boxes; the last one trains as a negative
-_ORDER, _SAMPLE = 1, 2  # keep the two kinds of random stream apart
+_ORDER, _SAMPLE, _BALANCE = 1, 2, 3  # keep the kinds of random stream apart
 
 
 class Request(NamedTuple):
@@ -33,16 +33,25 @@ class Loaded(NamedTuple):
     incidents: list[Incident]
 
 
+class Fade(NamedTuple):
+    """Augmentations that end before training does."""
+
+    names: tuple[str, ...] = ()
+    from_epoch: int = 0
+
+
 class Samples:
     """In training each epoch has its own order, and positions past its end wrap. Otherwise position is index."""
 
-    def __init__(self, source: Source, pipeline: Pipeline, seed: int = 0) -> None:
+    def __init__(self, source: Source, pipeline: Pipeline, seed: int = 0, fade: Fade | None = None) -> None:
         with on_the_host():
             pipeline.attach(source)
-        self.source, self.pipeline, self.seed = source, pipeline, seed
+        self.source, self.pipeline, self.seed, self._fade = source, pipeline, seed, fade or Fade()
+        rng = np.random.default_rng([seed, _BALANCE])
+        self._indices = source.training_indices(rng) if pipeline.training else np.arange(len(source))
 
     def __len__(self) -> int:
-        return len(self.source)
+        return len(self._indices)
 
     def load(self, request: Request) -> Loaded:
         """Frames that are unreadable or have no voxels are left out, with an incident each."""
@@ -58,13 +67,16 @@ class Samples:
         return [self.source.frame_ids[self._index(request.epoch, position)] for position in request.positions]
 
     def _index(self, epoch: int, position: int) -> int:
-        return _order(self.seed, epoch, len(self))[position % len(self)] if self.pipeline.training else position
+        place = _order(self.seed, epoch, len(self))[position % len(self)] if self.pipeline.training else position
+        return int(self._indices[place])
 
     def _draw(self, request: Request, position: int, incidents: list[Incident]) -> Scene | None:
         rng = np.random.default_rng([self.seed, _SAMPLE, request.epoch, position])
 
         def process(index: int) -> Scene | None:
-            return None if self.source.frame_ids[index] in request.without else self._process(index, rng, incidents)
+            if self.source.frame_ids[index] in request.without:
+                return None
+            return self._process(index, rng, incidents, self._fade.names * (request.epoch >= self._fade.from_epoch))
 
         scene = process(self._index(request.epoch, position))
         needs_boxes = self.pipeline.training and not self.pipeline.settings.train_on_negatives
@@ -73,13 +85,15 @@ class Samples:
                 break
             detail = "no box of CLASS_NAMES is in the range; DATA_CONFIG.TRAIN_ON_NEGATIVES would keep the frame"
             incidents.append(Incident(Cause.NO_BOXES, Action.RESAMPLE, [scene.frame_id], detail=detail))
-            scene = process(int(rng.integers(len(self))))
+            scene = process(int(self._indices[rng.integers(len(self))]))
         return scene
 
-    def _process(self, index: int, rng: np.random.Generator, incidents: list[Incident]) -> Scene | None:
+    def _process(
+        self, index: int, rng: np.random.Generator, incidents: list[Incident], faded: Sequence[str]
+    ) -> Scene | None:
         frames, training = [self.source.frame_ids[index]], self.pipeline.training
         try:
-            stored = self.source.points(index)
+            stored = self.source.points(index, rng)
         except DataError as error:
             action = Action.SET_ASIDE if training else Action.NO_DETECTIONS
             incidents.append(Incident(Cause.UNREADABLE, action, frames, detail=str(error)))
@@ -91,7 +105,7 @@ class Samples:
         scene = self.source.scene(index, points)
         # Tested before augmentation too, because pasted objects would hide that the scan is empty.
         if within(scene.points, self.pipeline.settings.point_cloud_range).any():
-            scene = self.pipeline(scene, rng)
+            scene = self.pipeline(scene, rng, faded)
             if scene.voxels is None or len(scene.voxels.counts):
                 return scene
         detail = f"none of its {len(points):,} points is in view and in POINT_CLOUD_RANGE"

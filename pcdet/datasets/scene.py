@@ -1,5 +1,6 @@
 """One frame on its way from the disk to a batch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +16,7 @@ class Scene:
 
     frame_id: str
     points: Array  # [N, C] float32: x, y, z, then the other features
-    boxes: Array  # [M, 7] float32
+    boxes: Array  # [M, 7] float32, or [M, 9] with velocities in metres per second
     names: Array  # [M] str
     ground: Array | None = None  # [4]: the road is a x + b y + c z + d = 0
     voxels: Voxels | None = None
@@ -26,6 +27,10 @@ class Scene:
 
     def replace(self, **changes: Any) -> "Scene":
         return replace(self, **changes)
+
+    def boxes_with_classes(self, class_names: Sequence[str]) -> Array:
+        """With a last column: the class, counted from 1."""
+        return np.column_stack([self.boxes, np.array([class_names.index(name) + 1 for name in self.names], np.float32)])
 
     def keep_boxes(self, kept: Array) -> "Scene":
         return self.replace(boxes=self.boxes[kept], names=self.names[kept])

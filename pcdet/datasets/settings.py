@@ -14,6 +14,11 @@ class Splits(LowerCaseSettings):
     test: str = Field(default="val", pattern=r"^[^/\\]+$")
 
 
+class InfoFiles(LowerCaseSettings):
+    train: tuple[str, ...] = ()
+    test: tuple[str, ...] = ()
+
+
 class Features(LowerCaseSettings):
     encoding_type: Literal["absolute_coordinates_encoding"] = "absolute_coordinates_encoding"
     src_feature_list: tuple[str, ...] = ("x", "y", "z", "intensity")
@@ -39,6 +44,7 @@ class DataSettings(Settings):
     data_path: str
     point_cloud_range: tuple[float, float, float, float, float, float]
     data_split: Splits = Splits()
+    info_path: InfoFiles = InfoFiles()
     point_feature_encoding: Features = Features()
     data_augmentor: Augmentor = Augmentor()
     data_processor: tuple[Block, ...]

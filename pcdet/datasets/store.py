@@ -3,6 +3,7 @@
 A folder appears whole, by one rename, and is never changed. So nothing is ever overwritten.
 """
 
+import dataclasses
 import hashlib
 import json
 import os
@@ -10,7 +11,6 @@ import re
 import shutil
 import stat
 import uuid
-import zipfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -25,7 +25,8 @@ from pcdet.io.atomic import PARTIAL_SUFFIX, write_json
 
 FORMAT_VERSION = 1
 FOLDER = "pcdet_prepared"
-_MANIFEST, _ARRAYS = "manifest.json", "arrays.npz"
+_MANIFEST = "manifest.json"
+_MAPPED_FROM = 1 << 20  # bytes
 _KEPT = 2  # a run that began before the data changed may still be reading the older one
 _FIX = "delete this folder, and pcdet will prepare it again"
 
@@ -41,12 +42,17 @@ def is_writable(folder: Path) -> bool:
     return existing.is_dir() and bool(marked) and os.access(existing, os.W_OK)
 
 
-def prepared(root: Path, name: str, recipe: object, files: Iterable[Path], make: Callable[[Path], None]) -> Path:
-    """The folder that `make` fills. It runs again only when `recipe` or the size or time of a file changes."""
-    digest = hashlib.sha256(json.dumps([recipe, [_state(file) for file in files]]).encode()).hexdigest()
+def prepared(
+    root: Path, name: str, recipe: object, files: Iterable[Path], make: Callable[[Path], None], in_place: bool = True
+) -> Path:
+    """The folder that `make` fills. It runs again only when `recipe` or the size or time of a file changes.
+
+    It is made under `root` if `in_place` and that can be written to, and otherwise in the cache.
+    """
+    state = hashlib.sha256(json.dumps([recipe, [_state(file) for file in files]]).encode()).hexdigest()
     places = root / FOLDER, cache_folder() / f"{root.name}-{hashlib.sha256(bytes(root)).hexdigest()[:8]}"
-    folders = [place / f"{name}-{digest[:16]}" for place in places]
-    folder = next((folder for folder in folders if folder.is_dir()), folders[0 if is_writable(places[0]) else 1])
+    folders = [place / f"{name}-{state[:16]}" for place in places]
+    folder = next(filter(Path.is_dir, folders), folders[0 if in_place and is_writable(places[0]) else 1])
     if not folder.is_dir():
         try:
             _make(folder, name, make)
@@ -59,15 +65,25 @@ def prepared(root: Path, name: str, recipe: object, files: Iterable[Path], make:
     return folder
 
 
+def digest(*arrays: Array) -> str:
+    """For a recipe that depends on values, not on files."""
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
+
+
 def write_arrays(folder: Path, **arrays: Array) -> None:
-    np.savez(folder / _ARRAYS, **arrays)  # type: ignore[arg-type]
+    folder.mkdir(exist_ok=True)
+    for name, array in arrays.items():
+        np.save(folder / f"{name}.npy", array, allow_pickle=False)
 
 
-def read_arrays(folder: Path) -> dict[str, Array]:
+def read_arrays(folder: Path, kind: type, but: Iterable[str] = ()) -> dict[str, Array]:
+    """One for each field of the dataclass `kind`. Large ones are mapped, so that all workers share their memory."""
+    files = {field.name: folder / f"{field.name}.npy" for field in dataclasses.fields(kind) if field.name not in but}
     try:
-        with (folder / _ARRAYS).open("rb") as file:
-            return dict(np.load(file, allow_pickle=False))
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        return {
+            name: np.load(file, "r" if file.stat().st_size > _MAPPED_FROM else None) for name, file in files.items()
+        }
+    except (OSError, ValueError, EOFError) as error:
         raise DataError("the prepared data is damaged", path=folder, fix=_FIX) from error
 
 

@@ -45,6 +45,8 @@ def _moved(scene: Scene, linear: Array, shift: Array | None = None) -> Scene:
     boxes[:, 3:6] *= float(linear[2, 2])
     along_x, along_y = linear[:2, :2] @ [np.cos(boxes[:, 6]), np.sin(boxes[:, 6])]
     boxes[:, 6] = np.arctan2(along_y, along_x)
+    if boxes.shape[1] > 7:
+        boxes[:, 7:9] = boxes[:, 7:9] @ linear[:2, :2].T
     ground = scene.ground
     if ground is not None:
         normal = ground[:3] @ np.linalg.inv(linear)

@@ -8,6 +8,7 @@ import torch
 
 from pcdet.errors import ConfigError
 from pcdet.evaluation.kitti_matching import RECALL_STEPS, matched_scores, score_thresholds, tally
+from pcdet.evaluation.matching import same_frame_pairs
 from pcdet.geometry import Array
 from pcdet.io.kitti_labels import DONT_CARE, MAX_OCCLUSION, MAX_TRUNCATION, MIN_HEIGHT, KittiObjects
 from pcdet.ops import boxes_iou_3d, boxes_iou_bev
@@ -70,10 +71,10 @@ class KittiReport:
         return "\n".join(lines)
 
 
-def check_classes(class_names: Sequence[str]) -> None:
+def check_classes(class_names: Sequence[str], other_fix: str = "") -> None:
     if unknown := [name for name in class_names if name not in MIN_OVERLAP]:
         problem = f"the KITTI metric has no class {', '.join(unknown)}"
-        raise ConfigError(problem, fix=f"use some of {', '.join(MIN_OVERLAP)}")
+        raise ConfigError(problem, fix=f"use some of {', '.join(MIN_OVERLAP)}; {other_fix}".rstrip("; "))
 
 
 def evaluate_kitti(
@@ -94,7 +95,8 @@ class _Frames:
     def __init__(self, labels: Sequence[KittiObjects], detections: Sequence[KittiObjects]) -> None:
         self.labels, self.detections = KittiObjects.concatenate(labels), KittiObjects.concatenate(detections)
         self.scores = np.ascontiguousarray(self.detections.score)
-        label, detection = _pairs(*(np.array([len(frame) for frame in side], int) for side in (labels, detections)))
+        frames = (np.arange(len(side)).repeat([len(frame) for frame in side]) for side in (labels, detections))
+        label, detection = same_frame_pairs(*frames)
         ours, theirs = self.labels.bbox[label], self.detections.bbox[detection]
         shared = _area(np.hstack([np.maximum(ours, theirs)[:, :2], np.minimum(ours, theirs)[:, 2:]]))
 
@@ -155,14 +157,6 @@ class _Frames:
                 hits, similarity = tally(*ends, *values, *counts, free)
                 curves[:, level, step] = np.array([hits, similarity]) / max(1, hits + np.sum(free & can_be_false))
         return np.maximum.accumulate(curves[..., ::-1], axis=-1)[..., ::-1]
-
-
-def _pairs(labels_per_frame: Array, detections_per_frame: Array) -> tuple[Array, Array]:
-    """Every label with every detection of its frame, sorted by label."""
-    partners = detections_per_frame.repeat(labels_per_frame)
-    first_partner = (detections_per_frame.cumsum() - detections_per_frame).repeat(labels_per_frame)
-    label = np.arange(len(partners)).repeat(partners)
-    return label, np.arange(len(label)) + (first_partner - (partners.cumsum() - partners))[label]
 
 
 def _area(outlines: Array) -> Array:

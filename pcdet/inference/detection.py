@@ -1,9 +1,11 @@
 """Runs a detector on a batch, in parts if the whole does not fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 
+from pcdet.evaluation import FrameBoxes
 from pcdet.models import Batch, Detections, Detector, batch_to_device
 from pcdet.models.batch_parts import frame_names, frame_sizes, select_frames
 from pcdet.runtime.devices import autocast, free_memory
@@ -35,6 +37,13 @@ def detect(
         return [None]
     halves = range(size // 2), range(size // 2, size)
     return [found for half in halves for found in detect(model, select_frames(batch, half), report, amp_dtype)]
+
+
+def as_arrays(found: Detections | None, class_names: Sequence[str]) -> FrameBoxes:
+    if found is None:
+        return FrameBoxes(np.zeros((0, 7), np.float32), np.zeros(0, str), np.zeros(0, np.float32))
+    names = np.array(class_names)[found["pred_labels"].numpy() - 1]
+    return FrameBoxes(found["pred_boxes"].numpy(), names, found["pred_scores"].numpy())
 
 
 @torch.no_grad()

@@ -1,56 +1,56 @@
 """Runs a detector over the test frames, then saves and scores its detections."""
 
+import pickle
 import statistics
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
+from pcdet.config.settings import parse_settings
 from pcdet.console import Progress, log
 from pcdet.datasets.kitti import KittiSource
 from pcdet.datasets.loader import load_batches
+from pcdet.datasets.nuscenes import NuScenesSource
 from pcdet.datasets.samples import Request, Samples
 from pcdet.datasets.scene import finite_points
+from pcdet.datasets.source import Source
 from pcdet.errors import ConfigError, first_few
-from pcdet.evaluation.kitti import check_classes
-from pcdet.inference.detection import detect
-from pcdet.inference.kitti_results import save_results, score_results
+from pcdet.evaluation import FrameBoxes, LidarMetric
+from pcdet.inference.detection import as_arrays, detect
+from pcdet.inference.kitti_scorer import KittiScorer
+from pcdet.inference.lidar_scorer import LidarScorer
+from pcdet.inference.nuscenes_scorer import NuScenesScorer
+from pcdet.inference.scorer import Scorer
 from pcdet.inspection.birds_eye import View, draw_views
-from pcdet.io.atomic import write_json
+from pcdet.io.atomic import write_bytes, write_json
 from pcdet.models import Detections, Detector
 from pcdet.models.post_processing import count_recalled
 from pcdet.runtime.incidents import Incident
 from pcdet.runtime.ranks import Ranks
 
 _PREVIEWED_FRAMES, _PREVIEWED_SCORE = 3, 0.3
-_NOTHING: Detections = {
-    "pred_boxes": torch.zeros(0, 7),
-    "pred_scores": torch.zeros(0),
-    "pred_labels": torch.zeros(0, dtype=torch.int64),
-}
 Found = list[Detections | None]  # for each frame; None if it was empty or failed
 
 
-@dataclass(frozen=True)
+@dataclass
 class Evaluator:
     model: Detector
     samples: Samples
     batch_size: int  # for each rank
     workers: int = 0
     amp_dtype: torch.dtype | None = None
+    metric: Mapping[str, Any] = field(default_factory=dict)  # the EVALUATION block
+    timed: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.samples.source, KittiSource):
-            raise ConfigError("the KITTI metric needs KITTI's camera fields", fix="use DATASET: KittiDataset")
-        if self.source.labelled:
-            check_classes(self.model.layout.class_names)
-
-    @property
-    def source(self) -> KittiSource:
-        return self.samples.source  # type: ignore[return-value]
+        self.source, self._seconds = self.samples.source, list[float]()
+        self.scorer = _choose_scorer(self.source, self.model.settings.post_processing.eval_metric, self.metric)
 
     def detect_all(
         self,
@@ -65,6 +65,7 @@ class Evaluator:
         # As arrays, because gathering would pickle each tensor's storage on its own.
         arrays: dict[int, dict[str, np.ndarray]] | None = {}
         self.model.eval()
+        self._seconds.clear()
         batches = load_batches(self.samples, requests, self.workers)
         with closing(batches), Progress("Evaluating", len(requests)) as progress:
             for request in requests:
@@ -74,7 +75,9 @@ class Evaluator:
                 loaded = next(batches)
                 for incident in loaded.incidents:
                     report(incident)
+                started = time.perf_counter()
                 detections = detect(self.model, loaded.batch, report, self.amp_dtype) if loaded.batch else []
+                self._seconds += [(time.perf_counter() - started) / len(detections)] if detections else []
                 for position, found in zip(loaded.positions, detections, strict=True):
                     if found is not None:
                         arrays[position] = {key: np.asarray(value) for key, value in found.items()}
@@ -88,49 +91,62 @@ class Evaluator:
         return everything
 
     def score(self, found: Found, folder: Path) -> dict[str, float]:
-        """Save the detections first, then log the AP table and write `metrics.json`."""
-        source, classes = self.source, self.model.layout.class_names
-        detections = [own or _NOTHING for own in found]
-        results = save_results(source, detections, classes, folder)
+        """Save the detections first, then log the table and write `metrics.json`."""
+        source, detections = self.source, [as_arrays(own, self.source.class_names) for own in found]
+        write_bytes(folder / "result.pkl", pickle.dumps(self.scorer.records(detections), protocol=4))
+        self.scorer.submit(detections, folder / "final_result" / "data")
         missed = [frame for frame, own in zip(source.frame_ids, found, strict=True) if own is None]
         metrics: dict[str, float] = {"frames/total": len(found), "frames/empty_or_failed": len(missed)}
         if missed:
             log.warning(f"{len(missed)} frames were empty or failed, and count as no detections: {first_few(missed)}")
         if source.labelled:
-            table = score_results(source, results, classes)
-            metrics = table.metrics() | self._recall(detections) | metrics
-            log.info(f"{len(found)} {'simulated ' * source.simulated}frames of {source.split}:\n{table}")
+            scores = self.scorer.score(detections, folder)
+            metrics = scores.metrics | self._recall(detections) | metrics
+            log.info(f"{len(found)} {'simulated ' * source.simulated}frames of {source.split}:\n{scores.table}")
         else:
             log.info(f"The split {source.split} has no labels, so there is no AP.")
+        if self.timed and self._seconds:
+            metrics["infer_time_ms"] = 1000 * statistics.median(self._seconds)
+            log.info(f"The model took {metrics['infer_time_ms']:.1f} ms for a frame, as a median over the batches")
         write_json(folder / "metrics.json", metrics)
         log.info(f"Results are in {folder}")
         return metrics
 
-    def headline(self, metrics: dict[str, float]) -> float:
-        """The figure by which checkpoints are ranked: moderate 3D AP at 40 recalls, averaged over the classes."""
-        return statistics.mean(metrics[f"{name}_3d/moderate_R40"] for name in self.model.layout.class_names)
-
     def draw(self, found: Found, path: Path) -> None:
         """A few frames, spread over the split."""
-        usable = [(index, own) for index, own in enumerate(found) if own is not None]
+        usable = [index for index, own in enumerate(found) if own is not None]
         views = []
-        for index, own in usable[:: max(1, len(usable) // _PREVIEWED_FRAMES)][:_PREVIEWED_FRAMES]:
+        for index in usable[:: max(1, len(usable) // _PREVIEWED_FRAMES)][:_PREVIEWED_FRAMES]:
             scene = self.source.scene(index, finite_points(self.source.points(index)))
-            shown = own["pred_scores"] >= _PREVIEWED_SCORE
-            boxes, scores = own["pred_boxes"][shown].numpy(), own["pred_scores"][shown].numpy()
-            views.append(View(f"frame {scene.frame_id}", scene.points, self._labels(index).numpy(), boxes, scores))
+            own = [np.asarray(values) for values in as_arrays(found[index], self.source.class_names)]
+            shown = FrameBoxes(*(values[own[2] >= _PREVIEWED_SCORE] for values in own))
+            views.append(View(f"frame {scene.frame_id}", scene.points, self._labels(index), shown))
         if views:
             kind = "Simulated frames" if self.source.simulated else "Frames"
             title = f"{kind} of {self.source.split}, with detections that score {_PREVIEWED_SCORE} or more"
             draw_views(views, self.model.layout.grid.point_range, title, path)
             log.info(f"A bird's-eye picture is in {path}")
 
-    def _labels(self, index: int) -> torch.Tensor:
+    def _labels(self, index: int) -> FrameBoxes:
         boxes, names = self.source.labels(index)
-        return torch.from_numpy(boxes[np.isin(names, self.model.layout.class_names)])
+        wanted = np.isin(names, self.source.class_names)
+        return FrameBoxes(boxes[wanted], names[wanted])
 
-    def _recall(self, detections: Sequence[Detections]) -> dict[str, float]:
-        labels = [self._labels(index) for index in range(len(detections))]
-        counts = count_recalled(detections, labels, self.model.settings.post_processing)
+    def _recall(self, detections: Sequence[FrameBoxes]) -> dict[str, float]:
+        labels = [torch.from_numpy(self._labels(index).boxes) for index in range(len(detections))]
+        boxes = [torch.from_numpy(own.boxes) for own in detections]
+        counts = count_recalled(boxes, labels, self.model.settings.post_processing)
         total = max(1, counts.pop("gt"))
         return {f"recall/{name}": count / total for name, count in counts.items()}
+
+
+def _choose_scorer(source: Source, eval_metric: str, block: Mapping[str, Any]) -> Scorer:
+    """OpenPCDet's configs say `kitti` whatever the data set, and mean the data set's own."""
+    official = {KittiSource: KittiScorer, NuScenesSource: NuScenesScorer}.get(type(source))
+    if official and eval_metric != "lidar":
+        if block:
+            fix = "remove it, or set MODEL.POST_PROCESSING.EVAL_METRIC to lidar"
+            raise ConfigError("EVALUATION does not apply to a benchmark's official metric", fix=fix)
+        return official(source)
+    kitti_names = getattr(source.settings, "map_class_to_kitti", {}) if eval_metric == "kitti" else {}
+    return LidarScorer(source, parse_settings(LidarMetric, block, "EVALUATION"), kitti_names)

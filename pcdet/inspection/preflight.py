@@ -32,8 +32,8 @@ def check_scans(samples: Samples) -> None:
         raise_together(errors)
     raise DataError(
         f"{len(probed) - usable} of {len(probed)} frames tried from {source.split} have no voxels"
-        f"\n    POINT_CLOUD_RANGE: {_span(np.reshape(bounds, (2, 3)))}"
-        f"\n    the points:        {_span(np.array(extremes))}",
+        f"\n    POINT_CLOUD_RANGE: {describe_span(np.reshape(bounds, (2, 3)))}"
+        f"\n    the points:        {describe_span(np.array(extremes))}",
         path=source.root,
         fix="make POINT_CLOUD_RANGE cover the points; if it does, check the calibration or set FOV_POINTS_ONLY false",
     )
@@ -55,8 +55,8 @@ def check_labels(samples: Samples) -> None:
     if outside:
         raise DataError(
             f"no box of {source.split} has its centre in the range"
-            f"\n    POINT_CLOUD_RANGE: {_span(np.reshape(bounds, (2, 3)))}"
-            f"\n    the boxes:         {_span(np.array(outside))}",
+            f"\n    POINT_CLOUD_RANGE: {describe_span(np.reshape(bounds, (2, 3)))}"
+            f"\n    the boxes:         {describe_span(np.array(outside))}",
             path=source.root,
             fix="make POINT_CLOUD_RANGE cover the boxes",
         )
@@ -65,7 +65,7 @@ def check_labels(samples: Samples) -> None:
     raise DataError(problem, path=source.root, fix="spell CLASS_NAMES as the labels do")
 
 
-def _span(xyz: Array) -> str:
+def describe_span(xyz: Array) -> str:
     if len(xyz) == 0:
         return "none"
     return ", ".join(

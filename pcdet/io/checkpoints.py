@@ -46,7 +46,7 @@ def _on_cpu(value: Any) -> Any:
     return value.cpu() if isinstance(value, torch.Tensor) else value
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
+def read_checkpoint(path: Path, needs_weights: bool = True) -> dict[str, Any]:
     """Load onto the CPU, running no code. The result has `model_state`, and may have more."""
     if not path.is_file():
         raise CheckpointError("no such checkpoint file", path=path, fix="give a .pth file from a run's ckpt folder")
@@ -63,7 +63,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             raise CheckpointError(problem, path=path, fix=fix) from error
         problem = "the file is damaged, cut off, or not a checkpoint"
         raise DamagedCheckpointError(problem, path=path, fix="copy it again, or use another one") from error
-    weights = content.get("model_state") if isinstance(content, dict) else None
+    weights = content.get("model_state", None if needs_weights else {}) if isinstance(content, dict) else None
     if not isinstance(weights, dict) or not all(isinstance(value, torch.Tensor) for value in weights.values()):
         fix = "give a checkpoint of pcdet or OpenPCDet, or save yours as {'model_state': model.state_dict()}"
         raise CheckpointError("the file has no `model_state` of tensors", path=path, fix=fix)

@@ -1,13 +1,14 @@
 """KITTI's label and result files: one object on each line, in the rectified camera frame (x right, y down)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from pcdet.geometry import Array
-from pcdet.io.rows import read_rows
+from pcdet.io.labels.boxes import check_box_count
+from pcdet.io.rows import Row, read_rows
 
 COLUMNS = (
     *("truncated", "occluded", "alpha", "left", "top", "right", "bottom"),
@@ -113,8 +114,18 @@ def kitti_spelling(name: str) -> str:
 
 def read_objects(path: Path, scored: bool = False) -> KittiObjects:
     """Read labels, or with `scored` results, whose lines must end in a score."""
+    return parse_objects(read_rows(path), scored)
+
+
+def parse_objects(lines: Iterable[Row], scored: bool = False) -> KittiObjects:
     names, rows = [], []
-    for row in read_rows(path):
+    for number, row in enumerate(lines):
+        check_box_count(number + 1, row.path)
+        if number == 0 and len(row.fields) > 7 and not any(map(row.is_numeric, range(len(row.fields)))):
+            continue  # a header
+        words = next((column for column in range(1, len(row.fields)) if row.is_numeric(column)), 1)
+        if len(row.fields) - words == 14 + scored:
+            row = row._replace(fields=[" ".join(row.fields[:words]), *row.fields[words:]])  # a name with spaces
         if len(row.fields) != 16 and (scored or len(row.fields) != 15):
             expected = "a result has 16" if scored else "a label has 15"
             columns = " ".join(COLUMNS if scored else COLUMNS[:-1])

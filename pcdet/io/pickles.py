@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pcdet.errors import DataError
+from pcdet.io.documents import uncollected
 
 # numpy's own rebuilding functions, taken from how it pickles. Its versions 1 and 2 name their module differently.
 _NUMPY_FUNCTIONS: dict[str, Any] = {
@@ -49,7 +50,7 @@ class _Unpickler(pickle.Unpickler):
 
 def read_pickle(path: Path) -> Any:
     try:
-        with path.open("rb") as file:
+        with path.open("rb") as file, uncollected():
             return _Unpickler(file).load()
     except Exception as error:  # a damaged pickle can raise nearly anything
         fix = "restore the file, or move it away so that pcdet prepares its own"

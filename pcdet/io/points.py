@@ -1,4 +1,4 @@
-"""Point-cloud files."""
+"""Scans that are bare rows of floats, as in KITTI and nuScenes."""
 
 from pathlib import Path
 
@@ -7,24 +7,33 @@ import numpy as np
 from pcdet.errors import DataError
 from pcdet.geometry import Array
 
+MAX_POINTS = 100_000_000  # in a scan of any format
+_FLOAT32 = np.dtype("<f4")
 
-def check_scan(path: Path, columns: int) -> None:
-    """Raise unless `path` could hold rows of `columns` float32 values. It reads no content."""
+
+def check_point_count(path: Path, count: int) -> None:
+    if count > MAX_POINTS:
+        raise DataError(f"the scan has {count:,} points, and the limit is {MAX_POINTS:,}", path=path, fix="tile it")
+
+
+def check_scan(path: Path, columns: int, dtype: np.dtype = _FLOAT32) -> None:
+    """Raise unless `path` could hold rows of `columns` values. It reads no content."""
     if not path.is_file():
         raise DataError("the scan is missing", path=path, fix="restore it, or take the frame out of the split list")
-    size, row = path.stat().st_size, 4 * columns
+    size, row = path.stat().st_size, dtype.itemsize * columns
     if size % row:
         raise DataError(
             f"the scan is cut off or has other columns: {size:,} bytes is not a whole number of {row}-byte points",
             path=path,
-            fix=f"copy or download it again; it should hold {columns} float32 values for each point",
+            fix=f"copy or download it again; it should hold {columns} {dtype} values for each point",
         )
+    check_point_count(path, size // row)
 
 
-def read_scan(path: Path, columns: int) -> Array:
-    """A `.bin` file -> float32 `[N, columns]`."""
-    check_scan(path, columns)
+def read_scan(path: Path, columns: int, dtype: np.dtype = _FLOAT32) -> Array:
+    """A `.bin` file -> `[N, columns]`."""
+    check_scan(path, columns, dtype)
     try:
-        return np.fromfile(path, "<f4").reshape(-1, columns)
+        return np.fromfile(path, dtype).reshape(-1, columns)
     except OSError as error:
         raise DataError(f"cannot read the scan ({error.strerror})", path=path, fix="restore the file") from error

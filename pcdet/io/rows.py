@@ -1,5 +1,6 @@
 """Text files of short rows, however an editor or a spreadsheet saved them."""
 
+import io
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,8 @@ from pcdet.config.text import read_text
 from pcdet.errors import DataError
 
 MAX_BYTES = 16 << 20
+_LONGEST_LINE = 1 << 16
+_TO_BLANKS = str.maketrans(';"', "  ")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 
 
@@ -21,39 +24,50 @@ class Row(NamedTuple):
     def error(self, problem: str, fix: str) -> DataError:
         return DataError(problem, path=self.path, line=self.line, fix=fix)
 
-    def numbers(self, start: int = 0, names: Sequence[str] = ()) -> list[float]:
-        """The fields from `start` on, which must be finite numbers. `names` are theirs, for the message."""
-        values = [_number(field) for field in self.fields[start:]]
-        for column, value in enumerate(values):
-            if not math.isfinite(value):
+    def is_numeric(self, column: int) -> bool:
+        return _number(self.fields[column]) is not None
+
+    def numbers(self, start: int = 0, names: Sequence[str] = (), finite: bool = True) -> list[float]:
+        """The fields from `start` on, which must be numbers. `names` are theirs, for the message."""
+        values = []
+        for column, field in enumerate(self.fields[start:]):
+            if (value := _number(field)) is None or (finite and not math.isfinite(value)):
                 name = names[column] if column < len(names) else f"value {column + 1}"
-                problem = f"{name} is {self.fields[start + column]!r:.40}, which is not a finite number"
+                problem = f"{name} is {field!r:.40}, which is not a finite number"
                 raise self.error(problem, "correct the value, or remove the line")
+            values.append(value)
         return values
 
 
-def _number(field: str) -> float:
+def _number(field: str) -> float | None:
     try:
         return float(field)
     except ValueError:
-        return math.nan
+        return None
 
 
-def _split(line: str) -> list[str]:
-    fields = line.split()
-    if "," not in line and ";" not in line and '"' not in line:
-        return fields
-    # Between other separators, a comma inside a number is its decimal mark.
-    fields = line.replace(";", " ").replace('"', " ").split()
-    if len(fields) > 2 and all("," not in field or _DECIMAL_COMMA.fullmatch(field) for field in fields):
-        return [field.replace(",", ".") for field in fields]
-    return " ".join(fields).replace(",", " ").split()
+def _has_decimal_commas(line: str) -> bool:
+    """Between other separators, a comma inside a number is its decimal mark."""
+    fields = line.translate(_TO_BLANKS).split()
+    return len(fields) > 2 and all("," not in field or _DECIMAL_COMMA.fullmatch(field) for field in fields)
+
+
+def with_plain_separators(text: str) -> str:
+    """Blanks between the fields and points in the numbers, for a line, or for lines that are spelt like the first."""
+    if "," not in text and ";" not in text and '"' not in text:
+        return text
+    start = text.rfind("\n", 0, max(0, text.find(","))) + 1
+    decimal = _has_decimal_commas(text[start : start + _LONGEST_LINE].partition("\n")[0])
+    return text.translate(_TO_BLANKS).replace(",", "." if decimal else " ")
+
+
+def split_rows(text: str, path: Path, first_line: int = 1) -> Iterator[Row]:
+    """Fields are separated by blanks, commas or semicolons. Blank lines and `#` comments are skipped."""
+    lines = io.StringIO(text.replace("\N{MINUS SIGN}", "-").replace("\ufeff", ""))
+    for number, line in enumerate(lines, first_line):
+        if fields := with_plain_separators(line.partition("#")[0]).split():
+            yield Row(path, number, fields)
 
 
 def read_rows(path: Path) -> Iterator[Row]:
-    """Fields are separated by blanks, commas or semicolons. Blank lines and `#` comments are skipped."""
-    text = read_text(path, DataError, MAX_BYTES).replace("\N{MINUS SIGN}", "-").replace("\ufeff", "")
-    for number, line in enumerate(text.split("\n"), 1):
-        fields = _split(line.partition("#")[0])
-        if fields:
-            yield Row(path, number, fields)
+    return split_rows(read_text(path, DataError, MAX_BYTES), path)

@@ -4,18 +4,25 @@ The ReLU is not in place: that would keep no less for backward, and torch refuse
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 from torch import Tensor, nn
 
 from pcdet import sparse
 
+M = TypeVar("M", bound=nn.Module)
 BACKBONE_NORM: dict[str, Any] = {"eps": 1e-3, "momentum": 0.01}
 HEAD_NORM: dict[str, Any] = {"eps": 1e-5, "momentum": 0.1}
 
 
-def sparse_block(conv: sparse.SparseConvolution) -> sparse.SparseSequential:
-    return sparse.SparseSequential(conv, nn.BatchNorm1d(conv.out_channels, **BACKBONE_NORM), nn.ReLU())
+def sparse_block(conv: sparse.SparseConvolution, norm: dict[str, Any] = BACKBONE_NORM) -> sparse.SparseSequential:
+    return sparse.SparseSequential(conv, nn.BatchNorm1d(conv.out_channels, **norm), nn.ReLU())
+
+
+def sparse_stage(down: sparse.SparseConvolution, residual: bool, bias: bool) -> sparse.SparseSequential:
+    """A strided block, and two units at its resolution."""
+    units = (submanifold_unit(down.ndim, down.out_channels, residual, bias) for _ in range(2))
+    return sparse.SparseSequential(sparse_block(down), *units)
 
 
 def dense_block(conv: nn.Conv2d | nn.ConvTranspose2d, norm: dict[str, Any] = BACKBONE_NORM) -> list[nn.Module]:
@@ -35,6 +42,16 @@ def dense_unit(channels: int, residual: bool, bias: bool) -> nn.Module:
     if residual:
         return Residual(lambda: nn.Conv2d(channels, channels, 3, padding=1, bias=bias), nn.BatchNorm2d, channels)
     return nn.Sequential(*dense_block(nn.Conv2d(channels, channels, 3, padding=1, bias=False)))
+
+
+def kaiming_(module: M, mode: Literal["fan_in", "fan_out"] = "fan_in") -> M:
+    """Draw the weights of the convolutions in `module` anew, and zero their biases."""
+    for conv in module.modules():
+        if isinstance(conv, nn.Conv1d | nn.Conv2d | sparse.SparseConvolution):
+            nn.init.kaiming_normal_(conv.weight, mode=mode)
+            if conv.bias is not None:
+                nn.init.zeros_(conv.bias)
+    return module
 
 
 class Residual(nn.Module):

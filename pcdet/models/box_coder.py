@@ -1,4 +1,4 @@
-"""Boxes `[..., 7]` as offsets from anchors `[..., 7]`, and headings as coarse direction bins."""
+"""Boxes `[..., 7 or 9]` as offsets from anchors `[..., 7]`, and headings as coarse direction bins."""
 
 import math
 
@@ -7,7 +7,6 @@ from torch import Tensor
 
 from pcdet.geometry import wrap_angle
 
-CODE_SIZE = 7
 _SMALLEST_SIZE = 1e-5  # metres; keeps the logarithm finite
 
 
@@ -17,16 +16,25 @@ def _scale(sizes: Tensor) -> Tensor:
     return torch.cat([diagonal, diagonal, sizes[..., 2:]], dim=-1)
 
 
-def encode_boxes(boxes: Tensor, anchors: Tensor) -> Tensor:
+def encode_boxes(boxes: Tensor, anchors: Tensor, sincos: bool = False) -> Tensor:
+    """With `sincos` the heading takes two values. Velocities follow as they are."""
     centre = (boxes[..., :3] - anchors[..., :3]) / _scale(anchors[..., 3:6])
     size = (boxes[..., 3:6].clamp(min=_SMALLEST_SIZE) / anchors[..., 3:6]).log()
-    return torch.cat([centre, size, boxes[..., 6:7] - anchors[..., 6:7]], dim=-1)
+    heading = _heading_code(boxes, sincos) - _heading_code(anchors, sincos)
+    return torch.cat([centre, size, heading, boxes[..., 7:]], dim=-1)
 
 
-def decode_boxes(codes: Tensor, anchors: Tensor) -> Tensor:
+def decode_boxes(codes: Tensor, anchors: Tensor, sincos: bool = False) -> Tensor:
     centre = codes[..., :3] * _scale(anchors[..., 3:6]) + anchors[..., :3]
     size = codes[..., 3:6].exp() * anchors[..., 3:6]
-    return torch.cat([centre, size, codes[..., 6:7] + anchors[..., 6:7]], dim=-1)
+    heading = codes[..., 6 : 7 + sincos] + _heading_code(anchors, sincos)
+    heading = heading[..., 1:].atan2(heading[..., :1]) if sincos else heading
+    return torch.cat([centre, size, heading, codes[..., 7 + sincos :]], dim=-1)
+
+
+def _heading_code(boxes: Tensor, sincos: bool) -> Tensor:
+    heading = boxes[..., 6:7]
+    return torch.cat([heading.cos(), heading.sin()], dim=-1) if sincos else heading
 
 
 def direction_bin(heading: Tensor, offset: float, bins: int) -> Tensor:

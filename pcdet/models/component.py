@@ -1,6 +1,6 @@
 """What a component of a detector is, and how it is registered."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
@@ -29,13 +29,19 @@ class Layout:
     # The grid depths that the network accepts, and what to do instead of using one. None: any depth.
     depths: tuple[int, ...] | None = None
     depth_advice: str = ""
-    has_voxels: bool = True  # false if the batch has only points
+    # The most points in a voxel, and voxels in a frame. None if the batch has only points.
+    voxel_caps: tuple[int, int] | None = None
+
+    @property
+    def map_size(self) -> tuple[int, int]:
+        """The cells along x and y at this stride."""
+        return max(1, self.grid.cells[0] // self.stride), max(1, self.grid.cells[1] // self.stride)
 
     def replace(self, **changes: Any) -> "Layout":
         return replace(self, **changes)
 
     def needing_voxels(self, encoder: str) -> "Layout":
-        if not self.has_voxels:
+        if not self.voxel_caps:
             fix = "use transform_points_to_voxels in DATA_PROCESSOR, not its placeholder"
             raise ConfigError(f"{encoder} needs voxels, but the data has none", fix=fix)
         return self
@@ -57,6 +63,7 @@ class DenseHead(Component):
     """The last slot. Its `forward(batch)` returns predictions of any type, which the methods below take."""
 
     selects_detections: ClassVar[bool] = False  # `decode` then does its own NMS, and returns each frame's
+    mirrors: tuple[tuple[int, int], ...] = ()  # the signs of x and y in further copies that evaluation runs
 
     def normalisers(self, gt_boxes: Tensor) -> dict[str, Tensor]:
         """For losses that are divided by a count over the whole batch: that count for each frame, by name.
@@ -69,7 +76,21 @@ class DenseHead(Component):
         """Weighted scalar terms, each a mean over the frames. Training minimises their sum."""
         raise NotImplementedError
 
+    def logged(self, predictions: Any) -> Mapping[str, Any]:
+        """Further scalars for the log, which are no part of the loss."""
+        return {}
+
     def decode(self, predictions: Any) -> Candidates | list[Detections]:
+        raise NotImplementedError
+
+    def candidates(self, predictions: Any) -> Candidates:
+        """Every box, before any is dropped."""
+        if isinstance(decoded := self.decode(predictions), Candidates):
+            return decoded
+        raise NotImplementedError
+
+    def merge_mirrored(self, own: Any, mirrored: Sequence[Any]) -> Any:
+        """The predictions for a batch and for each of its `mirrors`, as one."""
         raise NotImplementedError
 
 

@@ -1,7 +1,12 @@
-"""Element-wise losses that heads share. The caller weighs and sums them."""
+"""What the heads' losses share. They are element-wise: the caller weighs and sums them."""
 
+from collections.abc import Sequence
+
+import torch
 from torch import Tensor
 from torch.nn import functional
+
+from pcdet.errors import ConfigError
 
 
 def sigmoid_focal_loss(logits: Tensor, is_target: Tensor, alpha: float = 0.25, gamma: float = 2.0) -> Tensor:
@@ -20,3 +25,22 @@ def heatmap_focal_loss(logits: Tensor, heat: Tensor) -> Tensor:
     """CornerNet's: a peak of the target `heat` is positive, and the cells around it are forgiven in part."""
     score = logits.sigmoid().clamp(1e-4, 1 - 1e-4)
     return -((1 - score) ** 2 * score.log()).where(heat == 1, (1 - heat) ** 4 * score**2 * (1 - score).log())
+
+
+def code_error(codes: Tensor, targets: Tensor) -> Tensor:
+    """Zero where the target is not finite, as an unknown velocity is."""
+    return codes - targets.where(targets.isfinite(), codes.detach())
+
+
+def code_weights(given: Sequence[float] | None, size: int) -> Tensor:
+    if given is not None and len(given) != size:
+        raise ConfigError(f"the head has {len(given)} code_weights", fix=f"give {size}, one for each value of its code")
+    return torch.tensor(given or [1.0] * size, dtype=torch.float32)
+
+
+def label_boxes(gt_boxes: Tensor, columns: int) -> Tensor:
+    """`[B, M, columns + 1]` with M at least 1: the boxes as far as a head predicts them, then the class."""
+    if gt_boxes.shape[2] <= columns:
+        raise ConfigError("the head predicts velocities, but the labels have none", fix="take them out of the head")
+    labels = torch.cat([gt_boxes[..., :columns], gt_boxes[..., -1:]], dim=-1)
+    return labels if labels.shape[1] else functional.pad(labels, (0, 0, 0, 1))

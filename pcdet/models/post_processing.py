@@ -8,6 +8,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from pcdet.config.settings import Settings
+from pcdet.errors import ConfigError
 from pcdet.ops import boxes_iou_3d, nms_bev
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -22,20 +23,27 @@ class Nms(Settings):
 
 
 class PostProcessing(Settings):
+    inert_keys = ("MULTI_CLASSES_NMS",)  # it is read in NMS_CONFIG only, in OpenPCDet too
+
     recall_thresh_list: tuple[Fraction, ...] = (0.3, 0.5, 0.7)
     score_thresh: Fraction = 0.1
     output_raw_score: bool = False
-    eval_metric: Literal["kitti"] = "kitti"
+    eval_metric: Literal["kitti", "nuscenes", "lyft", "lidar"] = "kitti"  # all but lidar mean the data set's own
     nms_config: Nms | None = None  # not for a head that selects its own detections
+
+    def needed_nms(self) -> Nms:
+        if self.nms_config is None:
+            raise ConfigError("MODEL.POST_PROCESSING.NMS_CONFIG is missing", fix="add it, with an NMS_THRESH")
+        return self.nms_config
 
 
 class Candidates(NamedTuple):
-    boxes: Tensor  # [B, N, 7]
+    boxes: Tensor  # [B, N, 7 or 9]
     logits: Tensor  # [B, N, classes]
 
 
 class Detections(TypedDict):
-    pred_boxes: Tensor  # [N, 7]
+    pred_boxes: Tensor  # [N, 7], or [N, 9] with velocities
     pred_scores: Tensor  # [N]
     pred_labels: Tensor  # [N] int64, counted from 1
 
@@ -52,8 +60,7 @@ def select_detections(candidates: Candidates, settings: PostProcessing) -> list[
 
 
 def _select_in_frame(boxes: Tensor, logits: Tensor, settings: PostProcessing) -> Detections:
-    nms = settings.nms_config
-    assert nms is not None  # the detector checks
+    nms = settings.needed_nms()
     contests = logits.unbind(1) if nms.multi_classes_nms else [logits.amax(1)]
     kept = [suppress(boxes, own, own.sigmoid() >= settings.score_thresh, nms) for own in contests]
     rows = torch.cat(kept)
@@ -67,19 +74,17 @@ def _select_in_frame(boxes: Tensor, logits: Tensor, settings: PostProcessing) ->
 
 def suppress(boxes: Tensor, logits: Tensor, wanted: Tensor, nms: Nms) -> Tensor:
     """The rows that are left of the `wanted` ones, best first."""
-    rows = (wanted & boxes.isfinite().all(1)).nonzero()[:, 0]
+    rows = (wanted & (logits > -torch.inf) & boxes.isfinite().all(1)).nonzero()[:, 0]
     rows = rows[logits[rows].argsort(descending=True, stable=True)[: nms.nms_pre_maxsize]]
     return rows[nms_bev(boxes[rows], logits[rows], nms.nms_thresh)[: nms.nms_post_maxsize]]
 
 
-def count_recalled(
-    detections: Sequence[Detections], gt_boxes: Sequence[Tensor], settings: PostProcessing
-) -> dict[str, int]:
+def count_recalled(boxes: Sequence[Tensor], gt_boxes: Sequence[Tensor], settings: PostProcessing) -> dict[str, int]:
     """How many labels there are, and how many a detection of any class overlaps by more than each 3D IoU.
 
     `gt_boxes` has `[M, 7 or more]` for each frame, and may be padded with rows of zeros.
     """
-    ious = [boxes_iou_3d(labels, found["pred_boxes"]) for labels, found in zip(gt_boxes, detections, strict=True)]
+    ious = [boxes_iou_3d(labels, found) for labels, found in zip(gt_boxes, boxes, strict=True)]
     best = torch.cat([torch.nn.functional.pad(iou, (0, 1)).amax(1) for iou in ious])
     counts = {"gt": (torch.cat(list(gt_boxes))[:, 3] > 0).sum()}
     counts |= {f"rcnn_{threshold}": (best > threshold).sum() for threshold in settings.recall_thresh_list}

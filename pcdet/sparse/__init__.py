@@ -13,6 +13,7 @@ from pcdet.sparse.coordinates import SparseTensorError
 from pcdet.sparse.modules import SparseModule, SparseSequential
 from pcdet.sparse.pool import SparseMaxPool, SparseMaxPool2d, SparseMaxPool3d
 from pcdet.sparse.tensor import SparseConvTensor
+from pcdet.sparse.union import union
 
 __all__ = [
     "SparseConv2d",
@@ -29,4 +30,5 @@ __all__ = [
     "SparseTensorError",
     "SubMConv2d",
     "SubMConv3d",
+    "union",
 ]

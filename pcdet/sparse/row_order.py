@@ -15,8 +15,11 @@ class RowOrder:
 
     def to_sites(self, features: Tensor) -> Tensor:
         """`[rows, C]` -> `[sites, C]`: the mean of each site's rows."""
-        sums = _Move.apply(features, self, True)
+        sums = self.sums(features)
         return sums if self.rows_per_site is None else (sums / self.rows_per_site[:, None]).to(features.dtype)
+
+    def sums(self, features: Tensor) -> Tensor:
+        return _Move.apply(features, self, True)
 
     def to_rows(self, features: Tensor) -> Tensor:
         """`[sites, C]` -> `[rows, C]`."""

@@ -30,4 +30,4 @@ def _normalise(row: Tensor, mean: Tensor | None, variance: Tensor | None, **opti
 
 def safe_for_batch_norm(features: Tensor) -> Tensor:
     plain = type(features) in (Tensor, torch.nn.Parameter)
-    return features.as_subclass(_SingleRow) if len(features) == 1 and plain else features
+    return features.as_subclass(_SingleRow) if plain and len(features) == 1 else features

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -90,6 +90,16 @@ class SparseConvTensor:
         """A tensor with the same coordinates and other features, `[rows, any channels]`."""
         return self._derive(feature, self._coordinates)
 
+    def coalesce(self, how: Literal["sum", "mean"] = "sum") -> "SparseConvTensor":
+        """One row for each site, sorted: the sum or the mean of the rows that share it."""
+        if how not in ("sum", "mean"):
+            raise ValueError(f"how must be 'sum' or 'mean', not {how!r}")
+        sites = self._sites()
+        if sites.order is None:
+            return self
+        features = (sites.order.sums if how == "sum" else sites.order.to_sites)(self._features)
+        return self._derive(features, Coordinates(sites.keys, sites.spatial_shape, sites.batch_size))
+
     def dense(self, channels_first: bool = True) -> Tensor:
         """`[batch, C, *axes]`, or `[batch, *axes, C]`, with zeros at inactive sites."""
         sites, channels, cells = self._sites(), self._features.shape[1], self.spatial_size
@@ -106,7 +116,7 @@ class SparseConvTensor:
         if isinstance(other, Tensor):
             return self.replace_feature(self._features + other)
         if other._coordinates is not self._coordinates and not torch.equal(self.indices, other.indices):
-            raise SparseTensorError("only sparse tensors with the same coordinates can be added")
+            raise SparseTensorError("only sparse tensors with the same coordinates can be added; see `union`")
         return self.replace_feature(self._features + other._features)
 
     def __repr__(self) -> str:

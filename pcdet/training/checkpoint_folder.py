@@ -1,6 +1,5 @@
 """A run's `ckpt/` folder."""
 
-import re
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pcdet.console import log
 from pcdet.errors import CheckpointError
+from pcdet.inference.watching import epoch_files
 from pcdet.io.atomic import PARTIAL_SUFFIX
 from pcdet.io.checkpoints import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from pcdet.runtime.incidents import Action, Cause, Incident
@@ -44,7 +44,7 @@ class CheckpointFolder:
             return None
 
         found = [first_readable(self.epoch_files().values()), first_readable(self.path / name for name in _TIMED)]
-        newest = max(filter(None, found), key=lambda saved: saved.place, default=None)
+        newest = max(filter(None, found), key=lambda saved: (saved.place, saved.content.get("it", 0)), default=None)
         if damaged and newest is None:
             problem = f"{damaged[0].problem}, and the run has no other checkpoint"
             raise CheckpointError(
@@ -97,5 +97,4 @@ class CheckpointFolder:
 
     def epoch_files(self) -> dict[int, Path]:
         """Newest first."""
-        matches = (re.fullmatch(r"checkpoint_epoch_(\d+)\.pth", path.name) for path in self.path.glob("*.pth"))
-        return dict(sorted(((int(match[1]), self.path / match[0]) for match in matches if match), reverse=True))
+        return dict(reversed(epoch_files(self.path).items()))

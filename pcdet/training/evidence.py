@@ -29,7 +29,7 @@ class Evidence:
     vitals: Vitals
     quarantine: Quarantine
     model: nn.Module
-    facts: dict[str, Any]  # a checkpoint's `config` and `run` entries
+    facts: dict[str, Any]  # a checkpoint's `config`, `run` and `scan_profile` entries
 
     def __post_init__(self) -> None:
         self._note, self._unreadable = Note(), set[str]()

@@ -8,6 +8,8 @@ from pcdet.config.settings import parse_settings
 from pcdet.console import log, log_to_file
 from pcdet.experiment import Experiment
 from pcdet.inference.evaluator import Evaluator
+from pcdet.inspection.check import check_quickly
+from pcdet.inspection.likeness import profile_of
 from pcdet.inspection.preflight import check_labels, check_scans
 from pcdet.runtime.devices import amp_dtype, seed_everything
 from pcdet.runtime.faults import RestartNeeded, classify, describe
@@ -37,7 +39,8 @@ def train(experiment: Experiment, options: RunOptions, device: torch.device, pla
     check_labels(samples)
     evaluator = None
     if options.validate:
-        evaluator = Evaluator(model, experiment.samples(False), settings.batch_size_per_gpu, options.workers, half)
+        frames, metric = experiment.samples(training=False), experiment.config.get("EVALUATION", {})
+        evaluator = Evaluator(model, frames, settings.batch_size_per_gpu, options.workers, half, metric)
 
     with ExitStack() as stack:
         incidents, first = IncidentLog(options.output, placement.rank), placement.rank == 0
@@ -45,6 +48,8 @@ def train(experiment: Experiment, options: RunOptions, device: torch.device, pla
             stack.enter_context(claim(options.output))
             stack.enter_context(log_to_file(options.output, "train"))
             stack.callback(lambda: log.info(incidents.summary()))
+            if not options.restarted:
+                check_quickly(model, samples, *([evaluator.samples] if evaluator else []))
         quarantine = post_mortem(state_folder(options.output), options.restarted, incidents) if first else None
         quarantine = stack.enter_context(placement.join(device)).gather(quarantine)[0]
         assert quarantine is not None
@@ -56,7 +61,8 @@ def train(experiment: Experiment, options: RunOptions, device: torch.device, pla
             "ranks": placement.size,
             "sync_bn": options.sync_batch_norm,
         }
-        evidence = Evidence(incidents, vitals, quarantine, model, {"config": experiment.config, "run": run})
+        facts = {"config": experiment.config, "run": run, "scan_profile": profile_of(samples.source)}
+        evidence = Evidence(incidents, vitals, quarantine, model, facts)
         validation = Validation(evaluator, options, settings.num_epochs, evidence) if evaluator else None
         try:
             trainer = Trainer(model, samples, validation, settings, options, evidence)

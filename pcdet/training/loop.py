@@ -151,6 +151,7 @@ class Trainer:
         if self.ranks.is_first:
             metrics = {f"val/{name}": value for name, value in self.validation.score(found, epoch).items()}
             self.board.add(metrics | self.evidence.counters(), self.step)
+            self.board.add_pictures(self.validation.folder(epoch), self.step)
 
     def _stop(self) -> NoReturn:
         self.saver.save_progress(self.step, announce=True)

@@ -20,17 +20,24 @@ def build_optimizer(model: nn.Module, settings: Optimization) -> torch.optim.Opt
         return torch.optim.SGD(parameters, momentum=settings.momentum, **common)
     if settings.optimizer == "adam":
         return torch.optim.Adam(parameters, betas=settings.betas or (0.9, 0.999), **common)
-    # Both groups decay alike. They exist so that the saved state has OpenPCDet's order.
-    norms = [module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
-    in_norms = {parameter for module in norms for parameter in module.parameters()}
-    groups = [{"params": [p for p in parameters if (p in in_norms) == wanted]} for wanted in (False, True)]
+    # All groups decay alike. The first two exist so that the saved state has OpenPCDet's order. The third has what
+    # OpenPCDet leaves untrained: the parameters of modules that have children.
+    group_of = {own: _group(module) for module in model.modules() for own in module.parameters(recurse=False)}
+    numbers = range(max(1, *group_of.values()) + 1)
+    groups = [{"params": [own for own in parameters if group_of[own] == number]} for number in numbers]
     return torch.optim.AdamW(groups, betas=settings.betas or (0.9, 0.99), **common)
+
+
+def _group(module: nn.Module) -> int:
+    return 2 if any(True for _ in module.children()) else int(isinstance(module, nn.modules.batchnorm._BatchNorm))
 
 
 def apply_schedule(optimizer: torch.optim.Optimizer, settings: Optimization, step: int, steps_per_epoch: int) -> float:
     """Set the learning rate for `step`, counted from 0, and return it. One-cycle sets the momentum too."""
     if settings.optimizer == "adam_onecycle":
         lr, beta1 = _one_cycle(settings, step, settings.num_epochs * steps_per_epoch)
+    elif settings.optimizer == "adam_cosineanneal":
+        lr, beta1 = _annealed(settings, step, step // steps_per_epoch), None
     else:
         lr, beta1 = _stepped(settings, step / steps_per_epoch), None
     for group in optimizer.param_groups:
@@ -54,6 +61,12 @@ def _one_cycle(settings: Optimization, step: int, steps: int) -> tuple[float, fl
         return _ease(low, settings.lr, step / peak), _ease(high_momentum, low_momentum, step / peak)
     fraction = (step - peak) / (steps - peak)
     return _ease(settings.lr, low / _FINAL_DIVISOR, fraction), _ease(low_momentum, high_momentum, fraction)
+
+
+def _annealed(settings: Optimization, step: int, epoch: int) -> float:
+    if step < settings.warmup_iter:
+        return settings.lr * (1 + 2 * step / settings.warmup_iter) / 3
+    return _ease(settings.lr, settings.lr / 1000, epoch / settings.num_epochs)
 
 
 def _stepped(settings: Optimization, epoch: float) -> float:

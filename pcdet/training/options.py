@@ -17,6 +17,7 @@ class RunOptions:
     kept_checkpoints: int = 30
     validate: bool = True
     epochs_between_validations: int | None = None  # by default a tenth of the run; 0 validates at the end only
+    last_epochs_validated: int = 0  # beside the very last
     steps_between_lines: int = 50
     supervised: bool = False  # something will act on this process's death, so a hang may end it
     restarted: bool = False  # by that supervisor

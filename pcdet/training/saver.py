@@ -45,7 +45,10 @@ class Saver:
             report_changes(saved, self.evidence.facts)
         restore(saved, self.model, self.optimizer)
         self.guard.load_state_dict(saved.content.get("guard_state", {}))
-        step = self._saved_step = self.epochs.step_at(*saved.place)
+        step = self.epochs.step_at(*saved.place)
+        if "position" not in saved.content and 0 < saved.content.get("it", 0) - step < self.epochs.steps_per_epoch:
+            step = int(saved.content["it"])  # OpenPCDet's, from within an epoch
+        self._saved_step = step
         self.ranks.gather(None)  # all have read the file before it can change
         left = f"step {step} of {self.epochs.steps}" if step < self.epochs.steps else "which completes the training"
         ignored = "; --pretrained_model is not needed" if self.options.pretrained else ""

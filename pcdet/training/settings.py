@@ -26,7 +26,7 @@ class GuardSettings(Settings):
 class Optimization(Settings):
     batch_size_per_gpu: PositiveInt
     num_epochs: PositiveInt
-    optimizer: Literal["adam_onecycle", "adam", "sgd"]
+    optimizer: Literal["adam_onecycle", "adam_cosineanneal", "adam", "sgd"]
     lr: PositiveFloat
     weight_decay: NonNegativeFloat = 0.0
     grad_norm_clip: PositiveFloat | None = None
@@ -37,6 +37,9 @@ class Optimization(Settings):
     moms: tuple[Momentum, Momentum] = (0.95, 0.85)
     pct_start: float = Field(default=0.4, ge=0, le=1)
     div_factor: PositiveFloat = 10
+
+    # adam_cosineanneal
+    warmup_iter: NonNegativeInt = 0  # steps
 
     # adam and sgd
     decay_step_list: tuple[NonNegativeFloat, ...] = ()  # epochs

@@ -5,7 +5,8 @@ from pathlib import Path
 from pcdet.console import log
 from pcdet.errors import PcdetError
 from pcdet.inference.evaluator import Evaluator, Found
-from pcdet.io.atomic import write_json
+from pcdet.inference.watching import note_evaluated
+from pcdet.io.atomic import write_bytes, write_json
 from pcdet.io.checkpoints import write_checkpoint
 from pcdet.runtime.incidents import Action, Cause, Incident
 from pcdet.training.checkpoint_folder import CheckpointFolder
@@ -19,20 +20,25 @@ class Validation:
     def __init__(self, evaluator: Evaluator, options: RunOptions, epochs: int, evidence: Evidence) -> None:
         self.evaluator, self._output, self._epochs = evaluator, options.output, epochs
         self._checkpoints, self._evidence = CheckpointFolder(options.output / "ckpt"), evidence
+        self._first_of_last = max(1, epochs - options.last_epochs_validated)
         interval = options.epochs_between_validations
         self._interval = -(-epochs // _DEFAULT_VALIDATIONS) if interval is None else interval
 
     def is_due(self, epoch: int, again: bool) -> bool:
         """After `epoch`, counted from 1. Unless `again`, not if it has been done."""
         regular = self.evaluator.source.labelled and self._interval > 0 and epoch > 0 and epoch % self._interval == 0
-        return (regular or epoch >= self._epochs) and (again or not (self._folder(epoch) / "metrics.json").exists())
+        return (regular or epoch >= self._first_of_last) and (
+            again or not (self.folder(epoch) / "metrics.json").exists()
+        )
 
     def score(self, found: Found, epoch: int) -> dict[str, float]:
         """Before the last epoch, a full disk does not end the run."""
         try:
-            metrics = self.evaluator.score(found, self._folder(epoch))
+            metrics = self.evaluator.score(found, self.folder(epoch))
             if self.evaluator.source.labelled:
-                self._keep_if_best(self.evaluator.headline(metrics), epoch)
+                self._keep_if_best(metrics, epoch)
+            self.evaluator.draw(found, self.folder(epoch) / "preview.png")
+            note_evaluated(self.folder(epoch).parents[1] / f"eval_list_{self.evaluator.source.split}.txt", epoch)
         except PcdetError as error:
             if epoch >= self._epochs:
                 raise
@@ -40,17 +46,23 @@ class Validation:
             return {}
         if epoch >= self._epochs:
             write_json(self._output / "metrics.json", metrics)
-            self.evaluator.draw(found, self._output / "preview.png")
+            for picture in self.folder(epoch).glob("*.png"):
+                write_bytes(self._output / picture.name, picture.read_bytes())
         return metrics
 
-    def _keep_if_best(self, score: float, epoch: int) -> None:
-        best = self._checkpoints.best_score()
-        if best is None or score >= best:
-            weights = self.evaluator.model.state_dict()
-            write_checkpoint(
-                self._checkpoints.best, {"epoch": epoch, "score": score, "model_state": weights, **self._evidence.facts}
-            )
-            log.info(f"The best so far, with a mean moderate 3D AP of {score:.2f}, is {self._checkpoints.best}")
+    def _keep_if_best(self, metrics: dict[str, float], epoch: int) -> None:
+        scorer, best = self.evaluator.scorer, self._checkpoints.best_score()
+        if best is not None and scorer.headline(metrics) < best:
+            return
+        keys = {name: f"{name}/score_threshold" for name in self.evaluator.source.class_names}
+        content = {
+            "epoch": epoch,
+            "score": (score := scorer.headline(metrics)),
+            "thresholds": {name: metrics[key] for name, key in keys.items() if key in metrics},
+            "model_state": self.evaluator.model.state_dict(),
+        }
+        write_checkpoint(self._checkpoints.best, content | self._evidence.facts)
+        log.info(f"The best so far ({scorer.headline_name} {score:.4g}) is {self._checkpoints.best}")
 
-    def _folder(self, epoch: int) -> Path:
+    def folder(self, epoch: int) -> Path:
         return self._output / "eval" / "eval_with_train" / f"epoch_{epoch}" / self.evaluator.source.split

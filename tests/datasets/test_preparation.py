@@ -70,7 +70,7 @@ def test_read_only_data_is_prepared_in_the_cache(kitti):
 
 def test_damaged_prepared_data_says_how_to_mend_it(kitti):
     prepare(kitti)
-    next(kitti.glob("pcdet_prepared/infos_train-*/arrays.npz")).write_bytes(b"PK")
+    next(kitti.glob("pcdet_prepared/infos_train-*/boxes.npy")).write_bytes(b"PK")
     with pytest.raises(DataError, match="delete this folder"):
         source(kitti)
 

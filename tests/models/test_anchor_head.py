@@ -42,7 +42,7 @@ def test_anchors_span_the_range_in_checkpoint_order():
 @given(generators, st.integers(0, 3))
 def test_matching_equals_a_plain_loop(rng, count):
     head, boxes, classes = make_head(), random_boxes(rng, count), rng.integers(1, 3, count)
-    padded = np.vstack([np.column_stack([boxes, classes]), np.zeros((count and 1, 8))])
+    padded = np.vstack([np.column_stack([boxes, classes]), np.zeros((1, 8))])
     matches, anchors = (
         head.anchors.match(torch.tensor(padded[None], dtype=torch.float32)),
         head.anchors.boxes().tolist(),
@@ -98,4 +98,9 @@ def test_post_processing(per_class, labels):
     found = select_detections(Candidates(boxes, scores.logit()), settings)
     assert found[0]["pred_labels"].tolist() == labels
     truth = torch.tensor([[11.0, 0, 0, 4, 2, 1, 0], [20, 0, 0, 4, 2, 1, 0], [0] * 7])
-    assert count_recalled(found, [truth], settings) == {"gt": 2, "rcnn_0.3": 1, "rcnn_0.5": 1, "rcnn_0.7": 0}
+    assert count_recalled([found[0]["pred_boxes"]], [truth], settings) == {
+        "gt": 2,
+        "rcnn_0.3": 1,
+        "rcnn_0.5": 1,
+        "rcnn_0.7": 0,
+    }

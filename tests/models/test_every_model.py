@@ -3,10 +3,15 @@ import copy
 import pytest
 import torch
 
+from pcdet.config import load_config
+from pcdet.config.settings import parse_settings
+from pcdet.errors import ConfigError
+from pcdet.experiment import Experiment
 from pcdet.io.checkpoints import write_checkpoint
 from pcdet.models import load_weights
 from pcdet.training import GuardedStep, GuardSettings
-from tests.support.runs import same_tensors
+from pcdet.training.settings import Optimization
+from tests.support.runs import ROOT, same_tensors
 from tests.support.shrunk import SHIPPED, shrunk
 
 pytestmark = pytest.mark.filterwarnings("error::pcdet.config.settings.UnknownKeyWarning")
@@ -15,7 +20,7 @@ every_model = pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.ste
 
 def take_a_step(path):
     model, make_batch = shrunk(path)
-    batch = make_batch((300, 4), (200, 2))
+    batch = make_batch((300, 10), (200, 2))
     keys = set(batch)
     model(batch)[0]["loss"].backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
@@ -48,8 +53,12 @@ def test_no_points_one_point_and_no_boxes(path):
 def test_a_split_batch_has_the_whole_ones_gradient(path):
     model, make_batch = shrunk(path)
     batch, gradients = make_batch((300, 5), (100, 0), (200, 1)), []
-    for module in model.modules():
-        module.training = not hasattr(module, "running_mean")
+    norms = [module for module in model.modules() if hasattr(module, "running_mean")]
+    for norm in norms:
+        norm.momentum = 1  # the initial statistics would let the features fade to ties
+    model(batch)
+    for norm in norms:
+        norm.eval()
     for most in (None, 2):
         own = copy.deepcopy(model)
         assert (
@@ -59,14 +68,27 @@ def test_a_split_batch_has_the_whole_ones_gradient(path):
     assert (gradients[1] - gradients[0]).norm() <= 1e-5 * gradients[0].norm()
 
 
-def test_the_residual_pillar_backbone_takes_a_step(tmp_path):
-    text = "_BASE_CONFIG_: cfgs/kitti_models/pillarnet.yaml\nMODEL: {BACKBONE_3D: {NAME: PillarRes18BackBone8x}}"
-    (tmp_path / "a.yaml").write_text(text)
-    assert "backbone_3d.conv5.2.conv2.bias" in take_a_step(tmp_path / "a.yaml").state_dict()
+ONE_STAGE = {
+    "kitti_models": "second second_multihead pillarnet pointpillar pointpillar_newaugs pointpillar_pyramid_aug",
+    "custom_models": "second",
+    "nuscenes_models": """
+        cbgs_second_multihead cbgs_pp_multihead cbgs_dyn_pp_centerpoint cbgs_pillar0075_res2d_centerpoint
+        cbgs_voxel01_res3d_centerpoint cbgs_voxel0075_res3d_centerpoint cbgs_voxel0075_voxelnext
+        cbgs_voxel0075_voxelnext_doubleflip transfusion_lidar""",
+}
 
 
-@pytest.mark.parametrize(
-    "name", ["second", "pointpillar", "pointpillar_newaugs", "pointpillar_pyramid_aug", "pillarnet"]
-)
-def test_openpcdets_kitti_configs_take_a_step(shared, name):
-    take_a_step(shared / "data" / "openpcdet_cfgs" / "cfgs" / "kitti_models" / f"{name}.yaml")
+@pytest.mark.parametrize("name", [f"{group}/{name}" for group, names in ONE_STAGE.items() for name in names.split()])
+def test_openpcdets_configs_take_a_step_and_ours_have_their_weights(shared, name):
+    theirs = shared / "data" / "openpcdet_cfgs" / "cfgs" / f"{name}.yaml"
+    config = load_config(theirs)
+    Experiment(config, theirs)
+    parse_settings(Optimization, config.OPTIMIZATION, "")
+    model = take_a_step(theirs)
+    if (ours := ROOT / "cfgs" / f"{name}.yaml").exists():
+        shrunk(ours)[0].load_state_dict(model.state_dict())
+
+
+def test_a_config_of_a_model_that_is_missing_names_its_components(shared):
+    with pytest.raises(ConfigError, match=r"(?s)UNetV2.*PointIntraPartOffsetHead.*PartA2FCHead"):
+        shrunk(shared / "data" / "openpcdet_cfgs" / "cfgs" / "kitti_models" / "PartA2.yaml")

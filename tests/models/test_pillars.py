@@ -10,7 +10,7 @@ from pcdet.models.map_to_bev.pillar_scatter import PointPillarScatter
 from pcdet.models.vfe.pillars import DynamicPillarVFESimple2D, DynPillarVFE, PillarVFE
 from pcdet.ops import VoxelGrid, voxelize
 
-LAYOUT = Layout(("A",), VoxelGrid((0, -1, -2, 3, 1, 2), (1, 1, 4)), channels=4)
+LAYOUT = Layout(("A",), VoxelGrid((0, -1, -2, 3, 1, 2), (1, 1, 4)), channels=4, voxel_caps=(3, 10))
 
 
 def build(kind, layout=LAYOUT, **keys):
@@ -39,4 +39,4 @@ def test_the_map_equals_a_plain_loop(kind):
 
 def test_a_voxel_encoder_without_voxels_is_refused():
     with pytest.raises(ConfigError, match="needs voxels"):
-        build(PillarVFE, LAYOUT.replace(has_voxels=False), NUM_FILTERS=[4])
+        build(PillarVFE, LAYOUT.replace(voxel_caps=None), NUM_FILTERS=[4])

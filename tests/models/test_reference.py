@@ -13,11 +13,19 @@ from pcdet.config import load_config
 from pcdet.datasets import Pipeline, Scene, collate
 from pcdet.models import Detector
 from pcdet.models.box_coder import direction_bin, encode_boxes
+from pcdet.models.dense_heads import transfusion_head
+from pcdet.models.dense_heads.transfusion_head import TransFusionHead
 from tests.support.runs import ROOT
 
 pytestmark = pytest.mark.filterwarnings("error::pcdet.config.settings.UnknownKeyWarning")
 KITTI = ["kitti_second", "kitti_pointpillar", "kitti_pillarnet"]
-NUSCENES = ["nuscenes_cbgs_dyn_pp_centerpoint", "nuscenes_cbgs_voxel0075_res3d_centerpoint"]
+NUSCENES = [
+    "nuscenes_cbgs_dyn_pp_centerpoint",
+    "nuscenes_cbgs_voxel0075_res3d_centerpoint",
+    "nuscenes_cbgs_second_multihead",
+    "nuscenes_cbgs_voxel0075_voxelnext",
+    "nuscenes_transfusion_lidar",
+]
 STAGE_KEYS = {"map_to_bev_module": "spatial_features", "backbone_2d": "spatial_features_2d"}
 
 
@@ -66,6 +74,9 @@ def run(reference, mode, config_file):
         stages[name] = output[STAGE_KEYS[name]] if name in STAGE_KEYS else output
 
     stages = {}
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout | torch.nn.MultiheadAttention):
+            module.p = module.dropout = 0.0
     for name in [*reference.meta[f"{mode}_stages"], "dense_head"]:
         model.get_submodule(name).register_forward_hook(lambda _, __, output, name=name: keep(name, output))
     with torch.set_grad_enabled(mode == "train"):
@@ -99,7 +110,7 @@ def check_voxels_and_stages(reference, mode, batch, stages):
 
 @pytest.mark.parametrize(
     ("reference", "ours"),
-    [*((name, False) for name in KITTI + NUSCENES), *((name, True) for name in KITTI)],
+    [*((name, False) for name in KITTI + NUSCENES), *((name, True) for name in KITTI + NUSCENES)],
     indirect=["reference"],
 )
 def test_evaluation(reference, ours):
@@ -107,57 +118,96 @@ def test_evaluation(reference, ours):
     (model, batch, stages, ([found], _)), values = run(reference, "eval", config), reference.values
     check_voxels_and_stages(reference, "eval", batch, stages)
     if "eval/decoded/index" in values:
-        decoded = model.dense_head.decode(stages["dense_head"]).boxes[0, values["eval/decoded/index"]]
+        decoded = model.dense_head.decode(stages["dense_head"]).boxes[:, stored_order(model.dense_head)]
+        decoded = decoded[0, values["eval/decoded/index"]]
         np.testing.assert_allclose(decoded, values["eval/decoded/boxes"], atol=2e-3, rtol=1e-3)
     boxes, scores, labels = (
         values[f"eval/final/{name}"][values["eval/final/firm"]] for name in ("boxes", "scores", "labels")
     )
-    nearest = torch.cdist(torch.from_numpy(boxes), found["pred_boxes"]).argmin(1)
+    other_class = torch.from_numpy(labels)[:, None] != found["pred_labels"]  # one anchor can give a box of each
+    nearest = (torch.cdist(torch.from_numpy(boxes), found["pred_boxes"]) + other_class).argmin(1)
     np.testing.assert_allclose(found["pred_boxes"][nearest], boxes, atol=2e-3, rtol=1e-3)
     np.testing.assert_allclose(found["pred_scores"][nearest], scores, atol=5e-4)
     assert found["pred_labels"][nearest].tolist() == labels.tolist()
     assert abs(len(found["pred_labels"]) - len(values["eval/final/labels"])) <= (~values["eval/final/firm"]).sum()
 
 
-def check_anchor_targets(head, gt_boxes, values):
-    matches, anchors = head.anchors.match(gt_boxes), head.anchors.boxes()
-    positive, expected = tuple(values["train/targets/positive"].T), np.zeros(matches.labels.shape, int)
+def stored_order(head):
+    """Our anchor numbers in OpenPCDet's order, which with several heads has the cell last."""
+    numbers = torch.arange(len(head.anchors.boxes()))
+    return numbers.view(-1, head.anchors.per_cell).T.flatten() if hasattr(head, "rpn_heads") else numbers
+
+
+def check_anchor_targets(head, gt_boxes, values, _):
+    order = stored_order(head)
+    (labels, boxes), anchors = (own[:, order] for own in head.anchors.match(gt_boxes)), head.anchors.boxes()[order]
+    positive, expected = tuple(values["train/targets/positive"].T), np.zeros(labels.shape, int)
     expected[tuple(values["train/targets/ignored"].T)], expected[positive] = -1, values["train/targets/label"]
-    assert np.array_equal(matches.labels, expected)
+    assert np.array_equal(labels, expected)
     np.testing.assert_allclose(anchors[positive[1]], values["train/targets/anchor"], atol=1e-6)
-    np.testing.assert_allclose(encode_boxes(matches.boxes, anchors)[positive], values["train/targets/box"], atol=1e-5)
-    assert (
-        direction_bin(matches.boxes[positive][:, 6], 0.78539, 2).tolist() == values["train/targets/direction"].tolist()
-    )
+    codes = encode_boxes(boxes, anchors, head.coder.encode_angle_by_sincos)
+    np.testing.assert_allclose(codes[positive], values["train/targets/box"], atol=1e-5)
+    if head.direction_bins:
+        assert direction_bin(boxes[positive][:, 6], 0.78539, 2).tolist() == values["train/targets/direction"].tolist()
 
 
 def check_center_targets(head, gt_boxes, values, predictions):
-    for number, (centers, maps) in enumerate(zip(head.centers(gt_boxes), predictions, strict=True)):
-        stored = {
-            name: values[f"train/targets/{number}/{name}"]
-            for name in ("box", "cell", "heatmap_at", "heatmap_values", "heatmap_sum")
-        }
-        assert (
-            torch.cat([centers.used.nonzero()[:, :1], centers.cells[centers.used].flip(1)], 1).tolist()
-            == stored["cell"].tolist()
-        )
-        np.testing.assert_allclose(centers.codes[centers.used], stored["box"], atol=1e-5)
-        heat = centers.heatmap(*maps["hm"].shape[1:])
-        np.testing.assert_allclose(heat[tuple(stored["heatmap_at"].T)], stored["heatmap_values"], atol=1e-6)
-        assert heat.sum().item() == pytest.approx(stored["heatmap_sum"], rel=1e-5)
+    centers, masks = head.centers(gt_boxes)
+    heat, rows = head.targets(centers, predictions.sites)
+    row_of = {(frame, y, x): row for row, (frame, x, y) in enumerate(predictions.sites.tolist())}
+    for number, (own, classes) in enumerate(zip(masks, head.classes_by_head, strict=True)):
+        stored = {key.split("/")[-1]: value for key, value in values.items() if f"train/targets/{number}/" in key}
+        assert rows[own].tolist() == [row_of[tuple(site)] for site in stored["cell"].tolist()]
+        np.testing.assert_allclose(centers.codes(predictions.sites[rows][..., 1:])[own], stored["box"], atol=1e-5)
+        got = [heat[row_of[frame, y, x], classes[c]] for frame, c, y, x in stored["heatmap_at"].tolist()]
+        np.testing.assert_allclose(got, stored["heatmap_values"], atol=1e-6)
+        assert heat[:, classes].sum().item() == pytest.approx(stored["heatmap_sum"], rel=1e-5)
+
+
+def check_query_targets(head, gt_boxes, values, predictions):
+    centers = head.centers(gt_boxes)
+    rows, (frames, queries) = head.match(predictions, centers), values["train/targets/positive"].T
+    tied = torch.nn.functional.pad(predictions.heat.diff() > -5e-5, (1, 1))  # so rounding decides their order
+    firm = ~(tied[:, :-1] | tied[:, 1:]).numpy()
+    assert np.array_equal((predictions.classes + 1)[firm], values["train/targets/query_label"][firm])
+    assert (centers.classes[frames, rows[frames, queries]] + 1).tolist() == values["train/targets/label"].tolist()
+    codes = centers.codes(0)[frames, rows[frames, queries]][:, [0, 1, 2, 3, 4, 5, 7, 6, 8, 9]]
+    np.testing.assert_allclose(codes, values["train/targets/box"], atol=1e-5, rtol=1e-6)
+    heat = centers.heatmap(*predictions.heatmap.shape[1:]).flatten()
+    assert heat.nonzero()[:, 0].tolist() == values["train/targets/heatmap_index"].tolist()
+    np.testing.assert_allclose(heat[heat > 0], values["train/targets/heatmap_values"], atol=1e-6)
+
+
+def settle_ties_as_stored(values, monkeypatch):
+    """Under an L1 cost many matchings tie exactly. Ours must use the same queries and cost what the stored one does."""
+    match, assign, costs = TransFusionHead.match, transfusion_head.assign, []
+
+    def stored_match(head, predictions, centers):
+        ours, (frames, queries) = match(head, predictions, centers), values["train/targets/positive"].T
+        assert (ours >= 0).nonzero().tolist() == values["train/targets/positive"].tolist()
+        apart = centers.codes(0)[frames, :, :3] - torch.from_numpy(values["train/targets/box"][:, None, :3])
+        theirs = ours.clone()
+        theirs[frames, queries] = apart.norm(dim=2).argmin(1)
+        totals = [costs[-1][frames, queries, rows[frames, queries]].double().sum().item() for rows in (ours, theirs)]
+        assert totals[0] == pytest.approx(totals[1], abs=1e-6)
+        return theirs
+
+    monkeypatch.setattr(transfusion_head, "assign", lambda own, used: costs.append(own) or assign(own, used))
+    monkeypatch.setattr(TransFusionHead, "match", stored_match)
 
 
 @pytest.mark.parametrize("reference", KITTI + NUSCENES, indirect=True)
-def test_training(reference):
+def test_training(reference, monkeypatch):
+    settle_ties_as_stored(reference.values, monkeypatch)
     (model, batch, stages, (result, terms, _)), values = run(reference, "train", reference.config), reference.values
     check_voxels_and_stages(reference, "train", batch, stages)
     np.testing.assert_allclose(batch["gt_boxes"], values["train/gt_boxes"], atol=1e-6)
 
-    if "train/targets/positive" in values:
-        check_anchor_targets(model.dense_head, batch["gt_boxes"], values)
-    else:
-        check_center_targets(model.dense_head, batch["gt_boxes"], values, stages["dense_head"])
+    checks = {"anchor": check_anchor_targets, "0/cell": check_center_targets, "query_label": check_query_targets}
+    [check] = [check for key, check in checks.items() if f"train/targets/{key}" in values]
+    check(model.dense_head, batch["gt_boxes"], values, stages["dense_head"])
     for name, term in {**terms, "total": result["loss"]}.items():
+        name = "loss_trans" if name == "rpn_loss" and check is check_query_targets else name
         assert term.item() == pytest.approx(values[f"train/loss/{name}"], rel=5e-4), name
 
     result["loss"].backward()

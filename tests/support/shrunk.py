@@ -18,12 +18,18 @@ def shrunk(path):
     half = CELLS * size / 2
     bounds[:2], bounds[3:5] = (-half, -half), (half, half)
     pipeline, rng = Pipeline(config.DATA_CONFIG, config.CLASS_NAMES, training=True), np.random.default_rng(0)
+    if config.MODEL.DENSE_HEAD.NAME == "TransFusionHead":
+        config.MODEL.DENSE_HEAD.DROPOUT = 0  # a split batch would draw other masks
+    is_nuscenes = pipeline.settings.columns == 5
 
     def scene(points, boxes):
         cloud = rng.uniform([-half / 2, -half / 2, -2, 0], [half / 2, half / 2, 0, 1], (points, 4)).astype(np.float32)
         labels = rng.uniform([-half / 2, -half / 2, -1, 1, 1, 1, -3], [half / 2, half / 2, 0, 4, 2, 2, 3], (boxes, 7))
+        if is_nuscenes:
+            cloud = np.column_stack([cloud, cloud[:, 3] / 2])
+            labels = np.column_stack([labels, rng.choice([-1, 2, np.nan], (boxes, 1)).repeat(2, axis=1)])
         return pipeline(
-            Scene(f"{points} points", cloud, labels.astype(np.float32), rng.choice(config.CLASS_NAMES, boxes)), rng
+            Scene(f"{points} points", cloud, labels.astype(np.float32), np.resize(config.CLASS_NAMES, boxes)), rng
         )
 
     return Detector(config.MODEL, pipeline.layout), lambda *frames: collate(

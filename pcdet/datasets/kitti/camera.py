@@ -79,7 +79,7 @@ def camera_from_lidar(rectification: Array, reference_from_lidar: Array) -> Arra
     return np.vstack([rectification[:3, :3] @ reference_from_lidar[:3], [0, 0, 0, 1]])
 
 
-def read_camera(path: Path, image_size: tuple[int, int]) -> Camera:
+def read_matrices(path: Path) -> dict[str, Array]:
     matrices = {}
     for row in read_rows(path):
         name, _, first = row.fields[0].partition(":")
@@ -93,6 +93,11 @@ def read_camera(path: Path, image_size: tuple[int, int]) -> Camera:
             matrices[key] = np.reshape(values, _SHAPES[key])
     if missing := [key for key in _SHAPES if key not in matrices]:
         raise DataError(f"the calibration lacks {', '.join(missing)}", path=path, fix="add a line `NAME: values`")
+    return matrices
+
+
+def read_camera(path: Path, image_size: tuple[int, int]) -> Camera:
+    matrices = read_matrices(path)
     transform = camera_from_lidar(matrices["R0_rect"], matrices["Tr_velo_to_cam"])
     if abs(np.linalg.det(transform)) < 1e-6:
         raise DataError("R0_rect and Tr_velo_to_cam are not a rigid motion", path=path, fix="correct their rotations")

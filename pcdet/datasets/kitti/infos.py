@@ -67,7 +67,7 @@ class Infos:
 
     @classmethod
     def read(cls, folder: Path) -> "Infos":
-        return cls(**read_arrays(folder))
+        return cls(**read_arrays(folder, cls))
 
     def write(self, folder: Path) -> None:
         write_arrays(folder, **vars(self))
@@ -85,6 +85,6 @@ class Infos:
             str(self.subsets[index]),
             Camera(self.camera_from_lidar[index], self.image_from_camera[index], self.image_sizes[index]),
             KittiObjects(self.object_names[rows], self.object_values[rows]) if self.labelled[index] else None,
-            self.boxes[slice(*self.box_starts[index : index + 2])].copy(),
+            np.array(self.boxes[slice(*self.box_starts[index : index + 2])]),
             self.planes[index],
         )

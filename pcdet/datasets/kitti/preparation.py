@@ -1,28 +1,23 @@
 """Makes a split's infos and object database from the files of the KITTI layout, when they are missing or stale."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
 
-from pcdet.console import log, track
+from pcdet.console import log
 from pcdet.datasets.kitti.camera import read_camera, read_plane
 from pcdet.datasets.kitti.infos import NO_PLANE, Frame, Infos
 from pcdet.datasets.kitti.splits import frames_folder, split_frames
-from pcdet.datasets.object_database import ObjectDatabase, cut_out_objects, read_database, write_database
-from pcdet.datasets.scene import Scene, finite_points
+from pcdet.datasets.object_database import ObjectDatabase, collect_objects, read_database
+from pcdet.datasets.parallel import read_all
+from pcdet.datasets.scene import Scene
 from pcdet.datasets.store import prepared
-from pcdet.errors import DataError, raise_together
+from pcdet.errors import DataError
 from pcdet.geometry import Array
 from pcdet.io.kitti_labels import DONT_CARE, MAX_OCCLUSION, MAX_TRUNCATION, MIN_HEIGHT, KittiObjects, read_objects
 from pcdet.io.points import read_scan
 
-T = TypeVar("T")
-R = TypeVar("R")
 USUAL_IMAGE_SIZE = (1242, 375)
 _SUFFIXES = {"velodyne": ".bin", "calib": ".txt", "label_2": ".txt", "image_2": ".png", "planes": ".txt"}
 
@@ -40,36 +35,24 @@ def split_infos(root: Path, split: str) -> Infos:
     if not has_images:
         log.warning(f"{folder / 'image_2'} is missing; the field of view assumes images of 1242 x 375 pixels")
 
-    def read(frame_id: str) -> Frame | DataError:
-        try:
-            return _read_frame(folder, frame_id, has_images, labelled=split != "test")
-        except DataError as error:
-            return error
+    def read(frame_id: str) -> Frame:
+        return _read_frame(folder, frame_id, has_images, labelled=split != "test")
 
     def make(target: Path) -> None:
-        frames = list(_in_parallel(read, frame_ids, f"Reading {split}"))
-        raise_together([frame for frame in frames if isinstance(frame, DataError)])
-        Infos.pack([frame for frame in frames if isinstance(frame, Frame)]).write(target)
+        Infos.pack(read_all(read, frame_ids, f"Reading {split}")).write(target)
 
     files = (frame_file(folder, kind, frame) for kind in _SUFFIXES if kind != "velodyne" for frame in frame_ids)
     return Infos.read(prepared(root, f"infos_{split}", frame_ids, files, make))
 
 
 def split_database(root: Path, split: str, infos: Infos, columns: int) -> ObjectDatabase:
-    """An unreadable scan gives no objects. Whoever loads that frame reports it."""
-
-    def cut_out(frame: Frame) -> list[tuple[str, Array, int, Array]]:
-        try:
-            points = finite_points(read_scan(frame_file(root / frame.subset, "velodyne", frame.frame_id), columns))
-        except DataError:
-            return []
-        objects = frame.boxed_objects
-        clouds = cut_out_objects(Scene(frame.frame_id, points, frame.boxes, objects.names))
-        return list(zip(objects.names, frame.boxes, difficulties(objects), clouds, strict=True))
+    def read(index: int) -> tuple[Scene, Array]:
+        frame = infos[index]
+        points = read_scan(frame_file(root / frame.subset, "velodyne", frame.frame_id), columns)
+        return Scene(frame.frame_id, points, frame.boxes, frame.boxed_objects.names), difficulties(frame.boxed_objects)
 
     def make(target: Path) -> None:
-        frames = _in_parallel(cut_out, list(infos), f"Collecting the objects of {split}")
-        write_database(target, (found for frame in frames for found in frame))
+        collect_objects(target, len(infos), read)
 
     frames = list(zip(infos.subsets.tolist(), infos.frame_ids.tolist(), strict=True))
     files = (
@@ -92,14 +75,14 @@ def optional_plane(folder: Path, frame_id: str) -> Array:
 
 
 def _read_frame(folder: Path, frame_id: str, has_images: bool, labelled: bool) -> Frame:
-    size = _image_size(frame_file(folder, "image_2", frame_id)) if has_images else USUAL_IMAGE_SIZE
+    size = image_size(frame_file(folder, "image_2", frame_id)) if has_images else USUAL_IMAGE_SIZE
     camera = read_camera(frame_file(folder, "calib", frame_id), size)
     objects = read_objects(frame_file(folder, "label_2", frame_id)) if labelled else None
     boxes = camera.lidar_boxes(objects[objects.names != DONT_CARE]) if objects else np.zeros((0, 7), np.float32)
     return Frame(frame_id, folder.name, camera, objects, boxes, optional_plane(folder, frame_id))
 
 
-def _image_size(path: Path) -> tuple[int, int]:
+def image_size(path: Path) -> tuple[int, int]:
     found = next((file for file in (path, path.with_suffix(".jpg")) if file.exists()), path)
     try:
         with Image.open(found, formats=("PNG", "JPEG")) as image:
@@ -107,12 +90,3 @@ def _image_size(path: Path) -> tuple[int, int]:
     except (OSError, Image.DecompressionBombError) as error:
         problem = "the image is damaged" if found.exists() else "the image is missing"
         raise DataError(problem, path=found, fix="restore it, or take the frame out of the split list") from error
-
-
-def _in_parallel(function: Callable[[T], R], items: Sequence[T], title: str) -> Iterator[R]:
-    """Threads are enough: the time goes to reading files and to kernels that release the interpreter."""
-    pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
-    try:
-        yield from track(pool.map(function, items), title, len(items))
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from numpy.random import Generator
 
-from pcdet.config.settings import LowerCaseSettings
 from pcdet.console import log
 from pcdet.datasets.kitti import openpcdet_infos
 from pcdet.datasets.kitti.infos import Infos
@@ -22,13 +22,7 @@ from pcdet.geometry import Array
 from pcdet.io.points import check_scan, read_scan
 
 
-class InfoFiles(LowerCaseSettings):
-    train: tuple[str, ...] = ()
-    test: tuple[str, ...] = ()
-
-
 class KittiSettings(DataSettings):
-    info_path: InfoFiles = InfoFiles()
     fov_points_only: bool = True
     get_item_list: tuple[Literal["points"], ...] = ("points",)
 
@@ -41,11 +35,11 @@ class KittiSource(Source):
     """
 
     Settings = KittiSettings
+    settings: KittiSettings
 
-    def __init__(self, settings: KittiSettings, root: Path, training: bool) -> None:
-        self.root, self._settings = root, settings
+    def __init__(self, settings: KittiSettings, root: Path, training: bool, class_names: Sequence[str]) -> None:
+        super().__init__(settings, root, training, class_names)
         self._outdated: set[str] = set()  # the splits whose OpenPCDet files no longer match the data
-        self.split = settings.data_split.train if training else settings.data_split.test
         files = settings.info_path.train if training else settings.info_path.test
         if files == (f"kitti_infos_{'train' if training else 'val'}.pkl",):
             files = (f"kitti_infos_{self.split}.pkl",)  # the usual name follows a changed DATA_SPLIT
@@ -69,25 +63,25 @@ class KittiSource(Source):
 
     def object_database(self, files: Sequence[str]) -> ObjectDatabase:
         if not files:
-            return split_database(self.root, self.split, self.infos, self._settings.columns)
+            return split_database(self.root, self.split, self.infos, self.settings.columns)
         return ObjectDatabase.concatenate([self._named_database(name) for name in files])
 
     def _named_database(self, name: str) -> ObjectDatabase:
-        path, split, columns = self.root / name, _split_of(name), self._settings.columns
+        path, split, columns = self.root / name, _split_of(name), self.settings.columns
         if path.exists() and split not in self._outdated:
             return read_openpcdet_database(path, self.root, columns)
         split = split or _missing(path, "DB_INFO_PATH")
         infos = self.infos if split == self.split else split_infos(self.root, split)
         return split_database(self.root, split, infos, columns)
 
-    def _scan(self, index: int) -> Path:
+    def scan_file(self, index: int) -> Path:
         return frame_file(self.root / self.infos.subsets[index], "velodyne", self.frame_ids[index])
 
     def check_scan(self, index: int) -> None:
-        check_scan(self._scan(index), self._settings.columns)
+        check_scan(self.scan_file(index), self.settings.columns)
 
-    def points(self, index: int) -> Array:
-        return read_scan(self._scan(index), self._settings.columns)
+    def points(self, index: int, rng: Generator | None = None) -> Array:
+        return read_scan(self.scan_file(index), self.settings.columns)
 
     def labels(self, index: int) -> tuple[Array, Array]:
         frame = self.infos[index]
@@ -97,7 +91,7 @@ class KittiSource(Source):
         frame = self.infos[index]
         ground = None if np.isnan(frame.plane[0]) else frame.camera.lidar_plane(frame.plane)
         scene = Scene(frame.frame_id, points, frame.boxes, frame.boxed_objects.names, ground)
-        return scene.keep_points(frame.camera.sees(points)) if self._settings.fov_points_only else scene
+        return scene.keep_points(frame.camera.sees(points)) if self.settings.fov_points_only else scene
 
     @property
     def frames_with_ground(self) -> int:

@@ -10,10 +10,9 @@ from pcdet.console import log, track
 from pcdet.datasets.kitti.camera import Camera
 from pcdet.datasets.kitti.preparation import USUAL_IMAGE_SIZE, frame_file
 from pcdet.datasets.kitti.splits import list_path
-from pcdet.datasets.simulated.lidar import Scan, scan
+from pcdet.datasets.simulated.files import claim_folder, write_file
+from pcdet.datasets.simulated.lidar import LEAST_HITS, Scan, scan
 from pcdet.datasets.simulated.street import Street, random_street
-from pcdet.datasets.source import SIMULATED_MARK
-from pcdet.errors import DataError
 from pcdet.geometry import Array
 from pcdet.io.kitti_labels import KittiObjects, format_objects
 
@@ -22,17 +21,12 @@ CAMERA = Camera(
     image_from_camera=np.array([[720.0, 0, 620, 0], [0, 720, 175, 0], [0, 0, 1, 0]]),
     image_size=np.array(USUAL_IMAGE_SIZE),
 )
-_LEAST_HITS = 5  # a car with fewer gets no label
 _VISIBLE_AT_LEVEL = np.array([0.85, 0.5, 0.2])  # the least share for occlusion levels 0, 1 and 2
 
 
 def write_dataset(root: Path, train: int, val: int, seed: int = 0) -> None:
     """A frame depends only on the seed and its number. Files that would not change keep their times."""
-    if root.exists() and not (root / SIMULATED_MARK).is_file() and (not root.is_dir() or any(root.iterdir())):
-        raise DataError("this is not an empty folder, nor one of simulated scenes", path=root, fix="name a new one")
-    _write(
-        root / SIMULATED_MARK, b"These scenes and labels were made by `pcdet simulate`. Nothing here is real data.\n"
-    )
+    claim_folder(root)
     frames = [f"{number:06}" for number in range(train + val)]
     blank = io.BytesIO()
     Image.new("1", USUAL_IMAGE_SIZE).save(blank, "PNG")
@@ -49,9 +43,9 @@ def write_dataset(root: Path, train: int, val: int, seed: int = 0) -> None:
             "image_2": blank.getvalue(),
         }
         for kind, content in contents.items():
-            _write(frame_file(root / "training", kind, frame), content)
+            write_file(frame_file(root / "training", kind, frame), content)
     for split, own in {"train": frames[:train], "val": frames[train:]}.items():
-        _write(list_path(root, split), "".join(f"{frame}\n" for frame in own).encode())
+        write_file(list_path(root, split), "".join(f"{frame}\n" for frame in own).encode())
     log.info(f"{train} training and {val} validation scenes are in {root}. They are simulated, not real data.")
 
 
@@ -60,7 +54,7 @@ def _labels(street: Street, seen: Scan) -> KittiObjects:
     objects = CAMERA.objects(street.cars, np.full(count, "Car"), np.full(count, -1))
     whole, clipped = ((box[:, 2:] - box[:, :2]).prod(1) for box in (CAMERA.outlines(street.cars), objects.bbox))
     states = {"truncated": 1 - clipped / whole, "occluded": (seen.visible[:, None] < _VISIBLE_AT_LEVEL).sum(1)}
-    return KittiObjects.from_fields(**objects.fields() | states)[(seen.hits >= _LEAST_HITS) & (clipped > 0)]
+    return KittiObjects.from_fields(**objects.fields() | states)[(seen.hits >= LEAST_HITS) & (clipped > 0)]
 
 
 def _calibration() -> str:
@@ -71,13 +65,3 @@ def _calibration() -> str:
 
 def _numbers(values: Array) -> str:
     return " ".join(f"{value:.8g}" for value in values.ravel())
-
-
-def _write(path: Path, content: bytes) -> None:
-    try:
-        if not path.is_file() or path.read_bytes() != content:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-    except OSError as error:
-        fix = "free some disk space, or choose a place that you may write to"
-        raise DataError(f"cannot write the file ({error.strerror})", path=path, fix=fix) from error

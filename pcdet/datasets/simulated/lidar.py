@@ -1,4 +1,4 @@
-"""Casts the rays of a 64-beam sensor into a street."""
+"""Casts the rays of a spinning sensor into a street."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,10 @@ from numpy.random import Generator
 from pcdet.datasets.simulated.street import CLUTTER, Street
 from pcdet.geometry import Array, rotate_xy
 
-_ELEVATIONS = np.radians(np.linspace(-24.0, 2.0, 64))
-_AZIMUTHS = np.radians(np.arange(-45.0, 45.0, 0.35))
+# Elevations and azimuths.
+AHEAD = np.radians(np.linspace(-24.0, 2.0, 64)), np.radians(np.arange(-45.0, 45.0, 0.35))
+ALL_AROUND = np.radians(np.linspace(-22.0, 2.0, 32)), np.radians(np.arange(-180.0, 180.0, 1.0))
+LEAST_HITS = 5  # a car with fewer gets no label
 _REACH = 60.0  # metres
 _RANGE_NOISE, _REFLECTANCE_NOISE, _LOST_SHARE = 0.02, 0.05, 0.05
 _ROAD_REFLECTANCE = 0.25
@@ -21,8 +23,8 @@ class Scan(NamedTuple):
     visible: Array  # [cars]: their share of the rays that would, were nothing in the way
 
 
-def scan(street: Street, rng: Generator) -> Scan:
-    elevation, azimuth = (angles.ravel() for angles in np.meshgrid(_ELEVATIONS, _AZIMUTHS, indexing="ij"))
+def scan(street: Street, rng: Generator, beams: tuple[Array, Array] = AHEAD) -> Scan:
+    elevation, azimuth = (angles.ravel() for angles in np.meshgrid(*beams, indexing="ij"))
     rays = np.column_stack(
         [np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth), np.sin(elevation)]
     )

@@ -1,7 +1,7 @@
 """A random street: cars and clutter on a road, built from upright boxes in the LiDAR frame."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from pcdet.ops import boxes_iou_bev
 
 CLUTTER = -1
 _SENSOR_HEIGHT = 1.73  # metres
-_NEAREST, _FARTHEST, _WIDEST_BEARING = 5.0, 32.0, 0.65  # metres, metres, radians
+_NEAREST, _FARTHEST = 5.0, 32.0  # metres
 _GAP = 0.5  # metres between objects
 # For each kind of clutter: the smallest and the largest size, and the most in a scene.
 _CLUTTER = {
@@ -31,9 +31,24 @@ class Street:
     owners: Array  # [S]: each solid's car, or CLUTTER
     reflectances: Array  # [S]
 
+    def after(self, metres: Array) -> "Street":
+        """Each car has driven that far ahead."""
+        shifts = np.zeros((len(self.cars) + 1, 7))  # the last is the clutter's
+        shifts[:-1, :2] = rotate_xy(np.column_stack([metres, 0 * metres]), self.cars[:, 6])
+        return replace(self, cars=self.cars + shifts[:-1], solids=self.solids + shifts[self.owners])
 
-def random_street(rng: Generator) -> Street:
-    ground = np.array([*rng.normal(0, 0.006, 2), 1, _SENSOR_HEIGHT + rng.normal(0, 0.04)])
+    def seen_from(self, pose: Array) -> "Street":
+        """In the frame of a sensor at `pose`: x, y, heading. The ground must be level."""
+
+        def moved(boxes: Array) -> Array:
+            return np.column_stack([rotate_xy(boxes[:, :2] - pose[:2], -pose[2]), boxes[:, 2:6], boxes[:, 6] - pose[2]])
+
+        return replace(self, cars=moved(self.cars), solids=moved(self.solids))
+
+
+def random_street(rng: Generator, widest_bearing: float = 0.65, level: bool = False) -> Street:
+    """Cars stand within `widest_bearing` radians of +x."""
+    ground = np.array([*rng.normal(0, 0.006, 2) * (not level), 1, _SENSOR_HEIGHT + rng.normal(0, 0.04)])
     road_heading, placed = rng.normal(0, 0.25), np.zeros((0, 7))
 
     def place(size: Array, heading: float, bearing_limit: float) -> Array | None:
@@ -51,11 +66,11 @@ def random_street(rng: Generator) -> Street:
     for _ in range(rng.integers(5, 13)):
         along_road = road_heading + math.pi * rng.integers(2) + rng.normal(0, 0.08)
         heading = along_road if rng.random() < 0.7 else rng.uniform(-math.pi, math.pi)
-        place(rng.normal([4.0, 1.68, 1.52], [0.3, 0.07, 0.08]), heading, _WIDEST_BEARING)
+        place(rng.normal([4.0, 1.68, 1.52], [0.3, 0.07, 0.08]), heading, widest_bearing)
     cars = placed
     for smallest, largest, most in _CLUTTER.values():
         for _ in range(rng.integers(most + 1)):
-            place(rng.uniform(smallest, largest), road_heading + rng.normal(0, 0.2), 1.2 * _WIDEST_BEARING)
+            place(rng.uniform(smallest, largest), road_heading + rng.normal(0, 0.2), 1.2 * widest_bearing)
     solids = np.concatenate([*map(_car_solids, cars), placed[len(cars) :]])
     owners = np.concatenate([np.arange(len(cars)).repeat(2), np.full(len(placed) - len(cars), CLUTTER)])
     return Street(ground, cars, solids, owners, rng.uniform(0.1, 0.9, len(solids)))

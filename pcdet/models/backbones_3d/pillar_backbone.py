@@ -6,7 +6,7 @@ from torch import nn
 from pcdet import sparse
 from pcdet.config import settings as config
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import dense_block, dense_unit, sparse_block, submanifold_unit
+from pcdet.models.blocks import dense_block, dense_unit, sparse_stage, submanifold_unit
 from pcdet.models.component import Component, Layout, register
 
 
@@ -23,15 +23,10 @@ class PillarBackBone8x(Component):
         c1, (c2, c3, c4) = layout.channels, settings.num_filters
         super().__init__(layout.replace(channels=c4, stride=8, multiple=16))
 
-        def units(channels: int) -> list[nn.Module]:
-            return [submanifold_unit(2, channels, self.residual, bias=True) for _ in range(2)]
-
         def stage(c_in: int, c_out: int) -> sparse.SparseSequential:
-            return sparse.SparseSequential(
-                sparse_block(sparse.SparseConv2d(c_in, c_out, 3, 2, 1, bias=False)), *units(c_out)
-            )
+            return sparse_stage(sparse.SparseConv2d(c_in, c_out, 3, 2, 1, bias=False), self.residual, bias=True)
 
-        self.conv1 = sparse.SparseSequential(*units(c1))
+        self.conv1 = sparse.SparseSequential(*(submanifold_unit(2, c1, self.residual, bias=True) for _ in range(2)))
         self.conv2, self.conv3, self.conv4 = stage(c1, c2), stage(c2, c3), stage(c3, c4)
         down = nn.Sequential(*dense_block(nn.Conv2d(c4, c4, 3, 2, 1, bias=False)))
         self.conv5 = nn.Sequential(down, *(dense_unit(c4, self.residual, bias=True) for _ in range(2)))

@@ -2,12 +2,11 @@ from functools import partial
 from typing import ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt
-from torch import nn
 
 from pcdet import sparse
 from pcdet.config import settings as config
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import sparse_block, submanifold_unit
+from pcdet.models.blocks import sparse_block, sparse_stage, submanifold_unit
 from pcdet.models.component import Component, Layout, register
 
 Widths = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
@@ -34,20 +33,15 @@ class VoxelBackBone8x(Component):
     def __init__(self, settings: PlainSettings, layout: Layout) -> None:
         depth_for = partial(_output_depth, last_pad=settings.last_pad)
         super().__init__(layout.replace(channels=settings.out_channels, stride=8, multiple=8, depth_for=depth_for))
-        nx, ny, nz = layout.grid.cells
-        self.sparse_shape = (nz + 1, ny, nx)  # OpenPCDet's extra slice, on which its checkpoints depend
         residual, bias = isinstance(settings, ResidualSettings), getattr(settings, "use_bias", False)
-
-        def units(channels: int, count: int) -> list[nn.Module]:
-            return [submanifold_unit(3, channels, residual, bias) for _ in range(count)]
 
         def stage(c_in: int, c_out: int, z_padding: int) -> sparse.SparseSequential:
             down = sparse.SparseConv3d(c_in, c_out, 3, stride=2, padding=(z_padding, 1, 1), bias=False)
-            return sparse.SparseSequential(sparse_block(down), *units(c_out, 2))
+            return sparse_stage(down, residual, bias)
 
         c1, c2, c3, c4 = settings.num_filters
         self.conv_input = sparse_block(sparse.SubMConv3d(layout.channels, c1, 3, bias=False))
-        self.conv1 = sparse.SparseSequential(*units(c1, 2 if residual else 1))
+        self.conv1 = sparse.SparseSequential(*(submanifold_unit(3, c1, residual, bias) for _ in range(1 + residual)))
         self.conv2 = stage(c1, c2, z_padding=1)
         self.conv3 = stage(c2, c3, z_padding=1)
         self.conv4 = stage(c3, c4, z_padding=0)
@@ -57,9 +51,7 @@ class VoxelBackBone8x(Component):
         )
 
     def forward(self, batch: Batch) -> Batch:
-        features, coords = batch["voxel_features"], batch["voxel_coords"].int()
-        x = self.conv_input(sparse.SparseConvTensor(features, coords, self.sparse_shape, batch["batch_size"]))
-        stages = {}
+        x, stages = self.conv_input(voxel_tensor(batch, self.layout)), {}
         for name in _STAGES:
             x = stages[f"x_{name}"] = self.get_submodule(name)(x)
         batch["encoded_spconv_tensor"] = self.conv_out(x)
@@ -74,6 +66,17 @@ class VoxelResBackBone8x(VoxelBackBone8x):
     """With residual units, as in CenterPoint."""
 
     Settings = ResidualSettings
+
+
+def sparse_shape(layout: Layout) -> list[int]:
+    """With OpenPCDet's extra slice along z, on which its checkpoints depend."""
+    nx, ny, nz = layout.grid.cells
+    return [nz + 1, ny, nx]
+
+
+def voxel_tensor(batch: Batch, layout: Layout) -> sparse.SparseConvTensor:
+    features, coords = batch["voxel_features"], batch["voxel_coords"].int()
+    return sparse.SparseConvTensor(features, coords, sparse_shape(layout), batch["batch_size"])
 
 
 def _output_depth(cells: int, last_pad: int) -> int:

@@ -38,7 +38,7 @@ class AnchorSettings(LowerCaseSettings):
 
 class Matches(NamedTuple):
     labels: Tensor  # [B, anchors] int64: the class from 1, 0 for background, or IGNORED
-    boxes: Tensor  # [B, anchors, 7]: the label to regress to, meaningful where the class is positive
+    boxes: Tensor  # [B, anchors, 7 or 9]: the label to regress to, meaningful where the class is positive
 
 
 class Anchors(nn.Module):
@@ -48,7 +48,10 @@ class Anchors(nn.Module):
         super().__init__()
         _check(settings, layout)
         self.groups = nn.ModuleList(_ClassAnchors(entry, layout) for entry in settings)
-        self.per_cell = sum(group.boxes.shape[2] for group in self._groups())
+        self.per_cell = self.per_cell_of(layout.class_names)
+
+    def per_cell_of(self, class_names: Sequence[str]) -> int:
+        return sum(group.boxes.shape[2] for group in self._groups() if group.settings.class_name in class_names)
 
     def _groups(self) -> list["_ClassAnchors"]:
         return [group for group in self.groups if isinstance(group, _ClassAnchors)]
@@ -59,12 +62,10 @@ class Anchors(nn.Module):
 
     @torch.no_grad()
     def match(self, gt_boxes: Tensor) -> Matches:
-        """`gt_boxes: [B, M, 8]`. All frames and boxes at once, with no host read."""
-        if gt_boxes.shape[1] == 0:
-            gt_boxes = gt_boxes.new_zeros(len(gt_boxes), 1, gt_boxes.shape[2])
+        """`gt_boxes: [B, M, 8 or 10]`, with M at least 1. All frames and boxes at once, with no host read."""
         per_class = [group.match(gt_boxes) for group in self._groups()]
         labels, rows = (torch.cat(parts, dim=3).flatten(1) for parts in zip(*per_class, strict=True))
-        return Matches(labels, gt_boxes[..., :7].gather(1, rows[..., None].expand(-1, -1, 7)))
+        return Matches(labels, gt_boxes.gather(1, rows[..., None].expand(-1, -1, gt_boxes.shape[2] - 1)))
 
 
 class _ClassAnchors(nn.Module):
@@ -73,10 +74,8 @@ class _ClassAnchors(nn.Module):
     def __init__(self, settings: AnchorSettings, layout: Layout) -> None:
         super().__init__()
         self.settings, self.label = settings, layout.class_names.index(settings.class_name) + 1
-        kinds = itertools.product(settings.anchor_bottom_heights, settings.anchor_sizes, settings.anchor_rotations)
-        cell = torch.tensor([[0, 0, bottom + size[2] / 2, *size, turn] for bottom, size, turn in kinds])
         x, y = (_centres(layout, axis, settings.align_center) for axis in (0, 1))
-        boxes = cell.repeat(len(y), len(x), 1, 1)
+        boxes = _cell_anchors(settings).repeat(len(y), len(x), 1, 1)
         boxes[..., 0], boxes[..., 1] = x[:, None], y[:, None, None]
         self.register_buffer("boxes", boxes, persistent=False)
 
@@ -99,10 +98,31 @@ class _ClassAnchors(nn.Module):
         return labels.masked_fill(forced | (best >= self.settings.matched_threshold), self.label), rows
 
 
+def nearest_anchors(xy: Tensor, settings: AnchorSettings, layout: Layout) -> Tensor:
+    """`[N, anchors per cell, 7]`: those of the cell that is nearest to each of `xy: [N, 2]`."""
+    anchors = _cell_anchors(settings).repeat(len(xy), 1, 1)
+    for axis in (0, 1):
+        centres = _centres(layout, axis, settings.align_center)
+        anchors[..., axis] = centres[torch.bucketize(xy[:, axis].contiguous(), (centres[1:] + centres[:-1]) / 2), None]
+    return anchors
+
+
+def upright_iou(a: Tensor, b: Tensor) -> Tensor:
+    """Of boxes `[..., 7]` that broadcast, from above, with each turned to the nearest axis."""
+    (low, high), (other_low, other_high) = _upright_bounds(a), _upright_bounds(b)
+    shared = (high.minimum(other_high) - low.maximum(other_low)).clamp(min=0).prod(-1)
+    return shared / ((high - low).prod(-1) + (other_high - other_low).prod(-1) - shared).clamp(min=1e-6)
+
+
+def _cell_anchors(settings: AnchorSettings) -> Tensor:
+    kinds = itertools.product(settings.anchor_bottom_heights, settings.anchor_sizes, settings.anchor_rotations)
+    return torch.tensor([[0, 0, bottom + size[2] / 2, *size, turn] for bottom, size, turn in kinds])
+
+
 def _centres(layout: Layout, axis: int, align_center: bool) -> Tensor:
     """Cell centres, or else evenly from one end of the range to the other."""
     low, high = torch.tensor(layout.grid.point_range[axis::3], dtype=torch.float32)
-    count = max(1, layout.grid.cells[axis] // layout.stride)
+    count = layout.map_size[axis]
     steps = torch.arange(count, dtype=torch.float64) + (0.5 if align_center else 0)
     return (low + steps * ((high - low).double() / (count if align_center else max(1, count - 1)))).float()
 

@@ -1,5 +1,5 @@
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt, model_validator
@@ -8,34 +8,16 @@ from torch import Tensor, nn
 from pcdet.config import settings as config
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import HEAD_NORM, dense_block
+from pcdet.models.blocks import HEAD_NORM, dense_block, kaiming_
 from pcdet.models.component import DenseHead, Layout, register
-from pcdet.models.dense_heads.centers import CenterAssigner, Centers, find_centers
-from pcdet.models.losses import heatmap_focal_loss
-from pcdet.models.post_processing import Detections, Fraction, Nms, refuse_nan, suppress
-
-_CHANNELS = {"center": 2, "center_z": 1, "dim": 3, "rot": 2, "vel": 2}  # in the order of a box's code
-_PRIOR_LOGIT = -2.19  # a score of 0.1 before training
-Maps = dict[str, Tensor]  # by branch: [B, channels, y, x]
+from pcdet.models.dense_heads.branches import Branches, with_prior
+from pcdet.models.dense_heads.centers import Centers, HeatmapSettings, centred_within, decode_centers, find_centers
+from pcdet.models.losses import code_error, code_weights, heatmap_focal_loss, label_boxes
+from pcdet.models.post_processing import Candidates, Detections, Fraction, Nms, refuse_nan, suppress
 
 
-class Branch(config.LowerCaseSettings):
-    out_channels: PositiveInt
-    num_conv: PositiveInt = 2
-
-
-class Branches(config.Settings):
-    head_order: tuple[str, ...] = ("center", "center_z", "dim", "rot")
-    head_dict: dict[str, Branch] | None = None  # by default two layers each
-
-    @model_validator(mode="after")
-    def _known_branches(self) -> "Branches":
-        if list(self.head_order) not in (list(_CHANNELS)[:4], list(_CHANNELS)):
-            raise ValueError("HEAD_ORDER must be center, center_z, dim, rot, and optionally vel")
-        wanted = {name: _CHANNELS[name] for name in self.head_order}
-        if self.head_dict and {name: branch.out_channels for name, branch in self.head_dict.items()} != wanted:
-            raise ValueError(f"HEAD_DICT must have these branches and out_channels: {wanted}")
-        return self
+class CenterAssigner(HeatmapSettings):
+    num_max_objs: PositiveInt = 500  # for each head and frame
 
 
 class LossWeights(config.LowerCaseSettings):
@@ -62,14 +44,26 @@ class Selection(config.Settings):
         return self
 
 
-@register("DENSE_HEAD")
-class CenterHead(DenseHead):
-    """CenterPoint's (Yin, Zhou and Krähenbühl, 2021): for each group of classes, a heatmap and a box at every cell."""
+class CenterPredictions(NamedTuple):
+    """At R sites: every cell of a dense map, or the active ones of a sparse one."""
+
+    batch_size: int
+    sites: Tensor  # [R, 3]: frame, x, y
+    logits: list[Tensor]  # for each head, [R, its classes]
+    codes: list[Tensor]  # for each head, [R, 8 or 10]
+
+
+class CenterTargets(NamedTuple):
+    heat: Tensor  # [R, all classes]
+    rows: Tensor  # [B, M] int64: each object's site, or R if its frame has none
+
+
+class CenterHeads(DenseHead):
+    """For each group of classes, a heatmap and a box at every site. A subclass has the layers and the targets."""
 
     class Settings(config.Settings):
         class_agnostic: Literal[False] = False
         class_names_each_head: tuple[tuple[str, ...], ...] | None = None  # by default one head for all
-        shared_conv_channel: PositiveInt = 64
         use_bias_before_norm: bool = False
         num_hm_conv: PositiveInt = 2
         bn_eps: Literal[None] = None
@@ -81,121 +75,142 @@ class CenterHead(DenseHead):
 
     selects_detections = True
     code_weights: Tensor
+    heads_list: nn.ModuleList
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
         super().__init__(layout)
-        self.settings, self._order = settings, settings.separate_head_cfg.head_order
-        self._labels = _labels_by_head(settings, layout)
-        self.register_buffer("code_weights", _code_weights(settings), persistent=False)
+        settings.target_assigner_config.check_stride(layout)
+        self.settings, self.classes_by_head = settings, _classes_by_head(settings, layout.class_names)
+        size = sum(settings.separate_head_cfg.channels.values())
+        self.register_buffer("code_weights", code_weights(settings.loss_config.loss_weights.code_weights, size), False)
+
+    def build_heads(self, stack: Callable[[int, int], nn.Module]) -> None:
+        """`stack(channels, layers)` makes one branch."""
+        self.heads_list = nn.ModuleList()
+        for classes in self.classes_by_head:
+            head = kaiming_(self.settings.separate_head_cfg.build(stack))
+            head["hm"] = with_prior(stack(len(classes), self.settings.num_hm_conv))
+            self.heads_list.append(head)
+
+    def predict(self, rows_of: Callable[[nn.Module], Tensor], sites: Tensor, batch_size: int) -> CenterPredictions:
+        """`rows_of(branch)` runs a branch, and gives `[R, channels]`."""
+        order, dtype = self.settings.separate_head_cfg.channels, self.code_weights.dtype  # out of half precision
+        heads = [{name: rows_of(branch).to(dtype) for name, branch in own.named_children()} for own in self.heads_list]
+        codes = [torch.cat([head[name] for name in order], dim=1) for head in heads]
+        return CenterPredictions(batch_size, sites, [head["hm"] for head in heads], codes)
+
+    def targets(self, centers: Centers, sites: Tensor) -> CenterTargets:
+        raise NotImplementedError
+
+    def centers(self, gt_boxes: Tensor) -> tuple[Centers, list[Tensor]]:
+        """All objects, and for each head a mask `[B, M]` of those that it learns."""
+        assigner, columns = self.settings.target_assigner_config, self.settings.separate_head_cfg.box_columns
+        centers, masks = find_centers(label_boxes(gt_boxes, columns), assigner, self.layout), []
+        for classes in self.classes_by_head:
+            own = centers.used & torch.stack([centers.classes == number for number in classes]).any(0)
+            masks.append(own & (own.cumsum(1) <= assigner.num_max_objs))
+        return centers._replace(used=torch.stack(masks).any(0)), masks
+
+    def normalisers(self, gt_boxes: Tensor) -> dict[str, Tensor]:
+        (centers, masks), counts = self.centers(gt_boxes), {}
+        peaks = centers.peaks()
+        for number, own in enumerate(masks):
+            counts[f"hm_loss_head_{number}"], counts[f"loc_loss_head_{number}"] = (own & peaks).sum(), own.sum()
+        return {name: count.clamp(min=1) / len(gt_boxes) for name, count in counts.items()}
+
+    def losses(self, predictions: CenterPredictions, batch: Batch) -> dict[str, Tensor]:
+        gt_boxes, weights, sums = batch["gt_boxes"], self.settings.loss_config.loss_weights, {}
+        centers, masks = self.centers(gt_boxes)
+        heat, rows = self.targets(centers, predictions.sites)
+
+        def at_objects(values: Tensor) -> Tensor:
+            return nn.functional.pad(values, (0, 0, 0, 1)).index_select(0, rows.flatten()).unflatten(0, rows.shape)
+
+        wanted, has_site = centers.codes(at_objects(predictions.sites[:, 1:])), rows < len(heat)
+        for number, (classes, own) in enumerate(zip(self.classes_by_head, masks, strict=True)):
+            focal = heatmap_focal_loss(predictions.logits[number], torch.stack([heat[:, c] for c in classes], dim=1))
+            error = code_error(at_objects(predictions.codes[number]), wanted).abs() * self.code_weights
+            sums[f"hm_loss_head_{number}"] = weights.cls_weight * focal.sum()
+            sums[f"loc_loss_head_{number}"] = weights.loc_weight * error.sum(2).where(own & has_site, 0).sum()
+        per_frame: Mapping[str, Tensor | float] = batch.get("loss_normalisers") or self.normalisers(gt_boxes)
+        return {name: total / (per_frame[name] * len(gt_boxes)) for name, total in sums.items()}
+
+    def decode(self, predictions: CenterPredictions) -> list[Detections]:
+        frames: list[Detections] = []
+        for frame in range(predictions.batch_size):
+            rows = (predictions.sites[:, 0] == frame).nonzero()[:, 0]
+            heads = [self._decode_head(predictions, number, rows) for number in range(len(self.heads_list))]
+            boxes, scores, labels = (torch.cat(parts) for parts in zip(*heads, strict=True))
+            frames.append({"pred_boxes": boxes, "pred_scores": scores, "pred_labels": labels})
+        return frames
+
+    def _decode_head(self, predictions: CenterPredictions, number: int, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Boxes, scores and labels. As in OpenPCDet, NMS alone removes a peak's neighbours."""
+        selection, classes = self.settings.post_processing, self.classes_by_head[number]
+        logits = refuse_nan(predictions.logits[number][rows]).flatten()
+        logits, places = logits.topk(min(selection.max_obj_per_sample, len(logits)))
+        rows, labels = rows[places // len(classes)], places.new_tensor(classes)[places % len(classes)] + 1
+        boxes = decode_centers(predictions.codes[number][rows], predictions.sites[rows, 1:], self.layout)
+        wanted = (logits.sigmoid() > selection.score_thresh) & centred_within(boxes, selection.post_center_limit_range)
+        kept = suppress(boxes, logits, wanted, selection.nms_config)
+        return boxes[kept], logits[kept].sigmoid(), labels[kept]
+
+
+@register("DENSE_HEAD")
+class CenterHead(CenterHeads):
+    """CenterPoint's (Yin, Zhou and Krähenbühl, 2021), on a dense map."""
+
+    class Settings(CenterHeads.Settings):
+        shared_conv_channel: PositiveInt = 64
+
+    def __init__(self, settings: Settings, layout: Layout) -> None:
+        super().__init__(settings, layout)
         width, bias = settings.shared_conv_channel, settings.use_bias_before_norm
 
         def hidden(c_in: int) -> nn.Sequential:
             return nn.Sequential(*dense_block(nn.Conv2d(c_in, width, 3, padding=1, bias=bias), HEAD_NORM))
 
-        def branch(channels: int, layers: int) -> nn.Sequential:
+        def stack(channels: int, layers: int) -> nn.Sequential:
             return nn.Sequential(*(hidden(width) for _ in range(layers - 1)), nn.Conv2d(width, channels, 3, padding=1))
 
-        self.shared_conv, self.heads_list = hidden(layout.channels), nn.ModuleList()
-        box_branches = settings.separate_head_cfg.head_dict or {
-            name: Branch(out_channels=_CHANNELS[name]) for name in self._order
-        }
-        for labels in self._labels:
-            head = nn.ModuleDict({name: branch(own.out_channels, own.num_conv) for name, own in box_branches.items()})
-            for conv in (module for module in head.modules() if isinstance(module, nn.Conv2d)):
-                nn.init.kaiming_normal_(conv.weight)
-                if conv.bias is not None:
-                    nn.init.zeros_(conv.bias)
-            head["hm"] = branch(len(labels), settings.num_hm_conv)
-            nn.init.constant_(head.get_parameter(f"hm.{settings.num_hm_conv - 1}.bias"), _PRIOR_LOGIT)
-            self.heads_list.append(head)
+        self.shared_conv = hidden(layout.channels)
+        self.build_heads(stack)
 
-    def forward(self, batch: Batch) -> list[Maps]:
-        x, dtype = self.shared_conv(batch["spatial_features_2d"]), self.code_weights.dtype  # out of half precision
-        return [{name: branch(x).to(dtype) for name, branch in head.named_children()} for head in self.heads_list]
+    def forward(self, batch: Batch) -> CenterPredictions:
+        x = self.shared_conv(batch["spatial_features_2d"])
+        frames, _, height, width = x.shape
+        row = torch.arange(frames * height * width, device=x.device)
+        sites = torch.stack([row // (height * width), row % width, row // width % height], dim=1)
+        return self.predict(lambda branch: _as_rows(branch(x)), sites, frames)
 
-    def centers(self, gt_boxes: Tensor) -> list[Centers]:
-        return [
-            find_centers(gt_boxes, labels, self.settings.target_assigner_config, self.layout) for labels in self._labels
-        ]
+    def candidates(self, predictions: CenterPredictions) -> Candidates:
+        boxes, logits, shape = [], [], (predictions.batch_size, -1)
+        for classes, own, codes in zip(self.classes_by_head, predictions.logits, predictions.codes, strict=True):
+            absent = torch.full_like(own[:, 0], -torch.inf)
+            columns = [
+                own[:, classes.index(c)] if c in classes else absent for c in range(len(self.layout.class_names))
+            ]
+            logits.append(torch.stack(columns, dim=1).unflatten(0, shape))
+            boxes.append(decode_centers(codes, predictions.sites[:, 1:], self.layout).unflatten(0, shape))
+        return Candidates(torch.cat(boxes, dim=1), torch.cat(logits, dim=1))
 
-    def normalisers(self, gt_boxes: Tensor) -> dict[str, Tensor]:
-        counts = {}
-        for number, centers in enumerate(self.centers(gt_boxes)):
-            counts[f"hm_loss_head_{number}"], counts[f"loc_loss_head_{number}"] = centers.counts()
-        return {name: count.clamp(min=1) / len(gt_boxes) for name, count in counts.items()}
-
-    def losses(self, predictions: list[Maps], batch: Batch) -> dict[str, Tensor]:
-        gt_boxes, weights, sums = batch["gt_boxes"], self.settings.loss_config.loss_weights, {}
-        if gt_boxes.shape[2] < len(self.code_weights):
-            raise ConfigError(
-                "the head predicts velocities, but the labels have none", fix="take vel out of HEAD_ORDER"
-            )
-        for number, (maps, centers) in enumerate(zip(predictions, self.centers(gt_boxes), strict=True)):
-            heat = heatmap_focal_loss(maps["hm"], centers.heatmap(*maps["hm"].shape[1:]))
-            target = centers.codes[..., : len(self.code_weights)]
-            known = centers.used[..., None] & target.isfinite()  # a velocity may be unknown
-            error = self._codes_at(maps, centers.cells[..., 1] * heat.shape[3] + centers.cells[..., 0]) - target.where(
-                known, 0
-            )
-            sums[f"hm_loss_head_{number}"] = weights.cls_weight * heat.sum()
-            sums[f"loc_loss_head_{number}"] = (
-                weights.loc_weight * (error.abs() * self.code_weights).where(known, 0).sum()
-            )
-        per_frame: Mapping[str, Tensor | float] = batch.get("loss_normalisers") or self.normalisers(gt_boxes)
-        return {name: total / (per_frame[name] * len(gt_boxes)) for name, total in sums.items()}
-
-    def decode(self, predictions: list[Maps]) -> list[Detections]:
-        heads = [self._decode_head(maps, labels) for maps, labels in zip(predictions, self._labels, strict=True)]
-        frames = [[torch.cat(parts) for parts in zip(*frame, strict=True)] for frame in zip(*heads, strict=True)]
-        return [{"pred_boxes": boxes, "pred_scores": scores, "pred_labels": labels} for boxes, scores, labels in frames]
-
-    def _codes_at(self, maps: Maps, cells: Tensor) -> Tensor:
-        """Flat `cells: [B, N]` -> `[B, N, 8 or 10]`."""
-        codes = torch.cat([maps[name] for name in self._order], dim=1).flatten(2)
-        return codes.gather(2, cells[:, None].expand(-1, codes.shape[1], -1)).mT
-
-    def _decode_head(self, maps: Maps, labels: list[int]) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """Each frame's boxes, scores and labels. As in OpenPCDet, NMS alone removes a peak's neighbours."""
-        selection, grid, (height, width) = self.settings.post_processing, self.layout.grid, maps["hm"].shape[2:]
-        logits = refuse_nan(maps["hm"]).flatten(1)
-        logits, places = logits.topk(min(selection.max_obj_per_sample, logits.shape[1]))
-        cells, classes = places % (height * width), places.new_tensor(labels)[places // (height * width)]
-        codes = self._codes_at(maps, cells)
-        x, y = (
-            (cell + codes[..., axis]) * self.layout.stride * grid.voxel_size[axis] + grid.point_range[axis]
-            for axis, cell in enumerate((cells % width, cells // width))
-        )
-        heading = codes[..., 7:8].atan2(codes[..., 6:7])
-        boxes = torch.cat([torch.stack([x, y, codes[..., 2]], -1), codes[..., 3:6].exp(), heading, codes[..., 8:]], -1)
-        wanted = logits.sigmoid() > selection.score_thresh
-        if selection.post_center_limit_range:
-            low, high = boxes.new_tensor(selection.post_center_limit_range).view(2, 3)
-            wanted &= ((boxes[..., :3] >= low) & (boxes[..., :3] <= high)).all(-1)
-        kept = [suppress(*frame, selection.nms_config) for frame in zip(boxes, logits, wanted, strict=True)]
-        return [(boxes[i, rows], logits[i, rows].sigmoid(), classes[i, rows]) for i, rows in enumerate(kept)]
+    def targets(self, centers: Centers, sites: Tensor) -> CenterTargets:
+        (width, height), (x, y) = self.layout.map_size, centers.cells.unbind(-1)
+        frames = torch.arange(len(x), device=x.device)[:, None]
+        heat = centers.heatmap(len(self.layout.class_names), height, width)
+        return CenterTargets(_as_rows(heat), (frames * height + y) * width + x)
 
 
-def _labels_by_head(settings: CenterHead.Settings, layout: Layout) -> list[list[int]]:
-    """As in OpenPCDet, a head may list classes that are not in use."""
-    stated = settings.target_assigner_config.feature_map_stride
-    if stated not in (None, layout.stride):
-        problem = (
-            f"MODEL.DENSE_HEAD has FEATURE_MAP_STRIDE {stated}, but the network's output has stride {layout.stride}"
-        )
-        raise ConfigError(problem, fix=f"set it to {layout.stride}, or remove it")
-    names = layout.class_names
+def _as_rows(maps: Tensor) -> Tensor:
+    return maps.permute(0, 2, 3, 1).flatten(0, 2)
+
+
+def _classes_by_head(settings: CenterHeads.Settings, names: tuple[str, ...]) -> list[list[int]]:
+    """Counted from 0. As in OpenPCDet, a head may list classes that are not in use."""
     heads = [
-        [names.index(name) + 1 for name in head if name in names] for head in settings.class_names_each_head or [names]
+        [names.index(name) for name in head if name in names] for head in settings.class_names_each_head or [names]
     ]
-    if not all(heads) or sorted(label for head in heads for label in head) != list(range(1, len(names) + 1)):
+    if not all(heads) or sorted(number for head in heads for number in head) != list(range(len(names))):
         problem = f"MODEL.DENSE_HEAD.CLASS_NAMES_EACH_HEAD does not divide CLASS_NAMES {list(names)} among the heads"
         raise ConfigError(problem, fix="list each class once, and at least one in each head")
     return heads
-
-
-def _code_weights(settings: CenterHead.Settings) -> Tensor:
-    size = sum(_CHANNELS[name] for name in settings.separate_head_cfg.head_order)
-    weights = settings.loss_config.loss_weights.code_weights or (1.0,) * size
-    if len(weights) != size:
-        raise ConfigError(f"MODEL.DENSE_HEAD has {len(weights)} code_weights", fix=f"give {size}, one for each channel")
-    return torch.tensor(weights)

@@ -1,6 +1,5 @@
-"""Targets of a centre head, for all frames and boxes at once and with no host read."""
+"""Objects as points on a bird's-eye map: their heatmaps and their codes, for all frames at once, with no host read."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -8,67 +7,92 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from pcdet.config.settings import Settings
+from pcdet.errors import ConfigError
 from pcdet.models.component import Layout
 
 
-class CenterAssigner(Settings):
+class HeatmapSettings(Settings):
     feature_map_stride: PositiveInt | None = None  # worked out if absent, and checked if present
-    num_max_objs: PositiveInt = 500  # for each head and frame
     gaussian_overlap: float = Field(default=0.1, gt=0, lt=1)
     min_radius: NonNegativeInt = 2
 
+    def check_stride(self, layout: Layout) -> None:
+        if self.feature_map_stride not in (None, layout.stride):
+            stated = f"MODEL.DENSE_HEAD has FEATURE_MAP_STRIDE {self.feature_map_stride}"
+            problem = f"{stated}, but the network's output has stride {layout.stride}"
+            raise ConfigError(problem, fix=f"set it to {layout.stride}, or remove it")
+
 
 class Centers(NamedTuple):
-    """The M rows of `gt_boxes`, as one head sees them."""
+    """The M rows of `gt_boxes`."""
 
     used: Tensor  # [B, M] bool
-    classes: Tensor  # [B, M] int64: within the head, from 0
-    cells: Tensor  # [B, M, 2] int64: x, y
+    classes: Tensor  # [B, M] int64, from 0
+    positions: Tensor  # [B, M, 2]: x and y in cells, within the map
     radii: Tensor  # [B, M] in cells
-    codes: Tensor  # [B, M, 8 or 10]: offset in the cell, z, log sizes, cos, sin, velocity
+    shapes: Tensor  # [B, M, 6 or 8]: z, log sizes, cos, sin, velocity
 
-    def counts(self) -> tuple[Tensor, Tensor]:
-        """The peaks of the heatmap, and the objects. Two objects of a class can share a peak."""
+    @property
+    def cells(self) -> Tensor:
+        return self.positions.long()
+
+    @property
+    def variances(self) -> Tensor:
+        return ((2 * self.radii + 1) / 6) ** 2
+
+    def codes(self, origins: Tensor) -> Tensor:
+        """`[B, M, 8 or 10]`, with the position counted from `origins: [B, M, 2]`."""
+        return torch.cat([self.positions - origins, self.shapes], dim=-1)
+
+    def peaks(self) -> Tensor:
+        """`[B, M]` bool: the first object of each class in each cell."""
         places = torch.cat([self.cells, self.classes[..., None]], dim=-1)
-        repeats = ((places[:, :, None] == places[:, None]).all(-1) & self.used[:, None]).tril(-1).any(-1)
-        return (self.used & ~repeats).sum(), self.used.sum()
+        return self.used & ~((places[:, :, None] == places[:, None]).all(-1) & self.used[:, None]).tril(-1).any(-1)
 
     def heatmap(self, classes: int, height: int, width: int) -> Tensor:
         """`[B, classes, height, width]`: the maximum of each object's Gaussian, cut off at its radius."""
-        sigma = (2 * self.radii[..., None] + 1) / 6
 
         def along(axis: int, size: int) -> Tensor:
-            distance = torch.arange(size, device=sigma.device) - self.cells[..., axis, None]
-            return (-(distance**2) / (2 * sigma**2)).exp() * (distance.abs() <= self.radii[..., None])
+            distance = torch.arange(size, device=self.radii.device) - self.cells[..., axis, None]
+            return (-(distance**2) / (2 * self.variances[..., None])).exp() * (distance.abs() <= self.radii[..., None])
 
         gaussians = (along(1, height) * self.used[..., None])[..., None] * along(0, width)[:, :, None]
         heat = gaussians.new_zeros(len(gaussians), classes, height, width)
         return heat.scatter_reduce_(1, self.classes[..., None, None].expand_as(gaussians), gaussians, "amax")
 
 
-def find_centers(gt_boxes: Tensor, labels: Sequence[int], settings: CenterAssigner, layout: Layout) -> Centers:
-    """`gt_boxes: [B, M, 8 or 10]`. `labels` are the head's classes, counted from 1."""
-    is_class = torch.stack([gt_boxes[..., -1] == label for label in labels], dim=-1)
-    own = is_class.any(-1)
-    used = own & (own.cumsum(1) <= settings.num_max_objs) & (gt_boxes[..., 3:5] > 0).all(-1)
-    used = used & gt_boxes[..., :7].isfinite().all(-1)
-    boxes, grid = gt_boxes[..., :-1].where(used[..., None], 1), layout.grid  # so that no NaN becomes an index
+def find_centers(gt_boxes: Tensor, settings: HeatmapSettings, layout: Layout) -> Centers:
+    """`gt_boxes: [B, M, 8 or 10]`."""
+    used = (gt_boxes[..., -1] > 0) & (gt_boxes[..., 3:6] > 0).all(-1) & gt_boxes[..., :7].isfinite().all(-1)
+    boxes, grid = gt_boxes.where(used[..., None], 1), layout.grid  # so that no NaN becomes an index
 
     def in_cells(metres: Tensor, axis: int) -> Tensor:
         return metres / grid.voxel_size[axis] / layout.stride
 
     limits = [grid.cells[axis] // layout.stride - 0.5 for axis in (0, 1)]
-    position = torch.stack([in_cells(boxes[..., a] - grid.point_range[a], a).clamp(0, limits[a]) for a in (0, 1)], -1)
+    positions = [in_cells(boxes[..., axis] - grid.point_range[axis], axis).clamp(0, limits[axis]) for axis in (0, 1)]
     radii = _radius(in_cells(boxes[..., 3], 0), in_cells(boxes[..., 4], 1), settings.gaussian_overlap)
     heading = boxes[..., 6:7]
-    codes = [position.frac(), boxes[..., 2:3], boxes[..., 3:6].log(), heading.cos(), heading.sin(), boxes[..., 7:]]
     return Centers(
         used,
-        is_class.int().argmax(-1),
-        position.long(),
-        radii.floor().clamp(min=settings.min_radius),
-        torch.cat(codes, -1),
+        classes=boxes[..., -1].long() - 1,
+        positions=torch.stack(positions, -1),
+        radii=radii.floor().clamp(min=settings.min_radius),
+        shapes=torch.cat([boxes[..., 2:3], boxes[..., 3:6].log(), heading.cos(), heading.sin(), boxes[..., 7:-1]], -1),
     )
+
+
+def decode_centers(codes: Tensor, origins: Tensor, layout: Layout) -> Tensor:
+    """The inverse of `Centers.codes`: boxes `[..., 7 or 9]`."""
+    grid, positions = layout.grid, origins + codes[..., :2]
+    x, y = (positions[..., axis] * layout.stride * grid.voxel_size[axis] + grid.point_range[axis] for axis in (0, 1))
+    heading = codes[..., 7:8].atan2(codes[..., 6:7])
+    return torch.cat([torch.stack([x, y, codes[..., 2]], -1), codes[..., 3:6].exp(), heading, codes[..., 8:]], -1)
+
+
+def centred_within(boxes: Tensor, bounds: tuple[float, ...] | None) -> Tensor:
+    low, high = boxes.new_tensor(bounds or (-torch.inf,) * 3 + (torch.inf,) * 3).view(2, 3)
+    return ((boxes[..., :3] >= low) & (boxes[..., :3] <= high)).all(-1)
 
 
 def _radius(length: Tensor, width: Tensor, overlap: float) -> Tensor:

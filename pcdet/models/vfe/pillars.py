@@ -74,7 +74,9 @@ class _PillarEncoder(Component):
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> Batch:
-        pillars = self.group(batch)
+        return self.encode(self.group(batch), batch)
+
+    def encode(self, pillars: Pillars, batch: Batch) -> Batch:
         x = self._describe(pillars)
         for layer in self.pfn_layers[:-1]:
             x = layer(x)
@@ -103,8 +105,10 @@ class PillarVFE(_PillarEncoder):
         super().__init__(settings, layout.needing_voxels("PillarVFE").replace(depths=(1,)))
 
     def group(self, batch: Batch) -> Pillars:
-        points, counts, coords = batch["voxels"], batch["voxel_num_points"][:, None], batch["voxel_coords"].int()
-        slots = points.shape[1]
+        return self.pillars(batch["voxels"], batch["voxel_num_points"], batch["voxel_coords"])
+
+    def pillars(self, points: Tensor, counts: Tensor, coords: Tensor) -> Pillars:
+        slots, counts, coords = points.shape[1], counts[:, None], coords.int()
         return Pillars(
             points,
             coords=torch.cat([coords[:, :1], coords[:, 2:]], dim=1),
@@ -120,23 +124,35 @@ class DynPillarVFE(_PillarEncoder):
     """Groups the points itself, with no cap on their number and none on their height. It reads the device once."""
 
     def group(self, batch: Batch) -> Pillars:
-        points, (nx, ny, _) = batch["points"], self.layout.grid.cells
+        return self.pillars(*self.sort(batch["points"]))
+
+    def sort(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """`points: [P, 1 + C]` -> those in the grid `[N, C]`, each one's pillar `[N]`, and the pillars `[V, 3]`."""
+        nx, ny, _ = self.layout.grid.cells
         x, y = ((points[:, 1:3] - self.low[:2]) / self.size[:2]).floor().unbind(1)
         inside = (x >= 0) & (x < nx) & (y >= 0) & (y < ny)  # false for NaN
         keys, order = ((points[:, 0].long() * ny + y.long()) * nx + x.long()).where(inside, -1).sort(stable=True)
         opens = keys.diff(prepend=keys.new_full((1,), -1)) != 0
         outside, count = torch.stack([(~inside).sum(), opens.sum()]).tolist()
-        points, keys, pillar = points[order[outside:], 1:], keys[outside:], opens[outside:].cumsum(0) - 1
+        pillar = opens[outside:].cumsum(0) - 1
+        keys = keys.new_empty(count).scatter_(0, pillar, keys[outside:])
+        return (
+            points[order[outside:], 1:],
+            pillar,
+            torch.stack([keys // (nx * ny), keys // nx % ny, keys % nx], 1).int(),
+        )
 
+    def pillars(self, points: Tensor, pillar: Tensor, coords: Tensor) -> Pillars:
         def reduce(values: Tensor, how: str) -> Tensor:
-            result = values.new_zeros(count, values.shape[1])
-            return result.scatter_reduce(0, pillar[:, None].expand_as(values), values, how, include_self=False)
+            """From zeros, which suits a maximum too: it is taken after a ReLU."""
+            result = values.new_zeros(coords.shape[0], values.shape[1])
+            return result.scatter_reduce(0, pillar[:, None].expand_as(values), values, how)
 
-        keys = keys.new_empty(count).scatter_(0, pillar, keys)
+        sums = reduce(nn.functional.pad(points[:, :3], (0, 1), value=1), "sum")
         return Pillars(
             points,
-            coords=torch.stack([keys // (nx * ny), keys // nx % ny, keys % nx], dim=1).int(),
-            means=reduce(points[:, :3], "mean"),
+            coords,
+            means=sums[:, :3] / sums[:, 3:],
             present=None,
             pool=lambda x: reduce(x, "amax"),
             spread=lambda x: x.index_select(0, pillar),

@@ -1,0 +1,1 @@
+"""OpenPCDet's path to the overlap operators."""

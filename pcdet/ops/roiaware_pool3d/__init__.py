@@ -1,0 +1,1 @@
+"""OpenPCDet's path to the points-in-boxes operator."""
