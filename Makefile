@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test test-long lint wheel-check gpu-check
+.PHONY: setup demo test test-long lint wheel-check devkit-check gpu-check
 
 setup: $(READY)
 
@@ -29,6 +29,12 @@ lint: $(READY)
 
 wheel-check: $(READY)
 	bash .ci/check_wheel $(BIN)/python
+
+# nuscenes-devkit pins an old numpy, so it gets an environment of its own.
+devkit-check: $(READY)
+	$(PYTHON) -m venv .venv/devkit
+	.venv/devkit/bin/python -m pip install --quiet nuscenes-devkit==1.2.0
+	PCDET_DEVKIT_PYTHON=$(CURDIR)/.venv/devkit/bin/python $(BIN)/python -m pytest tests/evaluation/test_nuscenes.py
 
 # It takes the Python that you train with if that has torch. The kernel part needs only torch, triton and numpy.
 gpu-check:

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from pcdet.datasets.simulated.kitti_layout import write_dataset
+from pcdet.datasets.simulated import custom_layout, kitti_layout, nuscenes_layout
 from pcdet.ops import use_backend
 from tests.support.runs import Runner
 
@@ -53,7 +53,21 @@ def shared():
 def scenes(tmp_path_factory):
     """Eight training and four validation frames. Do not change them; `kitti` is a copy."""
     root = tmp_path_factory.mktemp("data") / "scenes"
-    write_dataset(root, train=8, val=4)
+    kitti_layout.write_dataset(root, train=8, val=4)
+    return root
+
+
+@pytest.fixture(scope="session")
+def drives(tmp_path_factory):
+    """Six training and four validation samples in nuScenes' layout. Do not change them."""
+    nuscenes_layout.write_dataset(root := tmp_path_factory.mktemp("data") / "drives", train=6, val=4)
+    return root
+
+
+@pytest.fixture(scope="session")
+def own_data(tmp_path_factory):
+    """Twenty frames in `points/` and `labels/`. Do not change them."""
+    custom_layout.write_dataset(root := tmp_path_factory.mktemp("data") / "own", train=16, val=4)
     return root
 
 

@@ -11,3 +11,5 @@ MODEL:
     USE_DIRECTION_CLASSIFIER: null
     ANCHOR_GENERATOR_CONFIG: null
     LOSS_CONFIG: {LOSS_WEIGHTS: {bbox_weight: 1.0, code_weights: null}}
+
+OPTIMIZATION: {NUM_EPOCHS: 16}  # one-to-one matching gives few positives, and learns slowly

@@ -34,13 +34,14 @@ def draw_views(views: Sequence[View], point_range: Sequence[float] | None, title
     """Side by side, with x pointing up. A line from a box's centre marks its front."""
     from matplotlib.figure import Figure  # slow to import
 
-    size = 10 if len(views) == 1 else 6
-    figure = Figure(figsize=(size * len(views), 1.25 * size), layout="constrained")
+    extents = [np.reshape(point_range, (2, 3)) if point_range else _extent(view) for view in views]
+    width, (along_x, along_y, _) = 10 if len(views) == 1 else 6, extents[0][1] - extents[0][0]
+    height = (width - 0.7) * np.clip(along_x / along_y, 0.3, 1.4)  # inches
+    figure = Figure(figsize=(width * len(views), height + 2.3), layout="constrained")
     figure.suptitle(title, parse_math=False)
-    grid = figure.subplots(2, len(views), squeeze=False, height_ratios=(6, 1))
-    for above, side, view in zip(*grid, views, strict=True):
+    grid = figure.subplots(2, len(views), squeeze=False, height_ratios=(height, 1))
+    for above, side, view, (low, high) in zip(*grid, views, extents, strict=True):
         points = view.points[:: 1 + len(view.points) // _MOST_POINTS, :3]
-        low, high = np.reshape(point_range, (2, 3)) if point_range else _extent(points, view)
         points = points[((points[:, :2] >= low[:2]) & (points[:, :2] <= high[:2])).all(1)]
         for axes, vertical in ((above, 0), (side, 2)):
             axes.plot(points[:, 1], points[:, vertical], ".", color=_POINTS, markersize=1.3, markeredgewidth=0)
@@ -51,16 +52,17 @@ def draw_views(views: Sequence[View], point_range: Sequence[float] | None, title
         _draw_boxes(above, side, view.detections, DETECTION_COLOUR, "detection")
         above.set_title(view.title, parse_math=False)
         above.set_aspect("equal")
-        above.legend(loc="lower right")
+        if len(view.labels.boxes) and len(view.detections.boxes):
+            above.legend(loc="lower right")
         side.set_xlabel("y (m)")
     with atomic_write(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a class name in a script that the font lacks
         figure.savefig(file, format="png", dpi=110)
 
 
-def _extent(points: Array, view: View) -> Array:
+def _extent(view: View) -> Array:
     """Nearly all points, and every box."""
-    finite = points[np.isfinite(points).all(1)]
+    finite = view.points[np.isfinite(view.points[:, :3]).all(1), :3]
     boxes = np.concatenate([view.labels.boxes[:, :7], view.detections.boxes[:, :7]])
     reach = boxes[:, [3, 3, 5]] / 2
     known = [

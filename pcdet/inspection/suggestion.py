@@ -86,7 +86,7 @@ def suggest(facts: DataFacts, size: str, head: str, encoder: str) -> Suggestion:
 def _extent(facts: DataFacts) -> Array:
     """`[2, 3]`: where objects are. An axis on which they lie on both sides of the origin becomes symmetric."""
     boxes, height = facts.boxes, np.median(facts.boxes[:, 5])
-    reach = np.column_stack([np.linalg.norm(boxes[:, 3:5], axis=1)] * 2 + [boxes[:, 5]]) / 2
+    reach = np.column_stack([np.full((len(boxes), 2), np.median(boxes[:, 3:5].max(1))), boxes[:, 5] / 2])
     low = np.quantile(boxes[:, :3] - reach, 0.004, axis=0, method="lower")
     high = np.quantile(boxes[:, :3] + reach, 0.996, axis=0, method="higher")
     if len(boxes) < _FEW_LABELS:

@@ -24,7 +24,8 @@ def take_a_step(path):
     keys = set(batch)
     model(batch)[0]["loss"].backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
-    assert all(parameter.grad.any() for parameter in model.parameters() if parameter.ndim > 1)
+    learning = [own for name, own in model.named_parameters() if own.ndim > 1 and ".conv_box.conv_" not in name]
+    assert all(parameter.grad.any() for parameter in learning)  # such a branch may serve only anchors without a match
     assert set(batch) == keys
     return model
 
@@ -54,9 +55,11 @@ def test_a_split_batch_has_the_whole_ones_gradient(path):
     model, make_batch = shrunk(path)
     batch, gradients = make_batch((300, 5), (100, 0), (200, 1)), []
     norms = [module for module in model.modules() if hasattr(module, "running_mean")]
-    for norm in norms:
-        norm.momentum = 1  # the initial statistics would let the features fade to ties
-    model(batch)
+    if hasattr(model.dense_head, "queries"):  # otherwise its peaks and matches are near ties, which rounding decides
+        batch |= {key: batch[key].double() for key in ("voxels", "gt_boxes")}
+        for norm in norms:
+            norm.momentum = 1
+        model.double()(batch)
     for norm in norms:
         norm.eval()
     for most in (None, 2):

@@ -1,6 +1,7 @@
-"""Each shipped model takes a step and detects on the simulated accelerator. Prints its step's host reads."""
+"""Each shipped model takes a step and detects on the simulated accelerator. Prints its host reads, and its budget."""
 
 import json
+from collections import Counter
 
 import torch
 
@@ -8,6 +9,15 @@ from pcdet.inference.detection import detect
 from pcdet.training import GuardedStep
 from tests.ops_cuda.accelerator import DEVICE, host_reads, plugged_in
 from tests.support.shrunk import SHIPPED, shrunk
+
+
+def budget(model):
+    """The loss and the gradients; each strided layer, sparse tensor, dynamic encoder and Hungarian matching."""
+    kinds = Counter(type(module).__name__ for module in model.modules())
+    layers = kinds["SparseConv2d"] + kinds["SparseConv3d"]
+    encoders = kinds["DynPillarVFE"] + kinds["DynamicPillarVFESimple2D"]
+    return 2 + layers + (layers > 0) + kinds["VoxelNeXtHead"] + encoders + kinds["TransFusionHead"]
+
 
 reads = {}
 for path in SHIPPED:
@@ -17,7 +27,7 @@ for path in SHIPPED:
         step = GuardedStep(model.to(DEVICE), torch.optim.SGD(model.parameters(), 1e-6), on_incident=incidents.append)
         host_reads.clear()
         step(batch)
-        reads[path.stem] = host_reads.total()
+        reads[path.stem] = host_reads.total(), budget(model)
         detect(model.eval(), batch, incidents.append)
     assert not incidents, (path, incidents)
 print(json.dumps(reads))

@@ -22,6 +22,7 @@ from tests.support.faults import Faults
 
 SUPPORT = Path(__file__).parent
 ROOT, TINY = SUPPORT.parents[1], SUPPORT / "tiny.yaml"
+TINY_DRIVES = SUPPORT / "tiny_drives.yaml"
 TRAIN = sys.executable, ROOT / "tools" / "train.py"
 # Few enough for Triton's interpreter. More pairs may follow.
 FEW_VOXELS = (
@@ -43,10 +44,14 @@ def pcdet(*arguments):
     return Result(status, printed.getvalue())
 
 
-def tiny_experiment(root, **overrides):
+def tiny_experiment(root, config=TINY, **overrides):
     """A keyword's double underscores stand for dots."""
     pairs = [(key.replace("__", "."), str(value)) for key, value in overrides.items()]
-    return Experiment(load_config(TINY, [("DATA_CONFIG.DATA_PATH", str(root)), *pairs]), TINY)
+    return Experiment(load_config(config, [("DATA_CONFIG.DATA_PATH", str(root)), *pairs]), config)
+
+
+def drives_experiment(root, **overrides):
+    return tiny_experiment(root, TINY_DRIVES, **overrides)
 
 
 def tiny_batch(root, frames=4, training=True):

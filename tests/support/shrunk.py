@@ -27,7 +27,8 @@ def shrunk(path):
         labels = rng.uniform([-half / 2, -half / 2, -1, 1, 1, 1, -3], [half / 2, half / 2, 0, 4, 2, 2, 3], (boxes, 7))
         if is_nuscenes:
             cloud = np.column_stack([cloud, cloud[:, 3] / 2])
-            labels = np.column_stack([labels, rng.choice([-1, 2, np.nan], (boxes, 1)).repeat(2, axis=1)])
+            labels = np.column_stack([labels, rng.normal(size=(boxes, 2))])
+            labels[9:, 7:] = np.nan  # an unknown velocity
         return pipeline(
             Scene(f"{points} points", cloud, labels.astype(np.float32), np.resize(config.CLASS_NAMES, boxes)), rng
         )

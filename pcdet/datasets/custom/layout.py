@@ -52,7 +52,9 @@ def find_frames(root: Path) -> list[Entry]:
         raise DataError("no scans were found", path=root, fix=fix)
     labelled = {folder: own for folder, own in found.items() if any(entry.labels for entry in own)}
     chosen, taken = {}, set[Path | None]()
-    for folder in sorted(labelled or found, key=_usualness):  # one set of labels may fit two versions of the scans
+    for folder in sorted(
+        labelled or found, key=lambda own: _usualness(own, found[own][0].scan)
+    ):  # one set of labels may fit two versions of the scans
         if not taken & (files := {entry.labels for entry in found[folder]} - {None}):
             chosen[folder], taken = found[folder], taken | files
     # The last part that all folders share, such as `lidar`, says nothing.
@@ -68,8 +70,9 @@ def find_frames(root: Path) -> list[Entry]:
     return sorted(entries.values(), key=lambda entry: natural_order(entry.frame_id))
 
 
-def _usualness(folder: Path) -> int:
-    return (*_USUAL_FOLDERS, folder.name.lower()).index(folder.name.lower())
+def _usualness(folder: Path, scan: Path) -> tuple[bool, int]:
+    """Least for the likeliest. Text files may be only lists or notes."""
+    return scan.suffix.lower() in TEXT_SUFFIXES, (*_USUAL_FOLDERS, folder.name.lower()).index(folder.name.lower())
 
 
 def _with_labels(root: Path, folder: Path, scans: list[Path]) -> list[Entry]:

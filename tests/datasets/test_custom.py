@@ -1,0 +1,237 @@
+import json
+import math
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pcdet.datasets.custom.project import read_project
+from pcdet.errors import DataError
+from pcdet.experiment import Experiment
+from pcdet.geometry import footprints
+from pcdet.inspection.readings import READINGS
+from pcdet.io.labels import tools
+from pcdet.io.labels.boxes import Labels
+from pcdet.io.labels.text import read_text_labels
+from pcdet.io.scans import read_cloud
+from pcdet.ops import points_in_boxes
+from tests.support.geometry import random_boxes
+
+BOX = [1.5, -2, 0.5, 4, 2, 1, 0.25]
+LINE = "1.5 -2 0.5 4 2 1 0.25"
+PCD = "FIELDS x y z\nPOINTS 1\nDATA ascii\n1 2 3\n"
+
+
+def xyz(*values):
+    return dict(zip("xyz", values, strict=True))
+
+
+def make(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(content if isinstance(content, str) else json.dumps(content), encoding="utf-8")
+    return root
+
+
+def source(root, training=True, classes=("car",), **keys):
+    grid = {"NAME": "transform_points_to_voxels_placeholder", "VOXEL_SIZE": [1, 1, 1]}
+    data = {
+        "DATASET": "CustomDataset",
+        "DATA_PATH": str(root),
+        "POINT_CLOUD_RANGE": [-9] * 3 + [9] * 3,
+        "DATA_PROCESSOR": [grid],
+    }
+    return Experiment({"CLASS_NAMES": classes, "DATA_CONFIG": data | keys}, root).source(training)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{LINE} vélo rouge",
+        f"\ufeff\r\n{LINE}\tve\u0301lo  rouge\r\n\r\n0 0 0 -1 -1 -1 0 DontCare",
+        f'x,y,z,dx,dy,dz,heading,name\n{LINE.replace(" ", ", ")},"vélo rouge"',
+        f"{LINE.replace(' ', ';').replace('.', ',')};vélo rouge",
+        f"# a comment\nvélo rouge {LINE}",
+        "Class Yaw X Y Z Width Length Height\nvélo rouge 0.25 1.5 -2 0.5 2 4 1",
+    ],
+)
+def test_a_text_label_in_many_spellings(tmp_path, text):
+    boxes, names = read_text_labels(make(tmp_path, {"a.txt": text}) / "a.txt")
+    assert (boxes.tolist(), names.tolist()) == ([BOX], ["vélo rouge"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"\n{LINE}", "a.txt:2: the line has 7 fields"),
+        ("1 2 3 4 five 6 7 car", "a.txt:1: dy is 'five'"),
+        ("1 2 3 4 0 6 7 car", "a.txt:1: dx, dy and dz must be positive"),
+        (f"{LINE} 0.9 car", "more than 7 numbers"),
+        ("some words", "neither a box nor a header"),
+        (f"{LINE} car\n" * 10_001, "more than 10,000 boxes"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_label_names_its_line(tmp_path, text, message):
+    with pytest.raises(DataError, match=message):
+        read_text_labels(make(tmp_path, {"a.txt": text}) / "a.txt")
+
+
+SLY_FIGURE = {
+    "objectKey": "k",
+    "geometry": {"position": xyz(*BOX[:3]), "dimensions": xyz(2, 4, 1), "rotation": xyz(0, 0, 0.25 - math.pi / 2)},
+}
+SLY_OBJECTS = [{"key": "k", "classTitle": "car"}]
+CLOUD_OBJECT = {"name": "car", "centroid": xyz(*BOX[:3]), "dimensions": {"length": 4, "width": 2, "height": 1}}
+CORNERS = [[*footprints(np.array([BOX]))[0, i], z] for z in (0, 1) for i in (2, 1, 0, 3)]
+TRACKLET = "<r><tracklets><item><objectType>car</objectType>{}<first_frame>3</first_frame><poses><item><tx>1.5</tx><ty>-2</ty><tz>{}</tz><rz>0.25</rz></item></poses></item></tracklets></r>"  # noqa: E501
+PROJECTS = {
+    "text beside the scan": {"a.pcd": PCD, "A.txt": f"{LINE} car", "README.txt": "notes"},
+    "text scans": {"scans/a.txt": "1 2 3", "labels/a.txt": f"{LINE} car", "notes.txt": "1"},
+    "two versions of the scans": {"reduced/b.pcd": PCD, "velodyne/b.bin": "", "labels/b.txt": f"{LINE} car"},
+    "SUSTechPOINTS": {
+        "lidar/a.pcd": PCD,
+        "label/a.json": [
+            {"obj_type": "car", "psr": {"position": xyz(*BOX[:3]), "scale": xyz(4, 2, 1), "rotation": xyz(0, 0, 0.25)}}
+        ],
+    },
+    "labelCloud": {
+        "pointclouds/a.pcd": PCD,
+        "labels/a.json": {"objects": [CLOUD_OBJECT | {"rotations": xyz(0, 0, math.degrees(0.25))}]},
+    },
+    "labelCloud in radians": {
+        "pointclouds/a.pcd": PCD,
+        "labels/_classes.json": {"format": "centroid_rel"},
+        "labels/a.json": {"objects": [CLOUD_OBJECT | {"rotations": xyz(0, 0, 0.25)}]},
+    },
+    "labelCloud's vertices": {
+        "pointclouds/a.pcd": PCD,
+        "labels/a.json": {"objects": [{"name": "car", "vertices": CORNERS}]},
+    },
+    "labelCloud's KITTI": {"pointclouds/a.pcd": PCD, "labels/a.txt": "car 0 0 0 0 0 0 0 1 2 4 1.5 -2 0.5 0.25"},
+    "Supervisely": {"ds/pointcloud/a.pcd": PCD, "ds/ann/a.pcd.json": {"objects": SLY_OBJECTS, "figures": [SLY_FIGURE]}},
+    "an episode": {
+        "e/pointcloud/a.pcd": PCD,
+        "e/frame_pointcloud_map.json": {"7": "a.pcd"},
+        "e/annotation.json": {"objects": SLY_OBJECTS, "frames": [{"index": 7, "figures": [SLY_FIGURE]}]},
+    },
+    "CVAT": {
+        "velodyne_points/data/a b.pcd": PCD,
+        "frame_list.txt": "3 a b",
+        "tracklet_labels.xml": TRACKLET.format("<h>4</h><w>2</w><l>1</l>", 0.5),
+    },
+    "KITTI raw": {
+        "velodyne_points/data/003.bin": "",
+        "tracklet_labels.xml": TRACKLET.format("<h>1</h><w>2</w><l>4</l>", 0),
+    },
+}
+
+
+@pytest.mark.parametrize("name", PROJECTS)
+def test_one_box_as_each_tool_saves_it(tmp_path, name):
+    [frame] = read_project(make(tmp_path, PROJECTS[name])).frames
+    np.testing.assert_allclose(frame.labels.boxes, [BOX], atol=1e-9)
+    assert frame.labels.names[0].lower() == "car"
+
+
+@pytest.mark.parametrize("document", [tools.sustech_document, tools.label_cloud_document, tools.supervisely_document])
+def test_what_is_written_for_a_tool_reads_back(tmp_path, document):
+    labels = Labels(random_boxes(np.random.default_rng(0), 5), np.array(list("abcdé")))
+    _, again = tools.read_json_labels(make(tmp_path, {"a.json": document(labels, tmp_path)}) / "a.json", degrees=True)
+    np.testing.assert_allclose(footprints(again.boxes), footprints(labels.boxes), atol=1e-9)
+    assert (again.names.tolist(), again.boxes[:, [2, 5]].tolist()) == (list("abcdé"), labels.boxes[:, [2, 5]].tolist())
+
+
+def test_kittis_layout_gives_the_kitti_sources_frames(scenes):
+    ours, theirs = source(scenes, classes=["Car"], FOV_POINTS_ONLY=True), source(scenes, DATASET="KittiDataset")
+    assert ours.frame_ids == theirs.frame_ids
+    for one, other in zip(*(vars(own.scene(1, own.points(1))).values() for own in (ours, theirs)), strict=True):
+        np.testing.assert_array_equal(one, other) if one is not None else None
+
+
+@given(st.sampled_from(READINGS), st.integers(0, 2**31))
+def test_a_convention_is_undone(reading, seed):
+    boxes = random_boxes(np.random.default_rng(seed), 3)
+    np.testing.assert_allclose(reading.decode(reading.encode(boxes)), boxes, atol=1e-12)
+
+
+def test_names_conventions_and_survey_coordinates(tmp_path):
+    lines = [
+        "500001.5 5399998 100 2 4 1 -90 CAR",
+        "500001.5 5399998 100 2 4 1 0 mini_van",
+        "500001 5399998 100 1 1 1 0 dog",
+    ]
+    make(
+        tmp_path,
+        {
+            "labels/1.txt": "\n".join(lines),
+            "points/1.csv": "500000.01,5400000.02,100.5,1000\n",
+            "ImageSets/train.txt": "001",
+        },
+    )
+    labels = {
+        "DEGREES": True,
+        "CLOCKWISE": True,
+        "SWAP_LENGTH_WIDTH": True,
+        "Z_AT_BOTTOM": True,
+        "RENAME": {"Mini Van": "car"},
+    }
+    own = source(tmp_path, LABELS=labels, SCANS={"ORIGIN": [500_000, 5_400_000, 100], "INTENSITY_RANGE": [0, 4000]})
+    assert own.points(0)[0].tolist() == pytest.approx([0.01, 0.02, 0.5, 0.25])
+    assert (own.labels(0)[0][0].tolist(), own.labels(0)[1].tolist()) == (
+        pytest.approx([*BOX[:6], math.pi / 2]),
+        ["car", "car", "dog"],
+    )
+
+
+def test_recordings_splits_and_unlabelled_scans(tmp_path, caplog):
+    files = {f"{drive}/lidar/scan{n}.pcd": PCD for drive in "ab" for n in (8, 9, 10)}
+    make(tmp_path, files | {name.replace("lidar", "label")[:-3] + "txt": "" for name in list(files)[:-1]})
+    frames = [source(tmp_path, training, HELD_OUT=[["a/scan9", "b/scan8"]]).frame_ids for training in (True, False)]
+    assert frames == [["a/scan8", "b/scan9"], ["a/scan9", "a/scan10", "b/scan8"]]
+    assert "1 scans have no label file and are left out: b/scan10" in caplog.text
+    for listed, message in (
+        (None, "the split list is missing"),
+        ("b/scan7", "train.txt:1: there is no scan"),
+        ("a/scan8\nb/scan10", "1 of its"),
+    ):
+        with pytest.raises(DataError, match=message):
+            source(make(tmp_path, {"ImageSets/train.txt": listed} if listed else {}))
+
+
+def test_an_edited_label_reaches_the_object_database(own_data, tmp_path):
+    root, keys = shutil.copytree(own_data, tmp_path / "own"), {"DATA_SPLIT": {"train": "all"}}
+    before = source(root, **keys).object_database([]).names.tolist()
+    (root / "labels" / "000003.txt").write_text(f"{LINE} dog")
+    assert ("dog" in before, "dog" in source(root, **keys).object_database([]).names) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "frames", "boxes"),
+    [
+        ("sustechpoints", 4, None),
+        ("labelcloud", 1, 1),
+        ("supervisely_episode", 20, None),
+        ("cvat_kitti_raw", 3, 4),
+        ("cvat_sly_pointcloud", 2, 3),
+    ],
+)
+def test_the_tools_own_projects(shared, name, frames, boxes):
+    project = read_project(shared / "data" / "labelling_tools" / name)
+    total = sum(len(frame.labels.names) for frame in project.labelled)
+    marks = sum(
+        text.count('"psr"') + text.count('"objectKey"') for text in map(Path.read_text, project.root.glob("**/*.json"))
+    )
+    assert (len(project.labelled), total) == (frames, boxes or marks)
+    if not name.startswith("cvat"):  # whose samples are toys
+
+        def held(frame, turn):
+            boxes = torch.from_numpy(frame.labels.boxes + turn * np.eye(7)[6])
+            return points_in_boxes(torch.from_numpy(read_cloud(frame.scan).xyz), boxes).sum(1)
+
+        counts, crossed = (torch.cat([held(frame, turn) for frame in project.labelled]) for turn in (0, math.pi / 2))
+        assert ((counts > 0).float().mean() > 0.95, counts.sum() > 1.1 * crossed.sum()) == (True, True)
