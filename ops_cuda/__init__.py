@@ -5,12 +5,16 @@ They take float32, float16 and bfloat16, use no atomics, and get all their memor
 
 from ops_cuda.boxes import nms_sorted, points_in_boxes, shared_area
 from ops_cuda.convolution import convolve, weight_gradient
+from ops_cuda.neighbours import ball_query, farthest_points, gather_rows, sum_rows, voxel_query
 from ops_cuda.pooling import max_pool, max_pool_gradient
 from ops_cuda.tables import neighbour_table, reached_keys, transpose_table
 from ops_cuda.voxels import voxelize
 
 __all__ = [
+    "ball_query",
     "convolve",
+    "farthest_points",
+    "gather_rows",
     "max_pool",
     "max_pool_gradient",
     "neighbour_table",
@@ -18,7 +22,9 @@ __all__ = [
     "points_in_boxes",
     "reached_keys",
     "shared_area",
+    "sum_rows",
     "transpose_table",
+    "voxel_query",
     "voxelize",
     "weight_gradient",
 ]

@@ -21,12 +21,12 @@ def shared_area(a: Tensor, b: Tensor) -> Tensor:
 
 
 def nms_sorted(boxes: Tensor, threshold: float) -> Tensor:
-    """The positions that survive among `boxes: [N, 7]`, sorted best first. One host read, for their number."""
+    """Which of `boxes: [N, 7]`, sorted best first, survive."""
     count, words = len(boxes), blocks(len(boxes), _WORD)
     suppresses, kept = boxes.new_empty(words, count, dtype=torch.int32), boxes.new_empty(count, dtype=torch.int8)
     _suppression((words, words), boxes.contiguous(), suppresses, count, float(threshold), _WORD, num_warps=8)
     _sweep((min(1, count),), suppresses, kept, count, _WORD, _BLOCK, num_warps=8, num_stages=1)
-    return kept.nonzero()[:, 0]
+    return kept.view(torch.bool)
 
 
 def points_in_boxes(points: Tensor, boxes: Tensor, margin: float) -> Tensor:

@@ -56,6 +56,19 @@ def _decode(key: tl.tensor, depth: tl.tensor, height: tl.tensor, width: tl.tenso
 
 
 @triton.jit
+def lower_bound(
+    keys: tl.tensor, count: tl.tensor, halvings: tl.tensor, wanted: tl.tensor, searching: tl.tensor
+) -> tl.tensor:
+    """The first of the sorted keys that is not below `wanted`."""
+    cursor, end = tl.zeros_like(wanted), tl.zeros_like(wanted) + count
+    for _ in range(halvings):
+        middle, unsettled = (cursor + end) >> 1, searching & (cursor < end)
+        below = unsettled & (tl.load(keys + middle, mask=unsettled, other=0) < wanted)
+        cursor, end = tl.where(below, middle + 1, cursor), tl.where(below, end, middle)
+    return cursor
+
+
+@triton.jit
 def _reader(
     position: tl.tensor, slot: tl.tensor, size: tl.tensor,
     K: tl.constexpr, S: tl.constexpr, P: tl.constexpr, D: tl.constexpr, PERIOD: tl.constexpr,
@@ -105,12 +118,7 @@ def _search(
     searching = (row < rows) & (z >= 0) & (z < depth) & (y >= 0) & (y < height)
     wanted = ((batch * depth + z) * height + y) * width + x
 
-    cursor, end = tl.zeros_like(row), tl.zeros_like(row) + count
-    for _ in range(halvings):
-        middle, unsettled = (cursor + end) >> 1, searching & (cursor < end)
-        below = unsettled & (tl.load(keys + middle, mask=unsettled, other=0) < wanted)
-        cursor, end = tl.where(below, middle + 1, cursor), tl.where(below, end, middle)
-
+    cursor = lower_bound(keys, count, halvings, wanted, searching)
     for tap in tl.static_range(KX):
         readable = searching & (cursor < count)
         key = tl.load(keys + cursor, mask=readable, other=0)

@@ -62,3 +62,8 @@ def turns_about_z(angles: Array) -> Array:
 def headings(matrices: Array) -> Array:
     """Where the x axis of each rotation `[N, 3, 3]` points, seen from above."""
     return np.arctan2(matrices[:, 1, 0], matrices[:, 0, 0])
+
+
+def first_in_each_cell(u: Array, v: Array) -> Array:
+    """The rows that come first in their unit square of the plane."""
+    return np.sort(np.unique((np.floor(u).astype(np.int64) << 32) + np.floor(v).astype(np.int64), return_index=True)[1])

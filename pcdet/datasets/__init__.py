@@ -8,6 +8,7 @@ from pcdet.datasets import (  # noqa: F401  (they register)
     pasting,
     processing,
     pyramid_augmentation,
+    virtual_discard,
     world_augmentation,
 )
 from pcdet.datasets.collate import collate as collate

@@ -22,6 +22,8 @@ def collate(scenes: Sequence[Scene], class_names: Sequence[str]) -> Batch:
         batch["voxels"] = torch.cat([own.points for own in voxels])
         batch["voxel_coords"] = torch.from_numpy(numbered([own.coords.numpy() for own in voxels]))
         batch["voxel_num_points"] = torch.cat([own.counts for own in voxels])
+    if cameras := [scene.image_from_lidar for scene in scenes if scene.image_from_lidar is not None]:
+        batch["image_from_lidar"] = torch.from_numpy(np.array(cameras, np.float32))
     return batch
 
 

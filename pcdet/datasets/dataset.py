@@ -71,6 +71,8 @@ class DatasetTemplate(Dataset[Sample]):
         sample |= {"points": scene.points, "use_lead_xyz": True}
         if "gt_boxes" in given:
             sample["gt_boxes"] = scene.boxes_with_classes(self.layout.class_names)
+        if scene.image_from_lidar is not None:
+            sample["image_from_lidar"] = scene.image_from_lidar
         if scene.voxels is not None:
             sample |= zip(
                 ("voxels", "voxel_coords", "voxel_num_points"), (own.numpy() for own in scene.voxels), strict=True

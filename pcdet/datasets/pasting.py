@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import torch
 from numpy.random import Generator
-from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from pcdet.config import settings as config
 from pcdet.console import log
@@ -15,7 +15,7 @@ from pcdet.datasets.scene import Scene
 from pcdet.datasets.source import Source
 from pcdet.datasets.steps import Step, StepContext, register_augmentation
 from pcdet.errors import ConfigError
-from pcdet.geometry import Array
+from pcdet.geometry import Array, first_in_each_cell
 from pcdet.ops import boxes_iou_bev, points_in_boxes
 
 
@@ -59,6 +59,9 @@ class Pasting(Step):
         prepare: Filters = Filters()
         use_road_plane: bool = False
         remove_extra_width: tuple[float, float, float] = (0, 0, 0)
+        # Pasted objects can be made to look distant and partly hidden.
+        thin_to: tuple[PositiveFloat, PositiveFloat] | None = None  # radians of azimuth and elevation for one point
+        most_hidden_share: float = Field(default=0, ge=0, lt=1)  # of the points, from one side
         db_info_path: tuple[str, ...] = ()
         num_point_features: PositiveInt | None = None  # worked out if absent, and checked if present
         database_with_fakelidar: Literal[False] = False
@@ -99,12 +102,26 @@ class Pasting(Step):
         cleared = boxes.copy()
         cleared[:, 3:6] += self.settings.remove_extra_width
         covered = points_in_boxes(torch.from_numpy(scene.points), torch.from_numpy(cleared), MARGIN).numpy()
-        pasted = self._database.points(chosen, centres=boxes[:, :3])
+        if self.settings.thin_to or self.settings.most_hidden_share:
+            objects = (self._database.points(chosen[i : i + 1], boxes[i : i + 1, :3]) for i in range(len(chosen)))
+            pasted = np.concatenate([self._degraded(points, rng) for points in objects])
+        else:
+            pasted = self._database.points(chosen, centres=boxes[:, :3])
         return scene.replace(
             points=np.concatenate([pasted, scene.keep_points(~np.logical_or.reduce(covered)).points]),
             boxes=np.concatenate([scene.boxes, boxes]),
             names=np.concatenate([scene.names, self._database.names[chosen]]),
         )
+
+    def _degraded(self, points: Array, rng: Generator) -> Array:
+        azimuth, elevation = (
+            np.arctan2(points[:, 1], points[:, 0]),
+            np.arctan2(points[:, 2], np.hypot(*points[:, :2].T)),
+        )
+        cell = self.settings.thin_to
+        rows = first_in_each_cell(azimuth / cell[0], elevation / cell[1]) if cell else np.arange(len(points))
+        across = np.argsort(rng.choice([-1, 1]) * np.sin(azimuth[rows] - azimuth[:1]))
+        return points[rows[across[int(len(rows) * rng.uniform(0, self.settings.most_hidden_share)) :]]]
 
     def _choose(self, scene: Scene, rng: Generator) -> Array:
         """Rows of the database. Any overlap from above rejects a candidate, also one with another candidate."""

@@ -19,6 +19,7 @@ class Scene:
     boxes: Array  # [M, 7] float32, or [M, 9] with velocities in metres per second
     names: Array  # [M] str
     ground: Array | None = None  # [4]: the road is a x + b y + c z + d = 0
+    image_from_lidar: Array | None = None  # [3, 4]: to pixels times depth, and depth. Moving the scene updates it
     voxels: Voxels | None = None
 
     def __post_init__(self) -> None:

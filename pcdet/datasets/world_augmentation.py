@@ -51,7 +51,11 @@ def _moved(scene: Scene, linear: Array, shift: Array | None = None) -> Scene:
     if ground is not None:
         normal = ground[:3] @ np.linalg.inv(linear)
         ground = np.append(normal, ground[3] - normal @ shift)
-    return scene.replace(points=move(scene.points), boxes=boxes, ground=ground)
+    projection = scene.image_from_lidar
+    if projection is not None:
+        turn = projection[:, :3] @ np.linalg.inv(linear)
+        projection = np.column_stack([turn, projection[:, 3] - turn @ shift])
+    return scene.replace(points=move(scene.points), boxes=boxes, ground=ground, image_from_lidar=projection)
 
 
 @register_augmentation("random_world_flip")

@@ -57,6 +57,8 @@ def _pillar_encoder(model: Detector) -> PillarVFE | DynPillarVFE:
     encoder, fix = getattr(model, "vfe", None), "train a pillar model, such as `pcdet init --encoder pillars` writes"
     if any(isinstance(module, SparseModule) for module in model.modules()):
         raise PcdetError("the model has sparse convolutions, and ONNX has no operator for those", fix=fix)
+    if model.settings.roi_head:
+        raise PcdetError("the model has a second stage, which needs a rotated NMS, and ONNX has none", fix=fix)
     if not isinstance(encoder, PillarVFE | DynPillarVFE) or not isinstance(model.dense_head, AnchorHead | CenterHead):
         raise PcdetError("only pcdet's pillar encoders with its anchor or centre heads can be exported", fix=fix)
     return encoder

@@ -1,6 +1,6 @@
 """One detector class, assembled from the slots of a config's MODEL block."""
 
-from pcdet.models import backbones_2d, backbones_3d, dense_heads, map_to_bev, vfe  # noqa: F401  (they register)
+from pcdet.models import backbones_2d, backbones_3d, dense_heads, keypoints, map_to_bev, roi_heads, vfe  # noqa: F401  (they register)
 from pcdet.models.batch import Batch, batch_to_device
 from pcdet.models.component import Component, DenseHead, Layout, register
 from pcdet.models.detector import Detector

@@ -18,6 +18,7 @@ class Batch(TypedDict, total=False):
     voxel_coords: Tensor  # [V, 4] int32: frame, z, y, x
     voxel_num_points: Tensor  # [V] int32
     gt_boxes: Tensor  # [B, M, 8]: a box, then its class counted from 1; padded with rows of zeros
+    image_from_lidar: Tensor  # [B, 3, 4]: from the augmented frame to pixels times depth, and depth
     loss_normalisers: dict[str, float]  # of the whole batch, if this is a part of one
 
     # Added by the components, in this order.
@@ -31,7 +32,11 @@ class Batch(TypedDict, total=False):
     multi_scale_2d_features: dict[str, Tensor]
     spatial_features: Tensor  # [B, C, y, x]
     spatial_features_stride: int
+    keypoints: Tensor  # [B, K, 3]
+    point_features_before_fusion: Tensor  # [B * K, C]
+    point_features: Tensor  # [B * K, C]
     spatial_features_2d: Tensor  # [B, C, y, x]
+    point_logits: Tensor  # [B * K]
 
 
 def batch_to_device(batch: Batch, device: torch.device | str) -> Batch:

@@ -3,7 +3,8 @@
 The ReLU is not in place: that would keep no less for backward, and torch refuses it after a backward hook.
 """
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
 
 from torch import Tensor, nn
@@ -42,6 +43,19 @@ def dense_unit(channels: int, residual: bool, bias: bool) -> nn.Module:
     if residual:
         return Residual(lambda: nn.Conv2d(channels, channels, 3, padding=1, bias=bias), nn.BatchNorm2d, channels)
     return nn.Sequential(*dense_block(nn.Conv2d(channels, channels, 3, padding=1, bias=False)))
+
+
+def fully_connected(c_in: int, widths: Sequence[int], dropout: float = 0, as_conv: bool = False) -> nn.Sequential:
+    """With any dropout between the blocks. `as_conv` takes `[N, C, 1]`, as some checkpoints' shapes ask."""
+    layers: list[nn.Module] = []
+    for a, b in itertools.pairwise((c_in, *widths)):
+        layers += [nn.Dropout(dropout)] if layers and dropout else []
+        layers += [
+            nn.Conv1d(a, b, 1, bias=False) if as_conv else nn.Linear(a, b, bias=False),
+            nn.BatchNorm1d(b),
+            nn.ReLU(),
+        ]
+    return nn.Sequential(*layers)
 
 
 def kaiming_(module: M, mode: Literal["fan_in", "fan_out"] = "fan_in") -> M:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pcdet.geometry import wrap_angle
 
-_SMALLEST_SIZE = 1e-5  # metres; keeps the logarithm finite
+SMALLEST_SIZE = 1e-5  # metres; keeps the logarithm finite
 
 
 def _scale(sizes: Tensor) -> Tensor:
@@ -19,7 +19,7 @@ def _scale(sizes: Tensor) -> Tensor:
 def encode_boxes(boxes: Tensor, anchors: Tensor, sincos: bool = False) -> Tensor:
     """With `sincos` the heading takes two values. Velocities follow as they are."""
     centre = (boxes[..., :3] - anchors[..., :3]) / _scale(anchors[..., 3:6])
-    size = (boxes[..., 3:6].clamp(min=_SMALLEST_SIZE) / anchors[..., 3:6]).log()
+    size = (boxes[..., 3:6].clamp(min=SMALLEST_SIZE) / anchors[..., 3:6]).log()
     heading = _heading_code(boxes, sincos) - _heading_code(anchors, sincos)
     return torch.cat([centre, size, heading, boxes[..., 7:]], dim=-1)
 

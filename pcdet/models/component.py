@@ -1,8 +1,8 @@
 """What a component of a detector is, and how it is registered."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from torch import Tensor, nn
 
@@ -13,6 +13,11 @@ from pcdet.models.post_processing import Candidates, Detections
 from pcdet.ops import VoxelGrid
 
 C = TypeVar("C", bound=type)
+
+
+class Stage(NamedTuple):
+    channels: int
+    stride: int
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,10 @@ class Layout:
     depth_advice: str = ""
     # The most points in a voxel, and voxels in a frame. None if the batch has only points.
     voxel_caps: tuple[int, int] | None = None
+    # For second stages.
+    point_channels: int = 0  # of the scan; the detector fills it in
+    stages: Mapping[str, Stage] = field(default_factory=dict)  # the keys of `multi_scale_3d_features`
+    keypoint_channels: tuple[int, int] | None = None  # before their fusion, and after
 
     @property
     def map_size(self) -> tuple[int, int]:
@@ -39,6 +48,16 @@ class Layout:
 
     def replace(self, **changes: Any) -> "Layout":
         return replace(self, **changes)
+
+    def stage(self, name: str, where: str) -> Stage:
+        if name not in self.stages:
+            raise ConfigError(f"{where}: the backbone has no stage {name}", fix=f"use some of {list(self.stages)}")
+        return self.stages[name]
+
+    def needed_keypoints(self, head: str) -> tuple[int, int]:
+        if self.keypoint_channels is None:
+            raise ConfigError(f"{head} needs keypoints", fix="add a MODEL.PFE named VoxelSetAbstraction")
+        return self.keypoint_channels
 
     def needing_voxels(self, encoder: str) -> "Layout":
         if not self.voxel_caps:
@@ -60,7 +79,7 @@ class Component(nn.Module):
 
 
 class DenseHead(Component):
-    """The last slot. Its `forward(batch)` returns predictions of any type, which the methods below take."""
+    """Ends the first stage. Its `forward(batch)` returns predictions of any type, which the methods below take."""
 
     selects_detections: ClassVar[bool] = False  # `decode` then does its own NMS, and returns each frame's
     mirrors: tuple[tuple[int, int], ...] = ()  # the signs of x and y in further copies that evaluation runs
@@ -102,6 +121,8 @@ SLOTS = {
     "PFE": "pfe",
     "BACKBONE_2D": "backbone_2d",
     "DENSE_HEAD": "dense_head",
+    "POINT_HEAD": "point_head",
+    "ROI_HEAD": "roi_head",
 }
 REGISTRIES: dict[str, Registry[Component]] = {slot: Registry(f"{slot} component") for slot in SLOTS}
 

@@ -1,8 +1,9 @@
 """The detector."""
 
+import itertools
 from collections.abc import Mapping
-from contextlib import nullcontext
-from typing import Any, Literal
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +15,13 @@ from pcdet.models.batch import Batch
 from pcdet.models.component import REGISTRIES, SLOTS, Component, DenseHead, Layout
 from pcdet.models.foreign import adopt
 from pcdet.models.grid_check import check_grid
+from pcdet.models.keypoints.point_head import PointHeadSimple
 from pcdet.models.mirroring import mirrored
 from pcdet.models.post_processing import Candidates, Detections, PostProcessing, count_recalled, select_detections
+from pcdet.models.roi_heads.proposals import Rois
+from pcdet.models.roi_heads.roi_head import RoIHead
 
 Block = dict[str, Any]
-_SECOND_STAGES = ("POINT_HEAD", "ROI_HEAD")
 
 
 class ModelSettings(Settings):
@@ -29,8 +32,8 @@ class ModelSettings(Settings):
     pfe: Block | None = None
     backbone_2d: Block | None = None
     dense_head: Block
-    point_head: Literal[None] = None
-    roi_head: Literal[None] = None
+    point_head: Block | None = None
+    roi_head: Block | None = None
     post_processing: PostProcessing = PostProcessing()
 
 
@@ -38,13 +41,15 @@ class Detector(nn.Module):
     """Built from a config's MODEL block, and the layout of the data that it will see."""
 
     dense_head: DenseHead
+    point_head: PointHeadSimple
+    roi_head: RoIHead
     global_step: Tensor
 
     def __init__(self, model_cfg: Mapping[str, Any], layout: Layout) -> None:
         super().__init__()
         _check_names(model_cfg)
         self.settings = parse_settings(ModelSettings, model_cfg, "MODEL")
-        self.layout = layout
+        self.layout = layout = layout.replace(point_channels=layout.channels)
         self.register_buffer("global_step", torch.zeros(1, dtype=torch.int64))
         for slot, attribute in SLOTS.items():
             if (block := getattr(self.settings, slot.lower())) is not None:
@@ -55,7 +60,9 @@ class Detector(nn.Module):
                 self.add_module(attribute, component)
                 layout = component.layout
         check_grid(layout)
-        if not self.dense_head.selects_detections:
+        if (
+            self.settings.roi_head or not self.dense_head.selects_detections
+        ) and not self.settings.post_processing.box_fusion:
             self.settings.post_processing.needed_nms()
 
     def loss_normalisers(self, batch: Batch) -> dict[str, float]:
@@ -71,40 +78,55 @@ class Detector(nn.Module):
         if self.dense_head.mirrors and not self.training:
             images = [self._predict(mirrored(batch, signs, self.layout))[1] for signs in self.dense_head.mirrors]
             predictions = self.dense_head.merge_mirrored(predictions, images)
-        # Geometry and losses are kept out of half precision.
-        device = self.global_step.device.type
-        with torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext():
-            return self._losses(predictions, batch) if self.training else self._detections(predictions, batch)
+        if self.settings.point_head:
+            batch = self.point_head(batch)
+        return self._losses(predictions, batch) if self.training else self._detections(predictions, batch)
 
     def _predict(self, batch: Batch) -> tuple[Batch, Any]:
         batch = batch.copy()
-        for component in self.children():
-            if component is not self.dense_head:
-                batch = component(batch)
+        for component in itertools.takewhile(lambda own: own is not self.dense_head, self.children()):
+            batch = component(batch)
         return batch, self.dense_head(batch)
 
+    def _exactly(self) -> AbstractContextManager[Any]:
+        """Geometry and losses are kept out of half precision."""
+        device = self.global_step.device.type
+        return torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext()
+
+    def _propose(self, predictions: Any) -> Rois:
+        with self._exactly(), torch.no_grad():
+            return self.roi_head.propose(self.dense_head.candidates(predictions))
+
     def _losses(self, predictions: Any, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor], Block]:
-        terms = self.dense_head.losses(predictions, batch)
-        total = torch.stack(list(terms.values())).sum()
-        detached = {name: term.detach() for name, term in {**terms, "rpn_loss": total}.items()}
-        return {"loss": total}, {**self.dense_head.logged(predictions), **detached}, {}
+        with self._exactly():
+            stages = {"rpn_loss": self.dense_head.losses(predictions, batch)}
+            if self.settings.point_head:
+                stages["point_loss"] = self.point_head.losses(batch)
+        if self.settings.roi_head:
+            matched = self.roi_head.targets(self._propose(predictions), batch["gt_boxes"])
+            answers = self.roi_head(batch, matched.rois.boxes)
+            with self._exactly():
+                stages["rcnn_loss"] = self.roi_head.losses(answers, matched)
+        sums = {name: torch.stack(list(terms.values())).sum() for name, terms in stages.items()}
+        detached = {name: term.detach() for terms in (*stages.values(), sums) for name, term in terms.items()}
+        return {"loss": torch.stack(list(sums.values())).sum()}, {**self.dense_head.logged(predictions), **detached}, {}
 
     def _detections(self, predictions: Any, batch: Batch) -> tuple[list[Detections], dict[str, int]]:
-        settings, decoded = self.settings.post_processing, self.dense_head.decode(predictions)
-        detections = select_detections(decoded, settings) if isinstance(decoded, Candidates) else decoded
-        boxes = [found["pred_boxes"] for found in detections]
-        return detections, count_recalled(boxes, batch["gt_boxes"].unbind(), settings) if "gt_boxes" in batch else {}
+        settings, rois = self.settings.post_processing, self._propose(predictions) if self.settings.roi_head else None
+        answers = self.roi_head(batch, rois.boxes) if rois else []
+        with self._exactly():
+            decoded = self.roi_head.decode(answers, rois) if rois else self.dense_head.decode(predictions)
+            detections = select_detections(decoded, settings) if isinstance(decoded, Candidates) else decoded
+            if "gt_boxes" not in batch:
+                return detections, {}
+            labels = batch["gt_boxes"].unbind()
+            recall = count_recalled([found["pred_boxes"] for found in detections], labels, settings)
+            return detections, recall | (count_recalled(rois.boxes.unbind(), labels, settings, "roi") if rois else {})
 
 
 def _check_names(model_cfg: Mapping[str, Any]) -> None:
     """Name every missing component at once."""
-    problems = []
-    for slot in (*SLOTS, *_SECOND_STAGES):
-        if not isinstance(block := model_cfg.get(slot), Mapping):
-            continue
-        if slot in _SECOND_STAGES:
-            problems.append(f"MODEL.{slot}: {block.get('NAME')} is not implemented, nor is any second stage")
-        elif block.get("NAME") not in REGISTRIES[slot]:
-            problems.append(REGISTRIES[slot].describe_unknown(block.get("NAME"), f"MODEL.{slot}.NAME"))
-    if problems:
+    blocks = {slot: block for slot in SLOTS if isinstance(block := model_cfg.get(slot), Mapping)}
+    unknown = {slot: block.get("NAME") for slot, block in blocks.items() if block.get("NAME") not in REGISTRIES[slot]}
+    if problems := [REGISTRIES[slot].describe_unknown(name, f"MODEL.{slot}.NAME") for slot, name in unknown.items()]:
         raise ConfigError("\n  ".join(problems), fix=UNKNOWN_NAME_FIX)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch, batch_to_device
-from pcdet.models.component import DenseHead, Layout
+from pcdet.models.component import DenseHead, Layout, Stage
 from pcdet.models.grid_check import check_grid
 from pcdet.models.mirroring import from_points
 from pcdet.models.post_processing import Candidates, Detections
@@ -93,6 +93,9 @@ def _adapted(kind: type, is_head: bool) -> type:
 
 def adopt(kind: type, slot: str, block: Mapping[str, Any], data: Layout, earlier: Sequence[Any]) -> Any:
     """Build `kind` with OpenPCDet's keywords, after the `earlier` components. `data` is the detector's input."""
+    if slot not in _KEYWORDS:
+        problem = f"MODEL.{slot}: {kind.__name__} is in OpenPCDet's style, which this slot does not take yet"
+        raise ConfigError(problem, fix="subclass one of pcdet's heads (docs/adding-a-model.md)")
     layout = earlier[-1].layout if earlier else data
     known = {
         **dict.fromkeys(("num_point_features", "input_channels", "num_bev_features"), layout.channels),
@@ -111,7 +114,11 @@ def adopt(kind: type, slot: str, block: Mapping[str, Any], data: Layout, earlier
         batch = _probe(nn.Sequential(*earlier, module), data)
         if (key := next((key for key in _OUTPUTS[slot] if key in batch), None)) is None:
             raise ConfigError(f"{kind.__name__} does not add {_OUTPUTS[slot][0]} to the batch", fix="make it do so")
-        layout = _layout_of(batch[key], layout)
+        strides = batch.get("multi_scale_3d_strides", {})
+        stages = {
+            name: Stage(batch["multi_scale_3d_features"][name].features.shape[1], n) for name, n in strides.items()
+        }
+        layout = _layout_of(batch[key], layout).replace(stages=stages)
     module.layout = layout
     return module
 

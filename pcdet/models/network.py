@@ -61,7 +61,18 @@ class Network(Detector):
 
 
 DETECTORS: dict[str, Any] = dict.fromkeys(
-    ("SECONDNet", "PointPillar", "CenterPoint", "PillarNet", "VoxelNeXt", "TransFusion"), Network
+    (
+        "SECONDNet",
+        "PointPillar",
+        "CenterPoint",
+        "PillarNet",
+        "VoxelNeXt",
+        "TransFusion",
+        "SECONDNetIoU",
+        "VoxelRCNN",
+        "PVRCNN",
+    ),
+    Network,
 )
 
 

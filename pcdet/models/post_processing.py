@@ -9,9 +9,12 @@ from torch import Tensor
 
 from pcdet.config.settings import Settings
 from pcdet.errors import ConfigError
-from pcdet.ops import boxes_iou_3d, nms_bev
+from pcdet.models.box_fusion import BoxFusion, fuse
+from pcdet.ops import boxes_iou_3d
+from pcdet.ops.boxes import survivors
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+_MOST_FUSED = 1024  # boxes in a frame
 
 
 class Nms(Settings):
@@ -30,6 +33,7 @@ class PostProcessing(Settings):
     output_raw_score: bool = False
     eval_metric: Literal["kitti", "nuscenes", "lyft", "lidar"] = "kitti"  # all but lidar mean the data set's own
     nms_config: Nms | None = None  # not for a head that selects its own detections
+    box_fusion: BoxFusion | None = None  # instead of NMS
 
     def needed_nms(self) -> Nms:
         if self.nms_config is None:
@@ -60,6 +64,12 @@ def select_detections(candidates: Candidates, settings: PostProcessing) -> list[
 
 
 def _select_in_frame(boxes: Tensor, logits: Tensor, settings: PostProcessing) -> Detections:
+    if settings.box_fusion:
+        best, classes = logits.max(1)
+        rows = _best_rows(boxes, best, best.sigmoid() > settings.score_thresh, _MOST_FUSED)
+        leaders, fused = fuse(boxes[rows], settings.box_fusion)
+        scores = best if settings.output_raw_score else best.sigmoid()
+        return {"pred_boxes": fused, "pred_scores": scores[rows[leaders]], "pred_labels": classes[rows[leaders]] + 1}
     nms = settings.needed_nms()
     contests = logits.unbind(1) if nms.multi_classes_nms else [logits.amax(1)]
     kept = [suppress(boxes, own, own.sigmoid() >= settings.score_thresh, nms) for own in contests]
@@ -74,12 +84,19 @@ def _select_in_frame(boxes: Tensor, logits: Tensor, settings: PostProcessing) ->
 
 def suppress(boxes: Tensor, logits: Tensor, wanted: Tensor, nms: Nms) -> Tensor:
     """The rows that are left of the `wanted` ones, best first."""
-    rows = (wanted & (logits > -torch.inf) & boxes.isfinite().all(1)).nonzero()[:, 0]
-    rows = rows[logits[rows].argsort(descending=True, stable=True)[: nms.nms_pre_maxsize]]
-    return rows[nms_bev(boxes[rows], logits[rows], nms.nms_thresh)[: nms.nms_post_maxsize]]
+    rows = _best_rows(boxes, logits, wanted, nms.nms_pre_maxsize)
+    return rows[survivors(boxes[rows], nms.nms_thresh)][: nms.nms_post_maxsize]
 
 
-def count_recalled(boxes: Sequence[Tensor], gt_boxes: Sequence[Tensor], settings: PostProcessing) -> dict[str, int]:
+def _best_rows(boxes: Tensor, logits: Tensor, wanted: Tensor, most: int) -> Tensor:
+    rows = (wanted & (logits > -torch.inf)).nonzero()[:, 0]
+    rows = rows[boxes[rows].isfinite().all(1)]
+    return rows[logits[rows].argsort(descending=True, stable=True)[:most]]
+
+
+def count_recalled(
+    boxes: Sequence[Tensor], gt_boxes: Sequence[Tensor], settings: PostProcessing, stage: str = "rcnn"
+) -> dict[str, int]:
     """How many labels there are, and how many a detection of any class overlaps by more than each 3D IoU.
 
     `gt_boxes` has `[M, 7 or more]` for each frame, and may be padded with rows of zeros.
@@ -87,5 +104,5 @@ def count_recalled(boxes: Sequence[Tensor], gt_boxes: Sequence[Tensor], settings
     ious = [boxes_iou_3d(labels, found) for labels, found in zip(gt_boxes, boxes, strict=True)]
     best = torch.cat([torch.nn.functional.pad(iou, (0, 1)).amax(1) for iou in ious])
     counts = {"gt": (torch.cat(list(gt_boxes))[:, 3] > 0).sum()}
-    counts |= {f"rcnn_{threshold}": (best > threshold).sum() for threshold in settings.recall_thresh_list}
+    counts |= {f"{stage}_{threshold}": (best > threshold).sum() for threshold in settings.recall_thresh_list}
     return dict(zip(counts, torch.stack(list(counts.values())).tolist(), strict=True))

@@ -56,7 +56,12 @@ def nms_bev(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     if threshold < 0:
         raise ValueError(f"the IoU threshold cannot be negative: {threshold}")
     order = scores.argsort(descending=True, stable=True)
-    return order[backend_for(boxes).nms_sorted(_checked(boxes, 7, "boxes")[order], threshold)]
+    return order[survivors(boxes[order], threshold)]
+
+
+def survivors(boxes: Tensor, threshold: float) -> Tensor:
+    """The same for boxes that are sorted best first, as a bool mask."""
+    return backend_for(boxes).nms_sorted(_checked(boxes, 7, "boxes"), threshold)
 
 
 def points_in_boxes(points: Tensor, boxes: Tensor, margin: float = 0.0) -> Tensor:

@@ -68,6 +68,32 @@ class _Inputs:
         points = torch.randint(-2, 28, (self._rows, columns), generator=self._rng) / 100  # many on cell borders
         return points, torch.zeros(3), torch.tensor([0.05, 0.1, 0.1]), (5, 2, 3), max_points, 20
 
+    def sampling(self) -> Arguments:
+        return self._lattice(self._rows), self._starts(), 9
+
+    def balls(self, slots: int) -> Arguments:
+        return self._lattice(self._rows), self._starts(), self._lattice(3 * 21).view(3, 21, 3), 0.75, slots
+
+    def windows(self, slots: int) -> Arguments:
+        keys, shape, _ = self.sites(_WINDOWS[0][0])
+        cells = torch.randint(-2, 9, (self._rows, 4), generator=self._rng)
+        cells[:, 0] = cells[:, 0] % 2 << 30
+        return keys, shape, self._lattice(len(keys)), cells, self._lattice(self._rows), (1, 1, 2), 1.5, slots
+
+    def grouping(self, dtype: torch.dtype, channels: int) -> Arguments:
+        return self._values(dtype, self._rows, channels), self._table(3).flatten()
+
+    def ungrouping(self, dtype: torch.dtype, channels: int) -> Arguments:
+        return self._values(dtype, 3 * self._rows, channels), self._table(3).flatten().clamp(max=7), min(9, self._rows)
+
+    def _lattice(self, count: int) -> Tensor:
+        """Distances between these are exact, and often equal."""
+        return torch.randint(10, (count, 3), generator=self._rng) / 4
+
+    def _starts(self) -> Tensor:
+        """The middle frame is empty."""
+        return torch.tensor([0, self._rows // 3, self._rows // 3, self._rows])
+
     def _values(self, dtype: torch.dtype, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self._rng).to(dtype)
 
@@ -84,6 +110,7 @@ class _Inputs:
 
 _PRODUCTS: list[Arguments] = [(dtype, 27, 32, 64) for dtype in _TOLERANCE]
 _POOLS: list[Arguments] = [(torch.float32, 8, 32)]
+_GROUPS: list[Arguments] = [(dtype, 35) for dtype in _TOLERANCE]
 _WINDOWS: list[Arguments] = [(Window((3,) * 3, (stride,) * 3, (1,) * 3, (1,) * 3),) for stride in (1, 2)]
 PROBES = {
     "convolve": Probe(lambda x, w, _: (x.dtype, *w.shape), _Inputs.convolution, _PRODUCTS),
@@ -99,6 +126,11 @@ PROBES = {
     "nms_sorted": Probe(lambda *_: (), _Inputs.suppression, [()]),
     "points_in_boxes": Probe(lambda *_: (), _Inputs.points_and_boxes, [()]),
     "voxelize": Probe(lambda points, *more: (points.shape[1], more[3]), _Inputs.points, [(4, 5)]),
+    "farthest_points": Probe(lambda *_: (), _Inputs.sampling, [()]),
+    "ball_query": Probe(lambda *arguments: arguments[-1:], _Inputs.balls, [(4,)]),
+    "voxel_query": Probe(lambda *arguments: arguments[-1:], _Inputs.windows, [(4,)]),
+    "gather_rows": Probe(lambda x, _: (x.dtype, x.shape[1]), _Inputs.grouping, _GROUPS),
+    "sum_rows": Probe(lambda x, *_: (x.dtype, x.shape[1]), _Inputs.ungrouping, _GROUPS),
 }
 
 

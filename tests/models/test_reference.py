@@ -15,10 +15,13 @@ from pcdet.models import Detector
 from pcdet.models.box_coder import direction_bin, encode_boxes
 from pcdet.models.dense_heads import transfusion_head
 from pcdet.models.dense_heads.transfusion_head import TransFusionHead
+from pcdet.models.roi_heads.local_frame import into_frame
+from pcdet.models.roi_heads.proposals import Rois, match
 from tests.support.runs import ROOT
 
 pytestmark = pytest.mark.filterwarnings("error::pcdet.config.settings.UnknownKeyWarning")
 KITTI = ["kitti_second", "kitti_pointpillar", "kitti_pillarnet"]
+TWO_STAGE = ["kitti_second_iou", "kitti_voxel_rcnn_car", "kitti_pv_rcnn"]
 NUSCENES = [
     "nuscenes_cbgs_dyn_pp_centerpoint",
     "nuscenes_cbgs_voxel0075_res3d_centerpoint",
@@ -26,7 +29,7 @@ NUSCENES = [
     "nuscenes_cbgs_voxel0075_voxelnext",
     "nuscenes_transfusion_lidar",
 ]
-STAGE_KEYS = {"map_to_bev_module": "spatial_features", "backbone_2d": "spatial_features_2d"}
+STAGE_KEYS = {"map_to_bev_module": "spatial_features", "backbone_2d": "spatial_features_2d", "pfe": "point_features"}
 
 
 def crc(rows):
@@ -77,10 +80,53 @@ def run(reference, mode, config_file):
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout | torch.nn.MultiheadAttention):
             module.p = module.dropout = 0.0
-    for name in [*reference.meta[f"{mode}_stages"], "dense_head"]:
+    if model.settings.roi_head:
+        use_stored_rois(model, reference.values, mode, stages)
+    for name in {*reference.meta[f"{mode}_stages"], "dense_head"} - {"roi_head.pooled", "pfe.before_fusion"}:
         model.get_submodule(name).register_forward_hook(lambda _, __, output, name=name: keep(name, output))
     with torch.set_grad_enabled(mode == "train"):
         return model, batch, stages, model.train(mode == "train")(batch)
+
+
+def use_stored_rois(model, values, mode, stages):
+    """They replace proposals and sampling. Ours, and what else the second stage saw, go into `stages`."""
+    head = model.roi_head
+    rois = Rois(*(torch.from_numpy(values[f"{mode}/roi/{name}"]) for name in ("rois", "labels")))
+    pool, propose, decode = head.pool, head.propose, head.decode
+
+    def kept(name, value):
+        return stages.setdefault(name, value)
+
+    def pooled(batch, boxes):
+        stages.update(
+            {"pfe.before_fusion": batch.get("point_features_before_fusion"), "keypoints": batch.get("keypoints")}
+        )
+        return kept("roi_head.pooled", pool(batch, boxes))
+
+    head.pool, head.propose = pooled, lambda candidates: kept("proposals", propose(candidates)) and rois
+    head.targets = lambda own, gt_boxes: kept("matched", match(own, gt_boxes, head.settings.target_config))
+    head.decode = lambda *own: kept("refined", decode(*own))
+
+
+def check_second_stage(model, batch, stages, values, mode):
+    if stages["keypoints"] is not None:
+        assert np.array_equal(stages["keypoints"].flatten(0, 1), values[f"{mode}/keypoints"][:, 1:])
+    if mode == "eval":
+        firm, (boxes, labels) = values["eval/roi/firm"], stages["proposals"]
+        nearest = torch.cdist(torch.from_numpy(values["eval/roi/rois"][0, firm]), boxes[0]).argmin(1)
+        np.testing.assert_allclose(boxes[0, nearest], values["eval/roi/rois"][0, firm], atol=2e-3, rtol=1e-3)
+        assert labels[0, nearest].tolist() == values["eval/roi/labels"][0, firm].tolist()
+        np.testing.assert_allclose(stages["refined"].boxes, values["eval/roi/refined"], atol=2e-3, rtol=1e-3)
+        return
+    (rois, _), iou, truth = stages["matched"]
+    excess = values["train/roi/iou"] - iou.numpy()  # OpenPCDet counts a corner up to 1 cm outside a box as inside
+    assert (excess.min() > -1e-4, np.median(excess) < 1e-5) == (True, True), (excess.min(), np.median(excess))
+    assert np.array_equal(iou > 0.55, values["train/roi/regress"])
+    np.testing.assert_allclose(into_frame(truth, rois)[iou > 0], values["train/roi/gt_local"][iou > 0, :7], atol=1e-4)
+    if "train/targets/point_label" in values:
+        assert np.array_equal(
+            model.point_head.labels(stages["keypoints"], batch["gt_boxes"]), values["train/targets/point_label"]
+        )
 
 
 def check_voxels_and_stages(reference, mode, batch, stages):
@@ -110,13 +156,18 @@ def check_voxels_and_stages(reference, mode, batch, stages):
 
 @pytest.mark.parametrize(
     ("reference", "ours"),
-    [*((name, False) for name in KITTI + NUSCENES), *((name, True) for name in KITTI + NUSCENES)],
+    [
+        *((name, False) for name in KITTI + NUSCENES + TWO_STAGE),
+        *((name, True) for name in KITTI + NUSCENES + TWO_STAGE),
+    ],
     indirect=["reference"],
 )
 def test_evaluation(reference, ours):
     config = ROOT / reference.meta["config"] if ours else reference.config
     (model, batch, stages, ([found], _)), values = run(reference, "eval", config), reference.values
     check_voxels_and_stages(reference, "eval", batch, stages)
+    if model.settings.roi_head:
+        check_second_stage(model, batch, stages, values, "eval")
     if "eval/decoded/index" in values:
         decoded = model.dense_head.decode(stages["dense_head"]).boxes[:, stored_order(model.dense_head)]
         decoded = decoded[0, values["eval/decoded/index"]]
@@ -196,7 +247,7 @@ def settle_ties_as_stored(values, monkeypatch):
     monkeypatch.setattr(TransFusionHead, "match", stored_match)
 
 
-@pytest.mark.parametrize("reference", KITTI + NUSCENES, indirect=True)
+@pytest.mark.parametrize("reference", KITTI + NUSCENES + TWO_STAGE, indirect=True)
 def test_training(reference, monkeypatch):
     settle_ties_as_stored(reference.values, monkeypatch)
     (model, batch, stages, (result, terms, _)), values = run(reference, "train", reference.config), reference.values
@@ -206,6 +257,9 @@ def test_training(reference, monkeypatch):
     checks = {"anchor": check_anchor_targets, "0/cell": check_center_targets, "query_label": check_query_targets}
     [check] = [check for key, check in checks.items() if f"train/targets/{key}" in values]
     check(model.dense_head, batch["gt_boxes"], values, stages["dense_head"])
+    if model.settings.roi_head:
+        check_second_stage(model, batch, stages, values, "train")
+        terms.pop("point_loss", None)
     for name, term in {**terms, "total": result["loss"]}.items():
         name = "loss_trans" if name == "rpn_loss" and check is check_query_targets else name
         assert term.item() == pytest.approx(values[f"train/loss/{name}"], rel=5e-4), name

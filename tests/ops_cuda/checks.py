@@ -190,6 +190,18 @@ def check_offsets_past_2_to_the_31(device):
     assert torch.equal(ops_cuda.max_pool(features, table)[0][0], features[-1])
 
 
+def check_sampling_queries_and_grouping(device):
+    cases = [
+        ("farthest_points", ()),
+        *((query, (slots,)) for query in ("ball_query", "voxel_query") for slots in (1, 16)),
+    ]
+    cases += [(name, (dtype, 5)) for name in ("gather_rows", "sum_rows") for dtype in dtypes(device)]
+    for (operator, variant), rows in itertools.product(cases, (0, 1, 300)):
+        same_as_twin(operator, make_arguments(operator, variant, rows), device)
+    same_as_twin("farthest_points", make_arguments("farthest_points", (), 4000), device)  # more than one block
+    same_as_twin("sum_rows", make_arguments("sum_rows", (torch.float32, 96), 50), device)
+
+
 def check_the_tensors_own_device_and_stream(device):
     """Work that a stream has queued must be complete before the kernel reads it."""
     last = torch.device("cuda", torch.cuda.device_count() - 1)

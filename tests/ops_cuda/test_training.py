@@ -9,6 +9,7 @@ import torch
 
 from pcdet.datasets.samples import Request
 from pcdet.ops import backend, use_backend
+from pcdet.ops.probes import PROBES
 from tests.support import dense
 from tests.support.runs import FEW_VOXELS, ROOT, pcdet, tiny_experiment
 
@@ -92,7 +93,7 @@ def test_a_wrong_kernel_and_one_that_fails_are_caught_and_training_goes_on(
     assert "weight_gradient did not pass its self-check on cpu: it failed to compile or run" in result.output
 
     doctor = pcdet("doctor", "--device", "cpu")
-    served = dict(line.split()[:2] for line in doctor.output.splitlines()[-11:])
+    served = dict(line.split()[:2] for line in doctor.output.splitlines()[-len(PROBES) :])
     assert (doctor.status, served["convolve"], served["weight_gradient"], served["voxelize"]) == (
         1,
         "torch",

@@ -26,13 +26,16 @@ class Camera:
     image_from_camera: Array  # [3, 4]
     image_size: Array  # [2] pixels: width, height
 
+    @property
+    def image_from_lidar(self) -> Array:
+        """`[3, 4]`. As in OpenPCDet, its depth is the rectified one, which is 5 mm off the projection's own."""
+        return np.vstack([self.image_from_camera[:2] @ self.camera_from_lidar, self.camera_from_lidar[2]])
+
     def sees(self, points: Array) -> Array:
         """Which of `points: [N, 3 or more]`, in the LiDAR frame, fall in the image."""
-        # As in OpenPCDet, pixels are divided by the rectified depth, which is 5 mm off the projection's own.
-        rows = [*(self.image_from_camera[:2] @ self.camera_from_lidar).tolist(), self.camera_from_lidar[2].tolist()]
         x, y, z = np.ascontiguousarray(points[:, :3].T)
         with np.errstate(over="ignore", invalid="ignore"):
-            u, v, depth = (a * x + b * y + c * z + d for a, b, c, d in rows)
+            u, v, depth = (a * x + b * y + c * z + d for a, b, c, d in self.image_from_lidar.tolist())
             width, height = self.image_size.tolist()
             return (u >= 0) & (u < width * depth) & (v >= 0) & (v < height * depth)
 

@@ -1,5 +1,6 @@
 """Makes a split's infos and object database from the files of the KITTI layout, when they are missing or stale."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,6 @@ from pcdet.datasets.store import prepared
 from pcdet.errors import DataError
 from pcdet.geometry import Array
 from pcdet.io.kitti_labels import DONT_CARE, MAX_OCCLUSION, MAX_TRUNCATION, MIN_HEIGHT, KittiObjects, read_objects
-from pcdet.io.points import read_scan
 
 USUAL_IMAGE_SIZE = (1242, 375)
 _SUFFIXES = {"velodyne": ".bin", "calib": ".txt", "label_2": ".txt", "image_2": ".png", "planes": ".txt"}
@@ -45,20 +45,20 @@ def split_infos(root: Path, split: str) -> Infos:
     return Infos.read(prepared(root, f"infos_{split}", frame_ids, files, make))
 
 
-def split_database(root: Path, split: str, infos: Infos, columns: int) -> ObjectDatabase:
+def split_database(
+    root: Path, name: str, infos: Infos, scans: list[Path], read_points: Callable[[Path], Array], columns: int
+) -> ObjectDatabase:
     def read(index: int) -> tuple[Scene, Array]:
         frame = infos[index]
-        points = read_scan(frame_file(root / frame.subset, "velodyne", frame.frame_id), columns)
-        return Scene(frame.frame_id, points, frame.boxes, frame.boxed_objects.names), difficulties(frame.boxed_objects)
-
-    def make(target: Path) -> None:
-        collect_objects(target, len(infos), read)
+        scene = Scene(frame.frame_id, read_points(scans[index]), frame.boxes, frame.boxed_objects.names)
+        return scene, difficulties(frame.boxed_objects)
 
     frames = list(zip(infos.subsets.tolist(), infos.frame_ids.tolist(), strict=True))
-    files = (
-        frame_file(root / subset, kind, frame) for kind in ("velodyne", "calib", "label_2") for subset, frame in frames
+    labels = (frame_file(root / subset, kind, frame) for kind in ("calib", "label_2") for subset, frame in frames)
+    folder = prepared(
+        root, name, [frames, columns], [*scans, *labels], lambda own: collect_objects(own, len(infos), read)
     )
-    return read_database(prepared(root, f"objects_{split}", [frames, columns], files, make), columns)
+    return read_database(folder, columns)
 
 
 def difficulties(objects: KittiObjects) -> Array:

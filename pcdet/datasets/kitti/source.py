@@ -1,5 +1,6 @@
 """KITTI as a source of frames."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Literal
 import numpy as np
 from numpy.random import Generator
 
+from pcdet.config.settings import Settings
 from pcdet.console import log
-from pcdet.datasets.kitti import openpcdet_infos
+from pcdet.datasets.kitti import openpcdet_infos, virtual_points
 from pcdet.datasets.kitti.infos import Infos
 from pcdet.datasets.kitti.preparation import frame_file, split_database, split_infos
 from pcdet.datasets.kitti.splits import frames_folder
@@ -17,12 +19,18 @@ from pcdet.datasets.object_database import ObjectDatabase, read_openpcdet_databa
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import DataSettings
 from pcdet.datasets.source import SOURCES, Source
-from pcdet.errors import DataError
+from pcdet.errors import ConfigError, DataError
 from pcdet.geometry import Array
 from pcdet.io.points import check_scan, read_scan
 
 
+class VirtualPoints(Settings):
+    depth_maps: str | None = None  # a folder of 16-bit PNGs; a relative one is under training/ or testing/
+
+
 class KittiSettings(DataSettings):
+    virtual_points: VirtualPoints | None = None
+    train_rename: dict[str, str] = {}  # noqa: RUF012  (pydantic copies defaults)
     fov_points_only: bool = True
     get_item_list: tuple[Literal["points"], ...] = ("points",)
 
@@ -49,6 +57,16 @@ class KittiSource(Source):
         self.infos = parts[0] if len(parts) == 1 else Infos.pack([frame for part in parts for frame in part])
         self.frame_ids = self.infos.frame_ids.tolist()
         self.labelled = bool(self.infos.labelled.all())
+        self._renamed = settings.train_rename if training else {}
+        self._virtual: dict[str, Path] = {}
+        if settings.virtual_points:
+            if settings.point_feature_encoding.src_feature_list != virtual_points.FEATURES:
+                raise ConfigError(
+                    "VIRTUAL_POINTS changes the features", fix=f"list {', '.join(virtual_points.FEATURES)}"
+                )
+            self._virtual = virtual_points.virtual_folders(
+                root, self.split, self.infos, settings.virtual_points.depth_maps
+            )
 
     def _named_infos(self, name: str) -> Infos:
         path, split = self.root / name, _split_of(name)
@@ -62,35 +80,61 @@ class KittiSource(Source):
         return Infos.pack(frames)
 
     def object_database(self, files: Sequence[str]) -> ObjectDatabase:
-        if not files:
-            return split_database(self.root, self.split, self.infos, self.settings.columns)
-        return ObjectDatabase.concatenate([self._named_database(name) for name in files])
+        if files and not self._virtual:
+            database = ObjectDatabase.concatenate([self._named_database(name) for name in files])
+        else:
+            database = self._database(self.split, self.infos)
+        return dataclasses.replace(database, names=self._as_classes(database.names)) if self._renamed else database
 
     def _named_database(self, name: str) -> ObjectDatabase:
-        path, split, columns = self.root / name, _split_of(name), self.settings.columns
+        path, split = self.root / name, _split_of(name)
         if path.exists() and split not in self._outdated:
-            return read_openpcdet_database(path, self.root, columns)
+            return read_openpcdet_database(path, self.root, self.settings.columns)
         split = split or _missing(path, "DB_INFO_PATH")
-        infos = self.infos if split == self.split else split_infos(self.root, split)
-        return split_database(self.root, split, infos, columns)
+        return self._database(split, self.infos if split == self.split else split_infos(self.root, split))
+
+    def _database(self, split: str, infos: Infos) -> ObjectDatabase:
+        name, scans = (
+            f"objects_{'virtual_' * bool(self._virtual)}{split}",
+            [self._file(infos, i) for i in range(len(infos))],
+        )
+        return split_database(self.root, name, infos, scans, self._read, self.settings.columns)
+
+    def _file(self, infos: Infos, index: int) -> Path:
+        subset, frame_id = str(infos.subsets[index]), str(infos.frame_ids[index])
+        return (
+            self._virtual[subset] / f"{frame_id}.npy"
+            if self._virtual
+            else frame_file(self.root / subset, "velodyne", frame_id)
+        )
+
+    def _read(self, path: Path) -> Array:
+        return virtual_points.read_virtual_scan(path) if self._virtual else read_scan(path, self.settings.columns)
+
+    def _as_classes(self, names: Array) -> Array:
+        return np.array([self._renamed.get(name, name) for name in names.tolist()], str)
 
     def scan_file(self, index: int) -> Path:
-        return frame_file(self.root / self.infos.subsets[index], "velodyne", self.frame_ids[index])
+        return self._file(self.infos, index)
 
     def check_scan(self, index: int) -> None:
-        check_scan(self.scan_file(index), self.settings.columns)
+        if self._virtual:
+            self.points(index)
+        else:
+            check_scan(self.scan_file(index), self.settings.columns)
 
     def points(self, index: int, rng: Generator | None = None) -> Array:
-        return read_scan(self.scan_file(index), self.settings.columns)
+        return self._read(self.scan_file(index))
 
     def labels(self, index: int) -> tuple[Array, Array]:
         frame = self.infos[index]
-        return frame.boxes, frame.boxed_objects.names
+        return frame.boxes, self._as_classes(frame.boxed_objects.names)
 
     def scene(self, index: int, points: Array) -> Scene:
         frame = self.infos[index]
         ground = None if np.isnan(frame.plane[0]) else frame.camera.lidar_plane(frame.plane)
-        scene = Scene(frame.frame_id, points, frame.boxes, frame.boxed_objects.names, ground)
+        names = self._as_classes(frame.boxed_objects.names)
+        scene = Scene(frame.frame_id, points, frame.boxes, names, ground, frame.camera.image_from_lidar)
         return scene.keep_points(frame.camera.sees(points)) if self.settings.fov_points_only else scene
 
     @property

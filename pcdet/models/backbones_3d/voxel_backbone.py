@@ -7,10 +7,10 @@ from pcdet import sparse
 from pcdet.config import settings as config
 from pcdet.models.batch import Batch
 from pcdet.models.blocks import sparse_block, sparse_stage, submanifold_unit
-from pcdet.models.component import Component, Layout, register
+from pcdet.models.component import Component, Layout, Stage, register
 
 Widths = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
-_STAGES = {"conv1": 1, "conv2": 2, "conv3": 4, "conv4": 8}  # and their strides
+STRIDES = {"x_conv1": 1, "x_conv2": 2, "x_conv3": 4, "x_conv4": 8}
 
 
 class PlainSettings(config.Settings):
@@ -31,8 +31,9 @@ class VoxelBackBone8x(Component):
     Settings: ClassVar[type[PlainSettings]] = PlainSettings
 
     def __init__(self, settings: PlainSettings, layout: Layout) -> None:
-        depth_for = partial(_output_depth, last_pad=settings.last_pad)
-        super().__init__(layout.replace(channels=settings.out_channels, stride=8, multiple=8, depth_for=depth_for))
+        depth_for = partial(output_depth, last_pad=settings.last_pad)
+        shapes = {"stride": 8, "multiple": 8, "depth_for": depth_for, "stages": stage_layouts(settings.num_filters)}
+        super().__init__(layout.replace(channels=settings.out_channels, **shapes))
         residual, bias = isinstance(settings, ResidualSettings), getattr(settings, "use_bias", False)
 
         def stage(c_in: int, c_out: int, z_padding: int) -> sparse.SparseSequential:
@@ -52,12 +53,12 @@ class VoxelBackBone8x(Component):
 
     def forward(self, batch: Batch) -> Batch:
         x, stages = self.conv_input(voxel_tensor(batch, self.layout)), {}
-        for name in _STAGES:
-            x = stages[f"x_{name}"] = self.get_submodule(name)(x)
+        for name in STRIDES:
+            x = stages[name] = self.get_submodule(name.removeprefix("x_"))(x)
         batch["encoded_spconv_tensor"] = self.conv_out(x)
         batch["encoded_spconv_tensor_stride"] = self.layout.stride
         batch["multi_scale_3d_features"] = stages
-        batch["multi_scale_3d_strides"] = {f"x_{name}": stride for name, stride in _STAGES.items()}
+        batch["multi_scale_3d_strides"] = dict(STRIDES)
         return batch
 
 
@@ -66,6 +67,10 @@ class VoxelResBackBone8x(VoxelBackBone8x):
     """With residual units, as in CenterPoint."""
 
     Settings = ResidualSettings
+
+
+def stage_layouts(widths: Widths) -> dict[str, Stage]:
+    return {name: Stage(width, stride) for width, (name, stride) in zip(widths, STRIDES.items(), strict=True)}
 
 
 def sparse_shape(layout: Layout) -> list[int]:
@@ -79,7 +84,7 @@ def voxel_tensor(batch: Batch, layout: Layout) -> sparse.SparseConvTensor:
     return sparse.SparseConvTensor(features, coords, sparse_shape(layout), batch["batch_size"])
 
 
-def _output_depth(cells: int, last_pad: int) -> int:
+def output_depth(cells: int, last_pad: int) -> int:
     """Zero if some layer's kernel does not fit."""
     depth = cells + 1
     for padding in (1, 1, 0, last_pad):

@@ -2,12 +2,16 @@
 
 from pcdet.ops.cpu.boxes import nms_sorted, points_in_boxes, shared_area
 from pcdet.ops.cpu.convolution import convolve, weight_gradient
+from pcdet.ops.cpu.neighbours import ball_query, farthest_points, gather_rows, sum_rows, voxel_query
 from pcdet.ops.cpu.tables import neighbour_table, reached_keys, transpose_table
 from pcdet.ops.cpu.voxels import voxelize
 from pcdet.ops.reference.pooling import max_pool, max_pool_gradient  # too rare a layer to tune
 
 __all__ = [
+    "ball_query",
     "convolve",
+    "farthest_points",
+    "gather_rows",
     "max_pool",
     "max_pool_gradient",
     "neighbour_table",
@@ -15,7 +19,9 @@ __all__ = [
     "points_in_boxes",
     "reached_keys",
     "shared_area",
+    "sum_rows",
     "transpose_table",
+    "voxel_query",
     "voxelize",
     "weight_gradient",
 ]

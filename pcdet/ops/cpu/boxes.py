@@ -86,7 +86,9 @@ def _nms_sorted(boxes: Array, threshold: float) -> Array:
         else:
             kept[count] = candidate
             count += 1
-    return kept[:count]
+    survives = np.zeros(len(boxes), np.bool_)
+    survives[kept[:count]] = True
+    return survives
 
 
 @kernel

@@ -49,7 +49,7 @@ def _shared_area(a: Tensor, b: Tensor) -> Tensor:
 
 
 def nms_sorted(boxes: Tensor, threshold: float) -> Tensor:
-    """The positions that survive among `boxes: [N, 7]`, which are sorted best first."""
+    """Which of `boxes: [N, 7]`, sorted best first, survive."""
     x, y, radius = boxes[:, 0], boxes[:, 1], boxes[:, 3:5].norm(dim=1) / 2
     near = torch.hypot(x[:, None] - x, y[:, None] - y) <= radius[:, None] + radius
     better, worse = near.triu(1).nonzero().unbind(1)
@@ -61,7 +61,7 @@ def nms_sorted(boxes: Tensor, threshold: float) -> Tensor:
     for position, row in enumerate(suppresses.cpu().numpy()):  # each decision depends on those before it
         if not dropped[position]:
             dropped |= row
-    return torch.from_numpy(np.flatnonzero(~dropped)).to(boxes.device)
+    return torch.from_numpy(~dropped).to(boxes.device)
 
 
 def points_in_boxes(points: Tensor, boxes: Tensor, margin: float) -> Tensor:
