@@ -1,4 +1,4 @@
-_BASE_CONFIG_: anchor_single.yaml
+_BASE_CONFIG_: center.yaml
 
 MODEL:
   DENSE_HEAD:
@@ -8,8 +8,8 @@ MODEL:
     NUM_HEADS: 2
     FFN_CHANNEL: 96
     DROPOUT: 0
-    USE_DIRECTION_CLASSIFIER: null
-    ANCHOR_GENERATOR_CONFIG: null
-    LOSS_CONFIG: {LOSS_WEIGHTS: {bbox_weight: 1.0, code_weights: null}}
+    SHARED_CONV_CHANNEL: null
+    LOSS_CONFIG:
+      LOSS_WEIGHTS: {bbox_weight: 1.0, loc_weight: null, code_weights: [1, 1, 1, 1, 1, 1, 3, 3]}  # headings come last
 
-OPTIMIZATION: {NUM_EPOCHS: 16}  # one-to-one matching gives few positives, and learns slowly
+OPTIMIZATION: {NUM_EPOCHS: 12}  # one-to-one matching gives few positives

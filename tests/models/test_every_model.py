@@ -9,6 +9,7 @@ from pcdet.errors import ConfigError
 from pcdet.experiment import Experiment
 from pcdet.io.checkpoints import write_checkpoint
 from pcdet.models import load_weights
+from pcdet.models.roi_heads.proposals import Rois
 from pcdet.training import GuardedStep, GuardSettings
 from pcdet.training.settings import Optimization
 from tests.support.runs import ROOT, same_tensors
@@ -16,12 +17,20 @@ from tests.support.shrunk import SHIPPED, shrunk
 
 pytestmark = pytest.mark.filterwarnings("error::pcdet.config.settings.UnknownKeyWarning")
 every_model = pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
+TWO_STAGE = [path for path in SHIPPED if "ROI_HEAD" in load_config(path).MODEL]
+
+
+def propose_near_the_labels(model, batch, shift=0.05):
+    labels = batch["gt_boxes"]
+    model.roi_head.propose = lambda _: Rois(labels[..., :7] + shift * (labels[..., 7:] > 0), labels[..., 7].long())
 
 
 def take_a_step(path):
     model, make_batch = shrunk(path)
     batch = make_batch((300, 10), (200, 2))
     keys = set(batch)
+    if model.settings.roi_head:
+        propose_near_the_labels(model, batch)
     model(batch)[0]["loss"].backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
     learning = [own for name, own in model.named_parameters() if own.ndim > 1 and ".conv_box.conv_" not in name]
@@ -62,6 +71,10 @@ def test_a_split_batch_has_the_whole_ones_gradient(path):
         model.double()(batch)
     for norm in norms:
         norm.eval()
+    if model.settings.roi_head:  # a second stage draws its RoIs at random, and normalises over each part
+        model.roi_head.answer_weights = (0,) * len(model.roi_head.answer_weights)
+    if model.settings.point_head:
+        model.point_head.losses = lambda own: {"nothing": 0 * own["point_logits"].sum()}
     for most in (None, 2):
         own = copy.deepcopy(model)
         assert (
@@ -71,9 +84,29 @@ def test_a_split_batch_has_the_whole_ones_gradient(path):
     assert (gradients[1] - gradients[0]).norm() <= 1e-5 * gradients[0].norm()
 
 
-ONE_STAGE = {
-    "kitti_models": "second second_multihead pillarnet pointpillar pointpillar_newaugs pointpillar_pyramid_aug",
-    "custom_models": "second",
+@pytest.mark.parametrize("path", TWO_STAGE, ids=lambda path: path.stem)
+def test_no_proposals_and_no_foreground(path):
+    model, make_batch = shrunk(path)
+    batch = make_batch((300, 3), (200, 1))
+    propose_near_the_labels(model, batch, shift=50)
+    far = model(batch)
+    del model.roi_head.propose
+    found = model.dense_head.candidates
+    model.dense_head.candidates = lambda own: found(own)._replace(boxes=found(own).boxes * torch.inf)
+    for total, terms, _ in (far, model(batch)):
+        total["loss"].backward()
+        assert terms["rcnn_loss"] > 0
+        assert terms.get("rcnn_loss_reg", 0) == 0
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+    with torch.no_grad():
+        assert [len(frame["pred_boxes"]) for frame in model.eval()(batch)[0]] == [0, 0]
+
+
+THEIRS = {
+    "kitti_models": """
+        second second_multihead pillarnet pointpillar pointpillar_newaugs pointpillar_pyramid_aug
+        second_iou voxel_rcnn_car pv_rcnn""",
+    "custom_models": "second pv_rcnn",
     "nuscenes_models": """
         cbgs_second_multihead cbgs_pp_multihead cbgs_dyn_pp_centerpoint cbgs_pillar0075_res2d_centerpoint
         cbgs_voxel01_res3d_centerpoint cbgs_voxel0075_res3d_centerpoint cbgs_voxel0075_voxelnext
@@ -81,7 +114,7 @@ ONE_STAGE = {
 }
 
 
-@pytest.mark.parametrize("name", [f"{group}/{name}" for group, names in ONE_STAGE.items() for name in names.split()])
+@pytest.mark.parametrize("name", [f"{group}/{name}" for group, names in THEIRS.items() for name in names.split()])
 def test_openpcdets_configs_take_a_step_and_ours_have_their_weights(shared, name):
     theirs = shared / "data" / "openpcdet_cfgs" / "cfgs" / f"{name}.yaml"
     config = load_config(theirs)

@@ -2,9 +2,11 @@
 
 import json
 from collections import Counter
+from unittest import mock
 
 import torch
 
+import ops_cuda
 from pcdet.inference.detection import detect
 from pcdet.training import GuardedStep
 from tests.ops_cuda.accelerator import DEVICE, host_reads, plugged_in
@@ -16,14 +18,16 @@ def budget(model):
     kinds = Counter(type(module).__name__ for module in model.modules())
     layers = kinds["SparseConv2d"] + kinds["SparseConv3d"]
     encoders = kinds["DynPillarVFE"] + kinds["DynamicPillarVFESimple2D"]
-    return 2 + layers + (layers > 0) + kinds["VoxelNeXtHead"] + encoders + kinds["TransFusionHead"]
+    in_image = kinds["NoiseResistantBlock"]
+    return 2 + in_image + layers + (layers > 0) + kinds["VoxelNeXtHead"] + encoders + kinds["TransFusionHead"]
 
 
 reads = {}
 for path in SHIPPED:
     model, make_batch = shrunk(path)
     batch, incidents = make_batch((100, 2), (50, 1)), []
-    with plugged_in():
+    # The twin of NMS waits for the device, and the GPU's kernel does not.
+    with plugged_in(), mock.patch("pcdet.ops.reference.nms_sorted", ops_cuda.nms_sorted):
         step = GuardedStep(model.to(DEVICE), torch.optim.SGD(model.parameters(), 1e-6), on_incident=incidents.append)
         host_reads.clear()
         step(batch)

@@ -4,11 +4,24 @@ import numpy as np
 
 from pcdet.config import load_config
 from pcdet.datasets import Pipeline, Scene, collate
+from pcdet.datasets.kitti.virtual_points import REAL, VIRTUAL
 from pcdet.models import Detector
 from tests.support.runs import ROOT
 
 SHIPPED = sorted(path for path in ROOT.glob("cfgs/*/*.yaml") if path.parent.name != "dataset_configs")
 CELLS = 64
+CAMERA = np.array([[600, -300, 0, 3000], [200, 0, -300, 1000], [1, 0, 0, 5]], float)  # 5 m behind, facing +x
+
+
+def _shrink_second_stage(model):
+    model.ROI_HEAD.setdefault("TARGET_CONFIG", {})
+    model.ROI_HEAD.TARGET_CONFIG["ROI_PER_IMAGE"] = 4
+    for nms in model.ROI_HEAD.NMS_CONFIG.values():
+        nms.update(NMS_PRE_MAXSIZE=16, NMS_POST_MAXSIZE=6)
+    if model.get("PFE"):
+        model.PFE.NUM_KEYPOINTS = 16
+    if model.BACKBONE_3D.NAME == "VirConvL8x":
+        model.BACKBONE_3D.LAYER_DISCARD_RATE = 0  # a split batch would draw other rows
 
 
 def shrunk(path):
@@ -20,7 +33,9 @@ def shrunk(path):
     pipeline, rng = Pipeline(config.DATA_CONFIG, config.CLASS_NAMES, training=True), np.random.default_rng(0)
     if config.MODEL.DENSE_HEAD.NAME == "TransFusionHead":
         config.MODEL.DENSE_HEAD.DROPOUT = 0  # a split batch would draw other masks
-    is_nuscenes = pipeline.settings.columns == 5
+    if config.MODEL.get("ROI_HEAD"):
+        _shrink_second_stage(config.MODEL)
+    is_nuscenes, is_tagged = pipeline.settings.columns == 5, pipeline.settings.columns == 8
 
     def scene(points, boxes):
         cloud = rng.uniform([-half / 2, -half / 2, -2, 0], [half / 2, half / 2, 0, 1], (points, 4)).astype(np.float32)
@@ -29,9 +44,10 @@ def shrunk(path):
             cloud = np.column_stack([cloud, cloud[:, 3] / 2])
             labels = np.column_stack([labels, rng.normal(size=(boxes, 2))])
             labels[9:, 7:] = np.nan  # an unknown velocity
-        return pipeline(
-            Scene(f"{points} points", cloud, labels.astype(np.float32), np.resize(config.CLASS_NAMES, boxes)), rng
-        )
+        if is_tagged:
+            cloud = np.column_stack([cloud, cloud[:, :3], np.resize([REAL, VIRTUAL], points)]).astype(np.float32)
+        names = np.resize(config.CLASS_NAMES, boxes)
+        return pipeline(Scene(f"{points} points", cloud, labels.astype(np.float32), names, None, CAMERA), rng)
 
     return Detector(config.MODEL, pipeline.layout), lambda *frames: collate(
         [scene(*own) for own in frames], config.CLASS_NAMES
