@@ -4,6 +4,7 @@ import re
 import runpy
 import shutil
 
+import pytest
 import torch
 
 from pcdet.config import load_config
@@ -19,7 +20,7 @@ def example(page, language, target):
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "data" / "README.md"]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-            text = (page.parent / (file or page.name)).read_text("utf-8")
+            text = (page.parent / (file or page.name)).read_text("utf-8", errors="replace")  # or a picture
             headings = [
                 re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", text)
             ]
@@ -40,16 +41,15 @@ def test_a_component_from_a_plugin(runner, tmp_path):
     assert runner.weights("checkpoint_epoch_1")["backbone_3d.layers.6.weight"].shape == (4, 3, 3, 3, 4)
 
 
-def test_detecting_in_one_scan(scenes, clean_run, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ["python.md", "inference.md"])
+def test_detecting_in_one_scan(scenes, clean_run, tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "cfgs" / "kitti_models").mkdir(parents=True)
     shutil.copy(clean_run.output / "tiny.yaml", "cfgs/kitti_models/second.yaml")
     shutil.copy(clean_run.output / "ckpt" / "checkpoint_epoch_3.pth", "best.pth")
     shutil.copy(scenes / "training" / "velodyne" / "000008.bin", "scan.bin")
-    assert runpy.run_path(example("python.md", "python", tmp_path / "detect.py"))["found"]["pred_boxes"].shape == (
-        10,
-        7,
-    )
+    names = runpy.run_path(example(page, "python", tmp_path / "detect.py"))
+    assert (names["found"]["pred_boxes"] if page == "python.md" else names["boxes"]).shape == (10, 7)
 
 
 def test_a_loop_of_your_own(scenes, tmp_path):

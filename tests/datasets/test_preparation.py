@@ -20,7 +20,7 @@ DATABASE = ["kitti_dbinfos_train.pkl"]
 
 def source(root, **keys):
     block = {"DATASET": "KittiDataset", "DATA_PATH": "", "POINT_CLOUD_RANGE": [0, 0, 0, 1, 1, 1], "DATA_PROCESSOR": []}
-    return KittiSource(KittiSettings.model_validate(block | keys), root, training=True)
+    return KittiSource(KittiSettings.model_validate(block | keys), root, True, ["Car"])
 
 
 def prepare(root, *more):
