@@ -9,6 +9,7 @@ MODEL:
     FFN_CHANNEL: 96
     DROPOUT: 0
     SHARED_CONV_CHANNEL: null
+    POST_PROCESSING: {NMS_CONFIG: null}
     LOSS_CONFIG:
       LOSS_WEIGHTS: {bbox_weight: 1.0, loc_weight: null, code_weights: [1, 1, 1, 1, 1, 1, 3, 3]}  # headings come last
 

@@ -13,6 +13,7 @@ from pcdet.errors import DataError
 MAX_BYTES = 16 << 20
 _LONGEST_LINE = 1 << 16
 _TO_BLANKS = str.maketrans(';"', "  ")
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # and not a spreadsheet's error, such as #DIV/0!
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 
 
@@ -65,7 +66,7 @@ def split_rows(text: str, path: Path, first_line: int = 1) -> Iterator[Row]:
     """Fields are separated by blanks, commas or semicolons. Blank lines and `#` comments are skipped."""
     lines = io.StringIO(text.replace("\N{MINUS SIGN}", "-").replace("\ufeff", ""))
     for number, line in enumerate(lines, first_line):
-        if fields := with_plain_separators(line.partition("#")[0]).split():
+        if fields := with_plain_separators(_COMMENT.split(line, maxsplit=1)[0]).split():
             yield Row(path, number, fields)
 
 

@@ -17,6 +17,7 @@ from pcdet.inspection.readings import READINGS
 from pcdet.io.labels import tools
 from pcdet.io.labels.boxes import Labels
 from pcdet.io.labels.text import read_text_labels
+from pcdet.io.labels.tools import read_json_labels
 from pcdet.io.scans import read_cloud
 from pcdet.ops import points_in_boxes
 from tests.support.geometry import random_boxes
@@ -73,12 +74,21 @@ def test_a_text_label_in_many_spellings(tmp_path, text):
         (f"{LINE} 0.9 car", "more than 7 numbers"),
         ("some words", "neither a box nor a header"),
         (f"{LINE} car\n" * 10_001, "more than 10,000 boxes"),
+        (f"{LINE} car\n#DIV/0! 2 3 4 5 6 7 car", "a.txt:2: x is '#DIV/0!'"),
+        (f"x y z dx dy dz heading name remark\n{LINE} car checked", "a.txt:1: the header has more columns"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_bad_label_names_its_line(tmp_path, text, message):
     with pytest.raises(DataError, match=message):
         read_text_labels(make(tmp_path, {"a.txt": text}) / "a.txt")
+
+
+def test_a_tools_box_without_a_class_is_refused(tmp_path):
+    pose = {"position": xyz(1, 2, 3), "scale": xyz(1, 1, 1), "rotation": xyz(0, 0, 0)}
+    (path := tmp_path / "a.json").write_text(json.dumps([{"obj_type": None, "psr": pose}]))
+    with pytest.raises(DataError, match="box 1 needs a class name"):
+        read_json_labels(path, False)
 
 
 SLY_FIGURE = {

@@ -193,3 +193,10 @@ def test_real_files_agree_with_their_libraries(shared):
         else:
             expected = laspy.read(path).xyz
         np.testing.assert_allclose(cloud.xyz, expected.reshape(-1, 3), rtol=1e-6, err_msg=path.name)
+
+
+@pytest.mark.parametrize("first", ["n/a", "#DIV/0!", "about 1.5"])
+def test_a_damaged_first_point_is_not_taken_for_a_title(tmp_path, first):
+    (path := tmp_path / "scan.csv").write_text(f"x,y,z\n{first},2,3\n4,5,6\n")
+    with pytest.raises(DataError, match=r"scan.csv:2"):
+        read_cloud(path)

@@ -30,6 +30,8 @@ def _order(header: Row) -> list[int]:
     known = [column for column in columns if column is not None]
     if sorted(known) != list(range(7)):
         raise header.error("the line is neither a box nor a header that names a box's seven numbers", _FIX)
+    if len(columns) > 8:
+        raise header.error("the header has more columns than a box's seven and its name", _FIX)
     return [known.index(column) for column in range(7)]
 
 

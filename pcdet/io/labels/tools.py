@@ -50,13 +50,17 @@ def read_episode(path: Path, scans: list[str]) -> dict[str, Labels]:
         return {name: as_labels(entries.get(name, []), path) for name in files.values()}
 
 
+def _name(value: object) -> str:
+    return "" if value is None else str(value)
+
+
 def _xyz(vector: dict[str, Any]) -> list[float]:
     return [float(vector[axis]) for axis in "xyz"]
 
 
 def _sustech(own: dict[str, Any]) -> Entry:
     pose = own["psr"]
-    return str(own["obj_type"]), [*_xyz(pose["position"]), *_xyz(pose["scale"]), float(pose["rotation"]["z"])]
+    return _name(own["obj_type"]), [*_xyz(pose["position"]), *_xyz(pose["scale"]), float(pose["rotation"]["z"])]
 
 
 def _label_cloud(own: dict[str, Any], degrees: bool) -> Entry:
@@ -64,13 +68,13 @@ def _label_cloud(own: dict[str, Any], degrees: bool) -> Entry:
         corners = np.array(own["vertices"], float).reshape(8, 3)
         edges = corners[[3, 1, 4]] - corners[0]
         box = [*corners.mean(0), *np.linalg.norm(edges, axis=1), math.atan2(edges[0, 1], edges[0, 0])]
-        return str(own["name"]), box
+        return _name(own["name"]), box
     turn, size = float(own["rotations"]["z"]), [float(own["dimensions"][key]) for key in _SIZES]
-    return str(own["name"]), [*_xyz(own["centroid"]), *size, wrap_angle(math.radians(turn)) if degrees else turn]
+    return _name(own["name"]), [*_xyz(own["centroid"]), *size, wrap_angle(math.radians(turn)) if degrees else turn]
 
 
 def _titles(content: dict[str, Any]) -> dict[Any, str]:
-    return {own[key]: str(own["classTitle"]) for own in content["objects"] for key in ("key", "id") if key in own}
+    return {own[key]: _name(own["classTitle"]) for own in content["objects"] for key in ("key", "id") if key in own}
 
 
 def _figures(figures: list[dict[str, Any]], titles: dict[Any, str]) -> list[Entry]:

@@ -73,7 +73,8 @@ def read_text_columns(path: Path) -> Cloud:
     check_point_count(path, text.count("\n"))
     names, claimed = [], 0
     for row in itertools.islice(split_rows(re.sub(r"\A\s*(//|#)(?=\W*[xX]\b)", "", text[:100_000]), path), 100):
-        if not row.is_numeric(0):
+        ends_in_numbers = len(row.fields) >= 3 and all(map(row.is_numeric, range(len(row.fields))[-2:]))
+        if not row.is_numeric(0) and not ends_in_numbers:  # a damaged first point is no title
             names = [name.strip("/") for name in row.fields if not re.fullmatch(r"[(\[].*[)\]]", name)]
         elif len(row.fields) == 1 and row.fields[0].isdigit():
             claimed = int(row.fields[0][:20])
