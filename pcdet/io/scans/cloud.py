@@ -96,7 +96,7 @@ def read_text_table(file: BinaryIO, path: Path, header_size: int, count: int, co
 def parse_table(text: str, path: Path, first_line: int, columns: int) -> Array:
     """float64 `[N, columns]`. `text` has at least one row, and begins on `first_line` of the file."""
     try:
-        table = np.loadtxt(io.StringIO(with_plain_separators(text)), ndmin=2)
+        table = np.loadtxt(io.StringIO(with_plain_separators(text)), comments=None, ndmin=2)
         if table.shape[1] == columns:
             return table
     except ValueError:
