@@ -26,11 +26,11 @@ reads = {}
 for path in SHIPPED:
     model, make_batch = shrunk(path)
     batch, incidents = make_batch((100, 2), (50, 1)), []
-    # The twin of NMS waits for the device, and the GPU's kernel does not.
-    with plugged_in(), mock.patch("pcdet.ops.reference.nms_sorted", ops_cuda.nms_sorted):
+    with plugged_in():
         step = GuardedStep(model.to(DEVICE), torch.optim.SGD(model.parameters(), 1e-6), on_incident=incidents.append)
         host_reads.clear()
-        step(batch)
+        with mock.patch("pcdet.ops.reference.nms_sorted", ops_cuda.nms_sorted):  # only its twin waits for the device
+            step(batch)
         reads[path.stem] = host_reads.total(), budget(model)
         detect(model.eval(), batch, incidents.append)
     assert not incidents, (path, incidents)
