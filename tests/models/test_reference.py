@@ -55,11 +55,11 @@ def run(reference, mode, config_file):
     config = load_config(config_file)
     data = {
         key: config.DATA_CONFIG[key]
-        for key in ("POINT_CLOUD_RANGE", "POINT_FEATURE_ENCODING")
+        for key in ("DATASET", "POINT_CLOUD_RANGE", "POINT_FEATURE_ENCODING")
         if key in config.DATA_CONFIG
     }
     steps = [step for step in config.DATA_CONFIG.DATA_PROCESSOR if step.NAME != "shuffle_points"]
-    data |= {"DATASET": "KittiDataset", "DATA_PATH": "", "DATA_PROCESSOR": steps}
+    data |= {"DATA_PATH": "", "DATA_PROCESSOR": steps}
     pipeline, scenes = Pipeline(data, config.CLASS_NAMES, mode == "train"), []
     for frame in range(2 if mode == "train" else 1):
         boxes = reference.inputs[f"gt_boxes_{frame}"]
@@ -154,14 +154,8 @@ def check_voxels_and_stages(reference, mode, batch, stages):
         assert error.max() <= (5e-3 if mode == "train" else 1e-3), name
 
 
-@pytest.mark.parametrize(
-    ("reference", "ours"),
-    [
-        *((name, False) for name in KITTI + NUSCENES + TWO_STAGE),
-        *((name, True) for name in KITTI + NUSCENES + TWO_STAGE),
-    ],
-    indirect=["reference"],
-)
+@pytest.mark.parametrize("ours", [False, True], ids=["theirs", "ours"])
+@pytest.mark.parametrize("reference", KITTI + NUSCENES + TWO_STAGE, indirect=True)
 def test_evaluation(reference, ours):
     config = ROOT / reference.meta["config"] if ours else reference.config
     (model, batch, stages, ([found], _)), values = run(reference, "eval", config), reference.values
