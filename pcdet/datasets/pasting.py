@@ -114,10 +114,8 @@ class Pasting(Step):
         )
 
     def _degraded(self, points: Array, rng: Generator) -> Array:
-        azimuth, elevation = (
-            np.arctan2(points[:, 1], points[:, 0]),
-            np.arctan2(points[:, 2], np.hypot(*points[:, :2].T)),
-        )
+        azimuth = np.arctan2(points[:, 1], points[:, 0])
+        elevation = np.arctan2(points[:, 2], np.hypot(*points[:, :2].T))
         cell = self.settings.thin_to
         rows = first_in_each_cell(azimuth / cell[0], elevation / cell[1]) if cell else np.arange(len(points))
         across = np.argsort(rng.choice([-1, 1]) * np.sin(azimuth[rows] - azimuth[:1]))

@@ -30,19 +30,14 @@ class Discard(_Tagged):
 
     def __call__(self, scene: Scene, rng: Generator) -> Scene:
         kept, x = scene.points[:, -1] >= REAL, scene.points[:, 0]
-        count, rows = (
-            self.settings.bins.train if self.context.training else self.settings.bins.test,
-            np.flatnonzero(~kept & (x >= 0)),
-        )
-        wanted, bins = (
-            self.settings.kept_share * np.sum(~kept),
-            (x[rows] * count / self.settings.reach).clip(max=count - 1).astype(int),
-        )
+        count = self.settings.bins.train if self.context.training else self.settings.bins.test
+        rows = np.flatnonzero(~kept & (x >= 0))
+        wanted = self.settings.kept_share * np.sum(~kept)
+        bins = (x[rows] * count / self.settings.reach).clip(max=count - 1).astype(int)
         sizes = np.bincount(bins, minlength=count)
         onwards = sizes[::-1].cumsum()[::-1]
-        fitting = np.flatnonzero(
-            onwards + np.arange(count) * sizes < wanted
-        )  # were the nearer bins cut to this one's size
+        # The bins that could stay whole, were the nearer ones cut to their size.
+        fitting = np.flatnonzero(onwards + np.arange(count) * sizes < wanted)
         whole_from, whole = (fitting[0], onwards[fitting[0]]) if len(fitting) else (count - 1, 0)
         most = int((int(wanted) - whole) / (whole_from + 1e-4))
         kept[rows[bins >= whole_from]] = True

@@ -80,10 +80,8 @@ def _names(surveys: Sequence[Survey]) -> Iterator[Finding]:
 
 
 def _conventions(surveys: Sequence[Survey]) -> Iterator[Finding]:
-    counts, current = (
-        [scan.readings for own in surveys for scan in own.scans if scan.readings is not None],
-        surveys[0].convention,
-    )
+    counts = [scan.readings for own in surveys for scan in own.scans if scan.readings is not None]
+    current = surveys[0].convention
     if (verdict := better_reading(counts, current)) is None:
         return
     changes = changed_flags(current, verdict.reading)

@@ -82,10 +82,8 @@ def _facts(own: Survey, index: int, with_readings: bool) -> ScanFacts:
     source, layout, bounds = own.source, own.pipeline.layout, own.source.settings.point_cloud_range
     scene = source.scene(index, finite_points(source.points(index)))
     points, boxes = scene.points, scene.boxes[np.isin(scene.names, source.class_names), :7]
-    inside, some = (
-        within(points, bounds),
-        points[:: 1 + len(points) // 5000] if len(points) else np.full((1, 9), np.nan),
-    )
+    inside = within(points, bounds)
+    some = points[:: 1 + len(points) // 5000] if len(points) else np.full((1, 9), np.nan)
     held = points_in_boxes(torch.from_numpy(points), torch.from_numpy(boxes)).numpy()
     features = source.settings.point_feature_encoding
     used = "intensity" in features.used_feature_list

@@ -60,9 +60,8 @@ class Detector(nn.Module):
                 self.add_module(attribute, component)
                 layout = component.layout
         check_grid(layout)
-        if (
-            self.settings.roi_head or not self.dense_head.selects_detections
-        ) and not self.settings.post_processing.box_fusion:
+        has_candidates = self.settings.roi_head or not self.dense_head.selects_detections
+        if has_candidates and not self.settings.post_processing.box_fusion:
             self.settings.post_processing.needed_nms()
 
     def loss_normalisers(self, batch: Batch) -> dict[str, float]:

@@ -143,10 +143,8 @@ def _layout_of(output: Any, layout: Layout) -> Layout:
     if isinstance(output, Tensor) and output.ndim == 2:
         return layout.replace(channels=output.shape[1])
     is_dense = isinstance(output, Tensor)
-    channels, shape = (
-        (output if is_dense else output.features).shape[1],
-        output.shape if is_dense else output.spatial_shape,
-    )
+    channels = (output if is_dense else output.features).shape[1]
+    shape = output.shape if is_dense else output.spatial_shape
     stride = max(1, round(layout.grid.cells[0] / shape[-1]))
     layout = layout.replace(channels=channels, stride=stride, multiple=int(np.lcm(layout.multiple, stride)))
     return layout if is_dense else layout.replace(depth_for=partial(_always, shape[0]))

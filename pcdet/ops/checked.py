@@ -31,13 +31,11 @@ class Checked:
     def __init__(
         self, name: str, kernels: Any, fallback_name: str, fallback: Any, accepts: Callable[..., bool] = _has_a_kernel
     ) -> None:
-        self.name, self.kernels, self.fallback_name, self.fallback, self.accepts = (
-            name,
-            kernels,
-            fallback_name,
-            fallback,
-            accepts,
-        )
+        self.name = name
+        self.kernels = kernels
+        self.fallback_name = fallback_name
+        self.fallback = fallback
+        self.accepts = accepts
         self._passed: set[tuple[Any, ...]] = set()
         self._failed: set[tuple[str, torch.device]] = set()
 

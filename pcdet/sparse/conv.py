@@ -86,10 +86,8 @@ class SparseConvolution(WindowedLayer):
         return x._derive(self._biased(path.source.to_rows(features)), path.source)
 
     def _path_to_undo(self, x: SparseConvTensor, sites: Coordinates) -> Path:
-        layer, path = (
-            f"the inverse layer with indice_key {self.indice_key!r}",
-            x.indice_dict.get(self.indice_key or ""),
-        )
+        layer = f"the inverse layer with indice_key {self.indice_key!r}"
+        path = x.indice_dict.get(self.indice_key or "")
         if path is None:
             raise SparseTensorError(
                 f"{layer} has no strided or pooling layer to undo; its input knows {sorted(x.indice_dict)}. "

@@ -52,11 +52,9 @@ def _ease(start: float, end: float, fraction: float) -> float:
 
 
 def _one_cycle(settings: Optimization, step: int, steps: int) -> tuple[float, float]:
-    peak, low, (high_momentum, low_momentum) = (
-        int(settings.pct_start * steps),
-        settings.lr / settings.div_factor,
-        settings.moms,
-    )
+    peak = int(settings.pct_start * steps)
+    low = settings.lr / settings.div_factor
+    high_momentum, low_momentum = settings.moms
     if step < peak:
         return _ease(low, settings.lr, step / peak), _ease(high_momentum, low_momentum, step / peak)
     fraction = (step - peak) / (steps - peak)

@@ -51,10 +51,8 @@ def test_points_boxes_and_ground_move_together(rng, blocks):
     ],
 )
 def test_where_a_point_goes(block, outcomes):
-    scene, rng = (
-        Scene("a", np.float32([[1, 2, 3]]), np.zeros((0, 7), np.float32), np.zeros(0, str)),
-        np.random.default_rng(0),
-    )
+    scene = Scene("a", np.float32([[1, 2, 3]]), np.zeros((0, 7), np.float32), np.zeros(0, str))
+    rng = np.random.default_rng(0)
     assert {tuple(AUGMENTATIONS.build(block, "", None)(scene, rng).points[0].round(5)) for _ in range(20)} == outcomes
 
 

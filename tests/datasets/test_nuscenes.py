@@ -70,10 +70,8 @@ def write_openpcdet_infos(source, folder):
 
 
 def test_openpcdets_infos_give_the_same_frames(copied):
-    ours, named = (
-        drives_experiment(copied).source(True),
-        {"DATA_CONFIG__INFO_PATH": "{train: [nuscenes_infos_10sweeps_train.pkl]}"},
-    )
+    ours = drives_experiment(copied).source(True)
+    named = {"DATA_CONFIG__INFO_PATH": "{train: [nuscenes_infos_10sweeps_train.pkl]}"}
     assert drives_experiment(copied, **named).source(True).frame_ids == ours.frame_ids  # absent, so from the tables
     write_openpcdet_infos(ours, copied / "v1.0-trainval")
     theirs = drives_experiment(copied, **named).source(True)
@@ -145,10 +143,8 @@ def test_openpcdets_preparation_command(copied, tmp_path):
     (tmp_path / "data.yaml").write_text(
         f"_BASE_CONFIG_: cfgs/dataset_configs/nuscenes_dataset.yaml\nDATA_PATH: {copied}\nVERSION: other"
     )
-    module, flags = (
-        "pcdet.datasets.nuscenes.nuscenes_dataset",
-        ["--cfg_file", tmp_path / "data.yaml", "--version", "v1.0-trainval"],
-    )
+    module = "pcdet.datasets.nuscenes.nuscenes_dataset"
+    flags = ["--cfg_file", tmp_path / "data.yaml", "--version", "v1.0-trainval"]
     result = subprocess.run(
         [sys.executable, "-m", module, "--func", "create_nuscenes_infos", *flags],
         cwd=ROOT,

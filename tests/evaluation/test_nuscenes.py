@@ -49,10 +49,8 @@ def test_generated_tables_score_what_the_devkit_gave(tmp_path):
 
 def test_real_results_have_the_devkits_aps(shared):
     folder = shared / "data" / "nuscenes"
-    (tokens, found), samples = (
-        read_results(folder / "results_nusc.json"),
-        json.loads((folder / "ground_truth_centres.json").read_text()),
-    )
+    tokens, found = read_results(folder / "results_nusc.json")
+    samples = json.loads((folder / "ground_truth_centres.json").read_text())
     rows = [(number, box) for number, token in enumerate(tokens) for box in samples[token]["boxes"]]
     columns = {key: np.array([box[key] for _, box in rows]) for key in ("name", "translation", "num_pts")}
     unknown = np.ones((len(rows), 3)), np.ones((len(rows), 4)), np.ones((len(rows), 2)), np.full(len(rows), "")

@@ -83,10 +83,8 @@ def test_openpcdets_checkpoint_gives_its_boxes_and_ap(shared, tmp_path):
     )
     assert (result.status, "warning" in result.output) == (0, False)
     [results] = tmp_path.glob("eval/epoch_20/val/default")
-    metrics, expected = (
-        json.loads((results / "metrics.json").read_text()),
-        json.loads((folder / "expected.json").read_text())["metrics"],
-    )
+    metrics = json.loads((results / "metrics.json").read_text())
+    expected = json.loads((folder / "expected.json").read_text())["metrics"]
     assert {key: metrics[key] for key in expected} == pytest.approx(expected, abs=0.01)
     stored = np.load(folder / "detections.npz")
     for record in pickle.loads((results / "result.pkl").read_bytes()):

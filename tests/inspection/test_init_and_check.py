@@ -58,10 +58,8 @@ def test_init_finds_the_labels_convention(own_data, anchor_config, tmp_path, pro
 def moved(own_data, root, scale, shift, columns=4):
     shutil.copytree(own_data, root)
     for number, path in enumerate(sorted(root.glob("points/*.npy"))):
-        points, (boxes, names) = (
-            np.load(path).astype(float),
-            read_text_labels(label := root / "labels" / f"{path.stem}.txt"),
-        )
+        points = np.load(path).astype(float)
+        boxes, names = read_text_labels(label := root / "labels" / f"{path.stem}.txt")
         points[:, :3], boxes[:, :3], boxes[:, 3:6] = (
             scale * points[:, :3] + shift(number),
             scale * boxes[:, :3] + shift(number),

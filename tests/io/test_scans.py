@@ -185,10 +185,8 @@ def test_real_files_agree_with_their_libraries(shared):
                 else np.loadtxt(path, skiprows=10)
             )
         elif path.suffix == ".ply":
-            count, data = (
-                int(path.read_bytes().split(b"element vertex ")[1].split()[0]),
-                path.read_bytes().split(b"end_header\n")[1],
-            )
+            count = int(path.read_bytes().split(b"element vertex ")[1].split()[0])
+            data = path.read_bytes().split(b"end_header\n")[1]
             expected = np.frombuffer(data, "<f4", count * (3 + len(cloud.fields))).reshape(count, -1)[:, :3]
         else:
             expected = laspy.read(path).xyz

@@ -43,10 +43,8 @@ def test_anchors_span_the_range_in_checkpoint_order():
 def test_matching_equals_a_plain_loop(rng, count):
     head, boxes, classes = make_head(), random_boxes(rng, count), rng.integers(1, 3, count)
     padded = np.vstack([np.column_stack([boxes, classes]), np.zeros((1, 8))])
-    matches, anchors = (
-        head.anchors.match(torch.tensor(padded[None], dtype=torch.float32)),
-        head.anchors.boxes().tolist(),
-    )
+    matches = head.anchors.match(torch.tensor(padded[None], dtype=torch.float32))
+    anchors = head.anchors.boxes().tolist()
     anchor_classes = np.arange(len(anchors)) // 2 % 2 + 1
     ious = np.reshape([iou(upright(a), upright(b)) for a in anchors for b in boxes], (len(anchors), count))
     ious *= anchor_classes[:, None] == classes

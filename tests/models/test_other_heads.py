@@ -60,10 +60,8 @@ def test_an_anchor_scores_only_its_own_heads_classes():
 
 @given(generators)
 def test_sine_and_cosine_codes_keep_heading_and_velocity(rng):
-    boxes, anchors = (
-        torch.tensor(np.hstack([random_boxes(rng, 5), rng.random((5, 2))])),
-        torch.tensor(random_boxes(rng, 5)),
-    )
+    boxes = torch.tensor(np.hstack([random_boxes(rng, 5), rng.random((5, 2))]))
+    anchors = torch.tensor(random_boxes(rng, 5))
     boxes[:, 6] = boxes[:, 6].sin().atan2(boxes[:, 6].cos())
     torch.testing.assert_close(decode_boxes(encode_boxes(boxes, anchors, True), anchors, True), boxes)
 

@@ -52,9 +52,8 @@ def find_frames(root: Path) -> list[Entry]:
         raise DataError("no scans were found", path=root, fix=fix)
     labelled = {folder: own for folder, own in found.items() if any(entry.labels for entry in own)}
     chosen, taken = {}, set[Path | None]()
-    for folder in sorted(
-        labelled or found, key=lambda own: _usualness(own, found[own][0].scan)
-    ):  # one set of labels may fit two versions of the scans
+    # One set of labels may fit two versions of the scans.
+    for folder in sorted(labelled or found, key=lambda own: _usualness(own, found[own][0].scan)):
         if not taken & (files := {entry.labels for entry in found[folder]} - {None}):
             chosen[folder], taken = found[folder], taken | files
     # The last part that all folders share, such as `lidar`, says nothing.

@@ -53,10 +53,8 @@ class CustomSource(Source):
         project = read_project(root)
         frames = [own for split in self.split.split("+") for own in split_frames(project, split, settings.held_out)]
         self.frame_ids, self.labelled = [own.frame_id for own in frames], frames[0].labels is not None
-        self._scans, self._label_files = (
-            [str(own.scan) for own in frames],
-            [str(own.label_file or "") for own in frames],
-        )
+        self._scans = [str(own.scan) for own in frames]
+        self._label_files = [str(own.label_file or "") for own in frames]
         self._cameras = [frame.camera if settings.fov_points_only else None for frame in frames]
         labels = [frame.labels or _UNLABELLED for frame in frames]
         self._starts = np.cumsum([0, *(len(own.names) for own in labels)])

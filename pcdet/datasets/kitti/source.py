@@ -94,10 +94,8 @@ class KittiSource(Source):
         return self._database(split, self.infos if split == self.split else split_infos(self.root, split))
 
     def _database(self, split: str, infos: Infos) -> ObjectDatabase:
-        name, scans = (
-            f"objects_{'virtual_' * bool(self._virtual)}{split}",
-            [self._file(infos, i) for i in range(len(infos))],
-        )
+        name = f"objects_{'virtual_' * bool(self._virtual)}{split}"
+        scans = [self._file(infos, i) for i in range(len(infos))]
         return split_database(self.root, name, infos, scans, self._read, self.settings.columns)
 
     def _file(self, infos: Infos, index: int) -> Path:

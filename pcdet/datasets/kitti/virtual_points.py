@@ -81,10 +81,8 @@ def virtual_folders(root: Path, split: str, infos: Infos, depth_maps: str | None
 
 
 def _frame_points(folder: Path, frame: Frame, depth_file: Path | None) -> Array:
-    scan, (width, height) = (
-        finite_points(read_scan(frame_file(folder, "velodyne", frame.frame_id), 4)),
-        frame.camera.image_size,
-    )
+    scan = finite_points(read_scan(frame_file(folder, "velodyne", frame.frame_id), 4))
+    width, height = frame.camera.image_size
     depth = _read_depth(depth_file, width, height) if depth_file else complete_depth(scan, frame.camera)
     image = frame_file(folder, "image_2", frame.frame_id)
     colours = _read_image(image, "RGB") if image.is_file() else np.zeros((height, width, 3))

@@ -63,10 +63,8 @@ class NuScenesSource(Source):
         if (stored := self.infos.scans.shape[1]) < settings.max_sweeps:
             problem = f"the file has {stored} sweeps for each sample, but MAX_SWEEPS is {settings.max_sweeps}"
             raise DataError(problem, path=self._origin[0], fix="remove INFO_PATH, so that pcdet reads the tables")
-        self.frame_ids, self.labelled = (
-            self.infos.tokens[self.rows].tolist(),
-            bool(self.infos.labelled[self.rows].all()),
-        )
+        self.frame_ids = self.infos.tokens[self.rows].tolist()
+        self.labelled = bool(self.infos.labelled[self.rows].all())
         top = self.infos.scans[self.rows[0], 0].decode().partition("/")[0]
         self._scans_folder = folder if (folder / top).exists() or not (root / top).exists() else root
 
@@ -139,10 +137,8 @@ class NuScenesSource(Source):
         def read(index: int) -> tuple[Scene, None]:
             return Scene(self.frame_ids[index], self.points(index), *self._objects(index)[:2]), None
 
-        recipe, inputs = (
-            [self.frame_ids, self.settings.max_sweeps],
-            [*self._origin, *map(self.scan_file, range(len(self)))],
-        )
+        recipe = [self.frame_ids, self.settings.max_sweeps]
+        inputs = [*self._origin, *map(self.scan_file, range(len(self)))]
         name = f"objects_{self.split}_{self.settings.max_sweeps}sweeps"
         folder = prepared(self._folder, name, recipe, inputs, lambda target: collect_objects(target, len(self), read))
         return read_database(folder, columns)

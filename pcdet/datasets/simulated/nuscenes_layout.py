@@ -83,10 +83,8 @@ def _drive(folder: Path, name: str, samples: int, rng: np.random.Generator, tabl
     """The street's frame is the sensor's at the first scan."""
     street = random_street(rng, widest_bearing=math.pi, level=True)
     speeds = rng.uniform(1, 3, len(street.cars)) * (rng.random(len(street.cars)) < 0.5)
-    car, (own_speed, own_turn) = (
-        np.array([*rng.uniform(300, 1500, 2), rng.uniform(-3, 3)]),
-        rng.uniform([1, -0.1], [3, 0.1]),
-    )
+    car = np.array([*rng.uniform(300, 1500, 2), rng.uniform(-3, 3)])
+    own_speed, own_turn = rng.uniform([1, -0.1], [3, 0.1])
     anchor, unmount = _compose(car, _MOUNT), np.append(rotate_xy(-_MOUNT[:2], -_MOUNT[2]), -_MOUNT[2])
     scans, keys, tracks = [], [], defaultdict(list)
     for step in range((samples - 1) * _SCANS_PER_SAMPLE + 1):

@@ -70,10 +70,8 @@ class AnchorHead(DenseHead):
     def __init__(self, settings: Settings, layout: Layout, half_turns_are_equal: bool) -> None:
         super().__init__(layout)
         self.settings, self.coder = settings, settings.target_assigner_config.box_coder_config
-        self.anchors, self._half_turns_are_equal = (
-            Anchors(settings.anchor_generator_config, layout),
-            half_turns_are_equal,
-        )
+        self.anchors = Anchors(settings.anchor_generator_config, layout)
+        self._half_turns_are_equal = half_turns_are_equal
         self.code_size = self.coder.code_size + self.coder.encode_angle_by_sincos
         self.direction_bins = 0 if settings.use_direction_classifier is None else settings.num_dir_bins
         weights = code_weights(settings.loss_config.loss_weights.code_weights, self.code_size)

@@ -63,8 +63,5 @@ class PointHeadSimple(Component):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         labels = self.labels(batch["keypoints"], batch["gt_boxes"])
         total = sigmoid_focal_loss(batch["point_logits"], labels > 0).where(labels >= 0, 0).sum()
-        return {
-            "point_loss_cls": self.settings.loss_config.loss_weights.point_cls_weight
-            * total
-            / (labels > 0).sum().clamp(min=1)
-        }
+        weight = self.settings.loss_config.loss_weights.point_cls_weight
+        return {"point_loss_cls": weight * total / (labels > 0).sum().clamp(min=1)}

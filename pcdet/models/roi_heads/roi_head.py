@@ -89,10 +89,8 @@ class RoIHead(Component):
     def _losses(self, logits: Tensor, codes: Tensor | None, matched: Matched) -> dict[str, Tensor]:
         sampling, loss, rois = self.settings.target_config, self.settings.loss_config, matched.rois.boxes
         quality = (matched.iou - sampling.cls_bg_thresh) / (sampling.cls_fg_thresh - sampling.cls_bg_thresh)
-        entropy, weights = (
-            nn.functional.binary_cross_entropy_with_logits(logits, quality.clamp(0, 1)),
-            loss.loss_weights,
-        )
+        entropy = nn.functional.binary_cross_entropy_with_logits(logits, quality.clamp(0, 1))
+        weights = loss.loss_weights
         if codes is None:
             return {"rcnn_loss_iou": weights.rcnn_iou_weight * entropy}
         regressed, anchors = (matched.iou > sampling.reg_fg_thresh)[..., None], as_anchors(rois)
@@ -123,9 +121,8 @@ class RoIHead(Component):
     def _shaped(self, answer: Answer, rois: Rois) -> tuple[Tensor, Tensor | None]:
         """By frame, and out of half precision."""
         shape, dtype = rois.labels.shape, self.code_weights.dtype
-        return answer.logits.reshape(shape).to(dtype), None if answer.codes is None else answer.codes.reshape(
-            *shape, 7
-        ).to(dtype)
+        codes = None if answer.codes is None else answer.codes.reshape(*shape, 7).to(dtype)
+        return answer.logits.reshape(shape).to(dtype), codes
 
 
 def _corner_loss(boxes: Tensor, truth: Tensor) -> Tensor:

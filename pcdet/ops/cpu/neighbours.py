@@ -115,12 +115,10 @@ def _windows(
     depth, height, width = shape
     for query in range(share, len(cells), shares):
         (frame, z, y, x), (a, b, c), own, found = cells[query], centres[query], rows[query], 0
-        x0, x1, y0, y1 = (
-            max(x - reach[2], 0),
-            min(x + reach[2], width - 1),
-            max(y - reach[1], 0),
-            min(y + reach[1], height - 1),
-        )
+        x0 = max(x - reach[2], 0)
+        x1 = min(x + reach[2], width - 1)
+        y0 = max(y - reach[1], 0)
+        y1 = min(y + reach[1], height - 1)
         for plane in range(max(z - reach[0], 0), min(z + reach[0] + 1, depth) if x0 <= x1 and y0 <= y1 else 0):
             base = (frame * depth + plane) * height
             cursor, last = np.searchsorted(keys, (base + y0) * width + x0), (base + y1) * width + x1
