@@ -22,9 +22,8 @@ def reached_keys(keys: Tensor, shape: Shape, window: Window) -> Tensor:
     # Along an axis, only every period-th tap can land on an output: 2 x 2 x 2 of the usual 27.
     periods = [s // math.gcd(s, d) for _, s, _, d in axes]
     slots = [blocks(k, period) for (k, *_), period in zip(axes, periods, strict=True)]
-    candidates = keys.new_full(
-        (math.prod(slots) * len(keys) + 1,), -1
-    )  # one -1 is certain, so it can be cut off blindly
+    # One -1 is certain, so it can be cut off blindly.
+    candidates = keys.new_full((math.prod(slots) * len(keys) + 1,), -1)
     constants = [value for axis, period in zip(axes, periods, strict=True) for value in (*axis, period)]
     grid = blocks(len(keys), _BLOCK), math.prod(slots)
     _candidates(grid, keys.contiguous(), candidates, len(keys), *shape, *out_shape, *constants, *slots[1:], _BLOCK)

@@ -30,9 +30,8 @@ def test_the_map_equals_a_plain_loop(kind):
             from_centre = xyz - torch.tensor([x + 0.5, y - 0.5, 0])
             parts = [from_centre, own] if kind is DynamicPillarVFESimple2D else [own, xyz - xyz.mean(0), from_centre]
             rows = torch.cat([*parts, xyz.norm(dim=1, keepdim=True)], 1)
-            hidden = encoder.pfn_layers[0](
-                torch.cat([rows, 0 * rows]) if kind is PillarVFE else rows
-            )  # empty slots count
+            rows = torch.cat([rows, 0 * rows]) if kind is PillarVFE else rows  # empty slots count
+            hidden = encoder.pfn_layers[0](rows)
             expected = encoder.pfn_layers[1](torch.cat([hidden, hidden.amax(0).expand_as(hidden)], 1)).amax(0)
         torch.testing.assert_close(got[:, y, x], expected)
 
