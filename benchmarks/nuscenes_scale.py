@@ -71,11 +71,10 @@ def measure(root: Path, started: float) -> bool:
     requests = (Request(0, range(first, first + 4)) for first in range(0, 160, 4))
     with contextlib.closing(load_batches(Experiment(config, CONFIG).samples(True), requests, workers=2)) as batches:
         next(batches)
-        seconds, memory = time.time() - started, 0.0
-        for _ in batches:
-            memory = max(memory, *(own_megabytes(worker.pid) for worker in multiprocessing.active_children()))
-    print(f"the first batch after {seconds:.1f} s; a worker has at most {memory:.0f} MB of its own")
-    return seconds < 15 and memory < 300
+        seconds, workers = time.time() - started, multiprocessing.active_children()
+        memory = [own_megabytes(worker.pid) for _ in batches for worker in workers]
+    print(f"first batch: {seconds:.1f} s; a worker's own MB: median {np.median(memory):.0f}, most {max(memory):.0f}")
+    return seconds < 15 and max(memory) < 300
 
 
 def main() -> None:

@@ -29,8 +29,11 @@ def collate(scenes: Sequence[Scene], class_names: Sequence[str]) -> Batch:
 
 def numbered(frames: Sequence[Array]) -> Array:
     """All rows, with their frame's position as a first column."""
-    rows = np.concatenate(frames)
-    return np.column_stack([np.arange(len(frames), dtype=rows.dtype).repeat([len(own) for own in frames]), rows])
+    sizes = [len(own) for own in frames]
+    rows = np.empty((sum(sizes), 1 + frames[0].shape[1]), np.result_type(*frames))
+    rows[:, 0] = np.arange(len(frames), dtype=rows.dtype).repeat(sizes)
+    np.concatenate(frames, out=rows[:, 1:])
+    return rows
 
 
 def padded(frames: Sequence[Array]) -> Array:

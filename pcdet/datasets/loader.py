@@ -6,11 +6,13 @@ So each worker has a pipe of its own, which its death closes.
 """
 
 import contextlib
+import ctypes
 import io
 import itertools
 import mmap
 import multiprocessing
 import pickle
+import platform
 import signal
 import traceback
 from collections import deque
@@ -85,7 +87,7 @@ class _Worker:
             if self._unsent:
                 self._pipe.send_bytes(_pickled(self._unsent.pop()))
             self._pipe.send(request)
-            answer = self._pipe.recv()
+            answer = _receive(self._pipe)
         except (EOFError, OSError):
             return None
         if isinstance(answer, Exception):
@@ -107,13 +109,40 @@ def _pickled(samples: Samples) -> bytes:
     return buffer.getvalue()
 
 
+def _send(pipe: Connection, answer: Loaded | Exception) -> None:
+    """Arrays go straight from their own memory. A pickle would hold a second copy of the batch."""
+    buffers: list[pickle.PickleBuffer] = []
+    outline = pickle.dumps(answer, protocol=5, buffer_callback=buffers.append)
+    views = [buffer.raw() for buffer in buffers]
+    pipe.send((outline, [len(view) for view in views]))
+    for view in filter(len, views):
+        pipe.send_bytes(view)
+
+
+def _receive(pipe: Connection) -> Loaded | Exception:
+    outline, sizes = pipe.recv()
+    buffers = [bytearray(size) for size in sizes]
+    for buffer in filter(len, buffers):
+        pipe.recv_bytes_into(buffer)
+    return pickle.loads(outline, buffers=buffers)
+
+
 def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
     torch.set_num_threads(1)
+    _give_back_large_arrays()
     with contextlib.suppress(EOFError, OSError):  # the parent is gone
         samples = pipe.recv()
         while True:
-            pipe.send(_answer(samples, pipe.recv()))
+            _send(pipe, _answer(samples, pipe.recv()))
+
+
+def _give_back_large_arrays() -> None:
+    """glibc would keep freed blocks of up to 32 MB, which on nuScenes is 80 MB more for each worker."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 4 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 8 << 20)
 
 
 def _answer(samples: Samples, request: Request) -> Loaded | Exception:
