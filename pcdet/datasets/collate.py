@@ -1,6 +1,6 @@
 """Scenes to a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -10,20 +10,26 @@ from pcdet.geometry import Array
 from pcdet.models import Batch
 
 
-def collate(scenes: Sequence[Scene], class_names: Sequence[str]) -> Batch:
-    """`scenes` have been through a pipeline."""
+def collate(scenes: Iterable[Scene], class_names: Sequence[str]) -> Batch:
+    """`scenes` have been through a pipeline. If nothing else holds them, each is freed as it is copied."""
+    scenes = list(scenes)
     batch: Batch = {
         "batch_size": len(scenes),
         "frame_id": [scene.frame_id for scene in scenes],
-        "points": torch.from_numpy(numbered([scene.points for scene in scenes])),
         "gt_boxes": torch.from_numpy(padded([scene.boxes_with_classes(class_names) for scene in scenes])),
     }
-    if voxels := [scene.voxels for scene in scenes if scene.voxels is not None]:
-        batch["voxels"] = torch.cat([own.points for own in voxels])
-        batch["voxel_coords"] = torch.from_numpy(numbered([own.coords.numpy() for own in voxels]))
-        batch["voxel_num_points"] = torch.cat([own.counts for own in voxels])
     if cameras := [scene.image_from_lidar for scene in scenes if scene.image_from_lidar is not None]:
         batch["image_from_lidar"] = torch.from_numpy(np.array(cameras, np.float32))
+    points, voxels = [scene.points for scene in scenes], [scene.voxels for scene in scenes if scene.voxels is not None]
+    del scenes
+    batch["points"] = torch.from_numpy(numbered(points))
+    del points
+    if voxels:
+        batch["voxel_coords"] = torch.from_numpy(numbered([own.coords.numpy() for own in voxels]))
+        batch["voxel_num_points"] = torch.cat([own.counts for own in voxels])
+        batch["voxels"] = voxels[0].points.new_empty(len(batch["voxel_coords"]), *voxels[0].points.shape[1:])
+        for rows in batch["voxels"].split([len(own.points) for own in voxels]):
+            rows.copy_(voxels.pop(0).points)
     return batch
 
 

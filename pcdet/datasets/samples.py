@@ -58,9 +58,9 @@ class Samples:
         incidents: list[Incident] = []
         with on_the_host():
             drawn = {position: self._draw(request, position, incidents) for position in request.positions}
-        scenes = {position: scene for position, scene in drawn.items() if scene is not None}
-        batch = collate(list(scenes.values()), self.pipeline.layout.class_names) if scenes else None
-        return Loaded(request, batch, list(scenes), incidents)
+        kept = [position for position in drawn if drawn[position] is not None]
+        batch = collate(filter(None, map(drawn.pop, kept)), self.pipeline.layout.class_names) if kept else None
+        return Loaded(request, batch, kept, incidents)
 
     def frames(self, request: Request) -> list[str]:
         """The frames that `load` begins with."""
