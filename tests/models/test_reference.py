@@ -154,7 +154,7 @@ def check_voxels_and_stages(reference, mode, batch, stages):
         assert error.max() <= (5e-3 if mode == "train" else 1e-3), name
 
 
-@pytest.mark.parametrize("ours", [False, True], ids=["theirs", "ours"])
+@pytest.mark.parametrize("ours", [False, pytest.param(True, marks=pytest.mark.long)], ids=["theirs", "ours"])
 @pytest.mark.parametrize("reference", KITTI + NUSCENES + TWO_STAGE, indirect=True)
 def test_evaluation(reference, ours):
     config = ROOT / reference.meta["config"] if ours else reference.config
@@ -241,7 +241,11 @@ def settle_ties_as_stored(values, monkeypatch):
     monkeypatch.setattr(TransFusionHead, "match", stored_match)
 
 
-@pytest.mark.parametrize("reference", KITTI + NUSCENES + TWO_STAGE, indirect=True)
+@pytest.mark.parametrize(
+    "reference",
+    [KITTI[0], *(pytest.param(name, marks=pytest.mark.long) for name in KITTI[1:] + NUSCENES + TWO_STAGE)],
+    indirect=True,
+)
 def test_training(reference, monkeypatch):
     settle_ties_as_stored(reference.values, monkeypatch)
     (model, batch, stages, (result, terms, _)), values = run(reference, "train", reference.config), reference.values
