@@ -77,6 +77,13 @@ def kitti(scenes, tmp_path):
 
 
 @pytest.fixture
+def two_frames(kitti):
+    for split, frames in {"train": "000000\n000001", "val": "000008"}.items():
+        (kitti / "ImageSets" / f"{split}.txt").write_text(frames)
+    return kitti
+
+
+@pytest.fixture
 def runner(scenes, tmp_path):
     with Runner(scenes, tmp_path) as runner:
         yield runner

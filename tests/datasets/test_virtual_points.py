@@ -14,13 +14,6 @@ from tests.support.runs import ROOT, tiny_experiment
 CONFIG = ROOT / "cfgs" / "kitti_models" / "virconv_l.yaml"
 
 
-@pytest.fixture
-def two_frames(kitti):
-    for split, frames in (("train", "000000\n000001\n"), ("val", "000008\n")):
-        (kitti / "ImageSets" / f"{split}.txt").write_text(frames)
-    return kitti
-
-
 def samples(root, training=False, **overrides):
     return tiny_experiment(root, CONFIG, **overrides).samples(training)
 

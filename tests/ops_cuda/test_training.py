@@ -31,13 +31,6 @@ def untried():
     backend._load.cache_clear()
 
 
-@pytest.fixture
-def two_frames(kitti):
-    for split, frames in {"train": "000000\n000001", "val": "000008"}.items():
-        (kitti / "ImageSets" / f"{split}.txt").write_text(frames)
-    return kitti
-
-
 def test_a_step_has_the_cpu_backends_loss_and_gradients(scenes):
     experiment = tiny_experiment(scenes, DATA_CONFIG__DATA_PROCESSOR__2__MAX_NUMBER_OF_VOXELS__train=100)
     model, batch, results = experiment.build_model(), experiment.samples(True).load(Request(0, [0, 1])).batch, []
