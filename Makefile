@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test test-long lint wheel-check devkit-check gpu-check
+.PHONY: setup demo test test-long bench lint wheel-check devkit-check gpu-check
 
 setup: $(READY)
 
@@ -20,6 +20,9 @@ test: $(READY)
 
 test-long: $(READY)
 	$(BIN)/python -m pytest -m long
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
