@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 import torch
 from llvmlite import ir
-from numba import prange, types
+from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 from torch import Tensor
 
 from pcdet.geometry import Array
-from pcdet.ops.cpu.jit import kernel, parallel_kernel, run_shares
+from pcdet.ops.cpu.jit import kernel
+from pcdet.ops.cpu.memory import empty_rows
+from pcdet.ops.cpu.threads import in_pieces
 
 
 def _vector_unit() -> tuple[int, int]:
@@ -33,26 +35,27 @@ def _vector_unit() -> tuple[int, int]:
 
 VECTOR_BYTES, _REGISTERS = _vector_unit()
 _WIDEST = _REGISTERS // 8  # vectors per row of a block; the sums take three quarters of the registers
-_PAIRS = 6  # rows of a forward block
-_CHANNELS = 4  # rows of a weight-gradient block
+_ROWS = 6  # of a block: pairs in the forward product, and input channels in the weight gradient
 _TILE = 256  # output rows whose sums stay in the cache
+_RUN = 48  # pairs of a weight gradient whose operands stay in the nearest cache
+_TAPS = 9  # of one task of a weight gradient: a plane of the usual kernel, which reads one plane of the input
 _MAX_PARTIAL_SUMS = 32
 
 
 def convolve(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:
     x, w = _operand(features, 1), _operand(weight, _lanes(features))
-    output = x.new_empty(len(table), weight.shape[2])
+    output = empty_rows(len(table), weight.shape[2], x.dtype)
     arguments = x.numpy(), w.numpy(), table.contiguous().numpy(), output.numpy()
-    run_shares(_convolve, _convolve_in_parallel, -(-len(table) // _TILE), *arguments)
+    in_pieces(_convolve, len(table), _TILE, *arguments)
     return output.to(features.dtype)
 
 
 def weight_gradient(features: Tensor, gradient: Tensor, table: Tensor) -> Tensor:
-    x, g = _operand(features, _CHANNELS), _operand(gradient, _lanes(features))
-    tasks = min(1 + len(table) // (16 * _TILE), _MAX_PARTIAL_SUMS)
-    partial = x.new_zeros(tasks, table.shape[1], x.shape[1], g.shape[1])
+    x, g = _operand(features, 1), _operand(gradient, _lanes(features))
+    parts = min(1 + (len(table) > 4 * _TILE) + 2 * (len(table) // (128 * _TILE)), _MAX_PARTIAL_SUMS)
+    partial = x.new_zeros(parts, table.shape[1], x.shape[1] + -x.shape[1] % _ROWS, g.shape[1])
     arguments = x.numpy(), g.numpy(), table.contiguous().numpy(), partial.numpy()
-    run_shares(_correlate, _correlate_in_parallel, tasks, *arguments)
+    in_pieces(_correlate, parts * -(-table.shape[1] // _TAPS), 1, *arguments)
     return partial.sum(0)[:, : features.shape[1], : gradient.shape[1]].to(features.dtype)
 
 
@@ -100,7 +103,7 @@ class _Block:
         """`rows` point at the outputs. `operands(step)` points at a scalar per row, and at the vectors."""
         b, fused = self.builder, ("contract",)
         outputs = [self._vectors(row) for row in rows]
-        sums = [[cgutils.alloca_once_value(b, b.load(p, align=4)) for p in row] for row in outputs]
+        sums = [[cgutils.alloca_once_value(b, self.vector(None)) for _ in row] for row in outputs]
         with cgutils.for_range(b, steps) as loop:
             scalars, start = operands(loop.index)
             vectors = [b.load(pointer, align=4) for pointer in self._vectors(start)]
@@ -110,7 +113,7 @@ class _Block:
                     b.store(b.fadd(b.load(total), b.fmul(value, vector, flags=fused), flags=fused), total)
         for pointers, row in zip(outputs, sums, strict=True):
             for pointer, total in zip(pointers, row, strict=True):
-                b.store(b.load(total), pointer, align=4)
+                b.store(b.fadd(b.load(pointer, align=4), b.load(total)), pointer, align=4)
 
 
 @intrinsic(prefer_literal=True)
@@ -127,14 +130,14 @@ def _forward_block(
     c_in: Any,
     c_out: Any,
 ) -> Any:
-    """y[targets[i] + column :] += x[sources[i] :] @ w[:, column:], for `_PAIRS` values of i from `first`."""
+    """y[targets[i] + column :] += x[sources[i] :] @ w[:, column:], for `_ROWS` values of i from `first`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         block = _Block(context, builder, signature, arguments)
         _, x, w, y, sources, targets, first, column, c_in, c_out = block.arguments
-        inputs = [block.at(x, block.load(sources, first, i)) for i in range(_PAIRS)]
+        inputs = [block.at(x, block.load(sources, first, i)) for i in range(_ROWS)]
         block.accumulate(
-            [block.at(y, block.load(targets, first, i), column) for i in range(_PAIRS)],
+            [block.at(y, block.load(targets, first, i), column) for i in range(_ROWS)],
             c_in,
             lambda step: ([block.at(row, step) for row in inputs], block.at(w, builder.mul(step, c_out), column)),
         )
@@ -154,22 +157,25 @@ def _gradient_block(
     pairs: Any,
     channel: Any,
     column: Any,
+    c_in: Any,
     c_out: Any,
 ) -> Any:
     """w[channel:, column:] += sum over pairs of outer(x[source + channel :], g[target + column :])."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         block = _Block(context, builder, signature, arguments)
-        _, x, g, w, sources, targets, pairs, channel, column, c_out = block.arguments
+        _, x, g, w, sources, targets, pairs, channel, column, c_in, c_out = block.arguments
+        channels = [builder.add(channel, channel.type(i)) for i in range(_ROWS)]
+        # The spare rows of `w` repeat a channel, so that nothing is read past the end of `x`.
+        inputs = [block.at(x, builder.select(builder.icmp_signed("<", i, c_in), i, channel)) for i in channels]
 
         def operands(pair: Any) -> tuple[list[Any], Any]:
-            row = block.at(x, block.load(sources, pair), channel)
-            return [block.at(row, i) for i in range(_CHANNELS)], block.at(g, block.load(targets, pair), column)
+            source = block.load(sources, pair)
+            return [block.at(own, source) for own in inputs], block.at(g, block.load(targets, pair), column)
 
-        rows = [builder.mul(builder.add(channel, channel.type(i)), c_out) for i in range(_CHANNELS)]
-        block.accumulate([block.at(w, row, column) for row in rows], pairs, operands)
+        block.accumulate([block.at(w, builder.mul(i, c_out), column) for i in channels], pairs, operands)
 
-    return types.void(width, x, g, w, sources, targets, *[types.int64] * 4), generate
+    return types.void(width, x, g, w, sources, targets, *[types.int64] * 5), generate
 
 
 @kernel
@@ -183,23 +189,23 @@ def _compact(table: Array, tap: int, c_in: int, c_out: int, sources: Array, targ
 
 
 @kernel
-def _convolve(share: int, shares: int, x: Array, w: Array, table: Array, output: Array) -> None:
+def _convolve(first_row: int, last_row: int, x: Array, w: Array, table: Array, output: Array) -> None:
     taps, c_in, c_out = w.shape
     lanes = VECTOR_BYTES // x.itemsize
-    sources, targets = np.empty(_TILE + _PAIRS, np.int64), np.empty(_TILE + _PAIRS, np.int64)
+    sources, targets = np.empty(_TILE + _ROWS, np.int64), np.empty(_TILE + _ROWS, np.int64)
     memory = np.empty((_TILE + 1) * c_out + lanes, x.dtype)
     y = memory[-np.int64(memory.ctypes.data) % VECTOR_BYTES // x.itemsize :]  # aligned to whole vectors
-    for start in range(share * _TILE, len(table), shares * _TILE):
+    for start in range(first_row, last_row, _TILE):
         tile = table[start : start + _TILE]
         y[:] = 0
         for tap in range(taps):
             count, matrix = _compact(tile, tap, c_in, c_out, sources, targets), w[tap]
-            for i in range(count, count + _PAIRS):  # a spare row absorbs the rest of the last block
+            for i in range(count, count + _ROWS):  # a spare row absorbs the rest of the last block
                 sources[i], targets[i] = 0, _TILE * c_out
             column = 0
             while column < c_out:
                 vectors = (c_out - column) // lanes
-                for first in range(0, count, _PAIRS):
+                for first in range(0, count, _ROWS):
                     if vectors >= _WIDEST:
                         _forward_block(_WIDEST, x, matrix, y, sources, targets, first, column, c_in, c_out)
                     elif vectors >= 2:
@@ -213,37 +219,33 @@ def _convolve(share: int, shares: int, x: Array, w: Array, table: Array, output:
                 result[channel] = sums[channel]
 
 
-@parallel_kernel
-def _convolve_in_parallel(shares: int, x: Array, w: Array, table: Array, output: Array) -> None:
-    for share in prange(shares):
-        _convolve(np.int64(share), shares, x, w, table, output)
+@kernel
+def _correlate(first_task: int, last_task: int, x: Array, gradient: Array, table: Array, partial: Array) -> None:
+    """A task sums some taps of every so many tiles into one part of `partial`."""
+    (parts, taps, _, c_out), c_in = partial.shape, x.shape[1]
+    sources, targets = np.empty(_TILE, np.int64), np.empty(_TILE, np.int64)
+    for task in range(first_task, last_task):
+        group, part = divmod(task, parts)
+        for start in range(part * _TILE, len(table), parts * _TILE):
+            tile, g = table[start : start + _TILE], gradient[start:]
+            for tap in range(group * _TAPS, min((group + 1) * _TAPS, taps)):
+                count = _compact(tile, tap, c_in, c_out, sources, targets)
+                runs = -(-count // _RUN)
+                for run in range(runs):
+                    first, last = count * run // runs, count * (run + 1) // runs
+                    _add_outer_products(x, g, partial[part, tap], sources[first:last], targets[first:last])
 
 
 @kernel
-def _correlate(share: int, shares: int, x: Array, gradient: Array, table: Array, partial: Array) -> None:
-    """Each task sums its own tiles into `partial[task]`."""
-    tasks, taps, c_in, c_out = partial.shape
-    lanes = VECTOR_BYTES // x.itemsize
-    sources, targets = np.empty(_TILE, np.int64), np.empty(_TILE, np.int64)
-    for task in range(share, tasks, shares):
-        for start in range(task * _TILE, len(table), tasks * _TILE):
-            tile, g = table[start : start + _TILE], gradient[start:]
-            for tap in range(taps):
-                count, w = _compact(tile, tap, c_in, c_out, sources, targets), partial[task, tap]
-                column = 0
-                while count and column < c_out:
-                    vectors = (c_out - column) // lanes
-                    for channel in range(0, c_in, _CHANNELS):
-                        if vectors >= _WIDEST:
-                            _gradient_block(_WIDEST, x, g, w, sources, targets, count, channel, column, c_out)
-                        elif vectors >= 2:
-                            _gradient_block(2, x, g, w, sources, targets, count, channel, column, c_out)
-                        else:
-                            _gradient_block(1, x, g, w, sources, targets, count, channel, column, c_out)
-                    column += lanes * (_WIDEST if vectors >= _WIDEST else min(vectors, 2))
-
-
-@parallel_kernel
-def _correlate_in_parallel(shares: int, x: Array, gradient: Array, table: Array, partial: Array) -> None:
-    for share in prange(shares):
-        _correlate(np.int64(share), shares, x, gradient, table, partial)
+def _add_outer_products(x: Array, g: Array, w: Array, sources: Array, targets: Array) -> None:
+    lanes, pairs, c_in, c_out, column = VECTOR_BYTES // x.itemsize, len(sources), x.shape[1], g.shape[1], 0
+    while column < c_out:
+        vectors = (c_out - column) // lanes
+        for channel in range(0, c_in, _ROWS):
+            if vectors >= _WIDEST:
+                _gradient_block(_WIDEST, x, g, w, sources, targets, pairs, channel, column, c_in, c_out)
+            elif vectors >= 2:
+                _gradient_block(2, x, g, w, sources, targets, pairs, channel, column, c_in, c_out)
+            else:
+                _gradient_block(1, x, g, w, sources, targets, pairs, channel, column, c_in, c_out)
+        column += lanes * (_WIDEST if vectors >= _WIDEST else min(vectors, 2))

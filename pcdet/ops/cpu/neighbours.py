@@ -1,13 +1,15 @@
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
 from pcdet.geometry import Array
-from pcdet.ops.cpu.jit import kernel, parallel_kernel, run_shares
+from pcdet.ops.cpu.jit import kernel
+from pcdet.ops.cpu.memory import empty_rows
+from pcdet.ops.cpu.threads import in_pieces
 from pcdet.ops.window import Shape
 
 _BLOCK = 64  # points whose distances are taken at once, in vectors
+_QUERIES = 64  # the fewest that are worth a thread
 
 
 def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
@@ -19,7 +21,7 @@ def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
 def ball_query(points: Tensor, starts: Tensor, centres: Tensor, radius: float, slots: int) -> Tensor:
     rows = torch.full((*centres.shape[:2], slots), -1, dtype=torch.int32)
     arguments = points.T.contiguous().numpy(), starts.contiguous().numpy(), centres.numpy(), np.float32(radius**2)
-    run_shares(_balls, _balls_in_parallel, centres.shape[1], *arguments, rows.numpy())
+    in_pieces(_balls, centres.shape[1], _QUERIES, *arguments, rows.numpy())
     return rows
 
 
@@ -28,16 +30,7 @@ def voxel_query(
 ) -> Tensor:
     rows = torch.full((len(cells), slots), -1, dtype=torch.int32)
     sites, queries = (keys.contiguous().numpy(), np.array(shape), points.numpy()), (cells.numpy(), centres.numpy())
-    run_shares(
-        _windows,
-        _windows_in_parallel,
-        len(cells),
-        *sites,
-        *queries,
-        np.array(reach),
-        np.float32(radius**2),
-        rows.numpy(),
-    )
+    in_pieces(_windows, len(cells), _QUERIES, *sites, *queries, np.array(reach), np.float32(radius**2), rows.numpy())
     return rows
 
 
@@ -46,8 +39,8 @@ def _exact(values: Tensor) -> Tensor:
 
 
 def gather_rows(features: Tensor, rows: Tensor) -> Tensor:
-    grouped = (exact := _exact(features)).new_empty(len(rows), features.shape[1])
-    _gather(exact.numpy(), rows.contiguous().numpy(), grouped.numpy())
+    grouped = empty_rows(len(rows), features.shape[1], (exact := _exact(features)).dtype)
+    in_pieces(_gather, len(rows), 64 * _QUERIES, exact.numpy(), rows.contiguous().numpy(), grouped.numpy())
     return grouped.to(features.dtype)
 
 
@@ -83,9 +76,9 @@ def _farthest(points: Array, starts: Array, rows: Array) -> None:
 
 
 @kernel
-def _balls(share: int, shares: int, points: Array, starts: Array, centres: Array, limit: float, rows: Array) -> None:
+def _balls(first: int, last: int, points: Array, starts: Array, centres: Array, limit: float, rows: Array) -> None:
     for frame in range(len(centres)):
-        for query in range(share, centres.shape[1], shares):
+        for query in range(first, last):
             (a, b, c), own, found = centres[frame, query], rows[frame, query], 0
             for start in range(starts[frame], starts[frame + 1], _BLOCK):
                 end, hits = min(start + _BLOCK, starts[frame + 1]), 0
@@ -100,20 +93,14 @@ def _balls(share: int, shares: int, points: Array, starts: Array, centres: Array
             own[found:] = own[0]
 
 
-@parallel_kernel
-def _balls_in_parallel(shares: int, points: Array, starts: Array, centres: Array, limit: float, rows: Array) -> None:
-    for share in prange(shares):
-        _balls(np.int64(share), shares, points, starts, centres, limit, rows)
-
-
 @kernel
 def _windows(
-    share: int, shares: int, keys: Array, shape: Array, points: Array,
+    start: int, stop: int, keys: Array, shape: Array, points: Array,
     cells: Array, centres: Array, reach: Array, limit: float, rows: Array,
 ) -> None:  # fmt: skip
     """In each plane of the window, a cursor jumps over the keys that lie beside it."""
     depth, height, width = shape
-    for query in range(share, len(cells), shares):
+    for query in range(start, stop):
         (frame, z, y, x), (a, b, c), own, found = cells[query], centres[query], rows[query], 0
         x0 = max(x - reach[2], 0)
         x1 = min(x + reach[2], width - 1)
@@ -133,18 +120,10 @@ def _windows(
         own[found:] = own[0]
 
 
-@parallel_kernel
-def _windows_in_parallel(
-    shares: int, keys: Array, shape: Array, points: Array,
-    cells: Array, centres: Array, reach: Array, limit: float, rows: Array,
-) -> None:  # fmt: skip
-    for share in prange(shares):
-        _windows(np.int64(share), shares, keys, shape, points, cells, centres, reach, limit, rows)
-
-
 @kernel
-def _gather(features: Array, rows: Array, grouped: Array) -> None:
-    for i, row in enumerate(rows):
+def _gather(start: int, stop: int, features: Array, rows: Array, grouped: Array) -> None:
+    for i in range(start, stop):
+        row = rows[i]
         for channel in range(features.shape[1]):
             grouped[i, channel] = features[row, channel] if row >= 0 else 0
 

@@ -1,29 +1,47 @@
-"""Neighbour tables by merging sorted keys: one cursor for each line of taps, and none ever moves back."""
+"""Neighbour tables by merging sorted keys.
+
+Keys are renumbered in a padded grid, where each tap lies at a fixed distance from its window's first cell and no
+window reaches over an edge. So the merge needs no branch that depends on the data.
+"""
+
+import math
+from typing import Any
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
 from pcdet.geometry import Array
-from pcdet.ops.cpu.jit import kernel, parallel_kernel, run_shares
+from pcdet.ops import reference
+from pcdet.ops.cpu.jit import kernel
+from pcdet.ops.cpu.threads import in_pieces
 from pcdet.ops.window import Shape, Window
 
-_ROWS_PER_TASK = 2048
+_TILE = 256  # rows of the table that stay in the nearest cache while their taps are filled in
 _BEYOND = np.iinfo(np.int64).max  # ends the keys, so that a cursor needs no bounds check
+_ONE = np.uint64(1)  # numba tests a signed index for being negative, which a cursor would wait for at every step
 
 
 def reached_keys(keys: Tensor, shape: Shape, window: Window) -> Tensor:
-    candidates = _candidates(keys.contiguous().numpy(), shape, window.output_shape(shape), np.array(window))
+    candidates = _candidates(
+        keys.contiguous().numpy(), shape, window.output_shape(shape), tuple(zip(*window, strict=True))
+    )
     candidates.sort()
     return torch.from_numpy(_without_repeats(candidates))
 
 
 def neighbour_table(keys: Tensor, shape: Shape, out_keys: Tensor, out_shape: Shape, window: Window) -> Tensor:
-    table = torch.empty(len(out_keys), window.taps, dtype=torch.int32)
-    inputs, outputs = np.append(keys.numpy(), _BEYOND), out_keys.contiguous().numpy()
-    arguments = inputs, shape, outputs, out_shape, np.array(window), table.numpy()
-    run_shares(_merge, _merge_in_parallel, -(-len(outputs) // _ROWS_PER_TASK), *arguments)
+    padded = tuple(size + 2 * padding for size, padding in zip(shape, window.padding, strict=True))
+    inputs, outputs = keys.contiguous().numpy(), out_keys.contiguous().numpy()
+    frames = 1 + max(
+        int(own[-1]) // math.prod(grid) if len(own) else 0 for own, grid in ((inputs, shape), (outputs, out_shape))
+    )
+    if frames * math.prod(padded) >= _BEYOND:
+        return reference.neighbour_table(keys, shape, out_keys, out_shape, window)
+    inputs = _renumbered(inputs, shape, (1, 1, 1), window.padding, padded)
+    corners = _renumbered(outputs, out_shape, window.stride, (0, 0, 0), padded)
+    table = torch.empty(len(outputs), window.taps, dtype=torch.int32)
+    in_pieces(_merge, len(table), 4 * _TILE, inputs, corners, padded, window.kernel, window.dilation, table.numpy())
     return table
 
 
@@ -34,41 +52,54 @@ def transpose_table(table: Tensor, input_rows: int) -> Tensor:
 
 
 @kernel
-def _decode(key: int, shape: Shape) -> tuple[int, int, int, int]:
-    line, x = divmod(key, shape[2])
-    plane, y = divmod(line, shape[1])
-    batch, z = divmod(plane, shape[0])
-    return batch, z, y, x
+def _quotient(value: int, divisor: int) -> Any:
+    """Of values that are not negative. Many processors take three times as long for 64 bits."""
+    if (value | divisor) >> 32:
+        return value // divisor
+    return np.int64(np.uint32(np.uint32(value) // np.uint32(divisor)))
 
 
 @kernel
-def _readers(position: int, size: int, axis: Array, found: Array) -> int:
-    """Put the outputs along one axis that read `position` into `found`, and count them."""
-    taps, stride, padding, dilation = axis[0], axis[1], axis[2], axis[3]
-    count = 0
-    for tap in range(taps):
-        output, remainder = divmod(position + padding - tap * dilation, stride)
-        found[count] = output
-        count += (remainder == 0) & (output >= 0) & (output < size)
+def _decode(key: int, shape: Shape) -> tuple[int, int, int, int]:
+    line = _quotient(key, shape[2])
+    plane = _quotient(line, shape[1])
+    batch = _quotient(plane, shape[0])
+    return batch, plane - batch * shape[0], line - plane * shape[1], key - line * shape[2]
+
+
+@kernel
+def _add_readers(position: int, lowest: int, size: int, axis: Shape, found: Array, count: int) -> int:
+    """Append the outputs along one axis, from `lowest` up, that read `position`. Returns the new count."""
+    taps, stride, padding, dilation = axis
+    for tap in range(taps - 1, -1, -1):
+        scaled = position + padding - tap * dilation
+        found[count] = output = scaled >> 1 if stride == 2 else _quotient(abs(scaled), stride)
+        count += (output * stride == scaled) & (output >= lowest) & (output < size)
     return count
 
 
 @kernel
-def _candidates(keys: Array, shape: Shape, out_shape: Shape, window: Array) -> Array:
-    """The output keys that each input reaches, with repeats. `window: [4, 3]`."""
-    axes = np.ascontiguousarray(window.T)
-    zs, ys, xs = (np.empty(axes[0, 0], np.int64), np.empty(axes[1, 0], np.int64), np.empty(axes[2, 0], np.int64))
-    found, count = np.empty(len(keys) * len(zs) * len(ys) * len(xs), np.int64), 0  # most pages stay untouched
-    for key in keys:
-        batch, z, y, x = _decode(key, shape)
-        z_count, y_count = _readers(z, out_shape[0], axes[0], zs), _readers(y, out_shape[1], axes[1], ys)
-        x_count = _readers(x, out_shape[2], axes[2], xs)
-        for i in range(z_count):
+def _candidates(keys: Array, shape: Shape, out_shape: Shape, axes: tuple[Shape, ...]) -> Array:
+    """The output keys that each line of inputs along x reaches, with repeats. `axes` is the window, by z, y and x."""
+    zs, ys, xs = (
+        np.empty(axes[0][0], np.int64),
+        np.empty(axes[1][0], np.int64),
+        np.empty(len(keys) * axes[2][0], np.int64),
+    )
+    found, count, row = np.empty(len(zs) * len(ys) * len(xs), np.int64), 0, 0  # most pages stay untouched
+    while row < len(keys):
+        batch, z, y, x = _decode(keys[row], shape)
+        line, x_count = keys[row] - x, 0
+        while row < len(keys) and keys[row] < line + shape[2]:
+            lowest = xs[x_count - 1] + 1 if x_count and axes[2][3] == 1 else 0  # without dilation, they only rise
+            x_count, row = _add_readers(keys[row] - line, lowest, out_shape[2], axes[2], xs, x_count), row + 1
+        y_count = _add_readers(y, 0, out_shape[1], axes[1], ys, 0)
+        for i in range(_add_readers(z, 0, out_shape[0], axes[0], zs, 0)):
             for j in range(y_count):
-                line = ((batch * out_shape[0] + zs[i]) * out_shape[1] + ys[j]) * out_shape[2]
+                out_line = ((batch * out_shape[0] + zs[i]) * out_shape[1] + ys[j]) * out_shape[2]
                 for k in range(x_count):
-                    found[count] = line + xs[k]
-                    count += 1
+                    found[count + k] = out_line + xs[k]
+                count += x_count
     return found[:count]
 
 
@@ -82,47 +113,38 @@ def _without_repeats(keys: Array) -> Array:
 
 
 @kernel
+def _renumbered(keys: Array, shape: Shape, scale: Shape, shift: Shape, new_shape: Shape) -> Array:
+    """The keys of position * scale + shift, and then `_BEYOND`."""
+    result = np.full(len(keys) + 1, _BEYOND)
+    for row, key in enumerate(keys):
+        batch, z, y, x = _decode(key, shape)
+        line = (batch * new_shape[0] + z * scale[0] + shift[0]) * new_shape[1] + y * scale[1] + shift[1]
+        result[row] = line * new_shape[2] + x * scale[2] + shift[2]
+    return result
+
+
+@kernel
 def _merge(
-    share: int, shares: int, keys: Array, shape: Shape, out_keys: Array, out_shape: Shape, window: Array, table: Array
+    start: int, stop: int, keys: Array, corners: Array, shape: Shape, taps: Shape, dilation: Shape, table: Array
 ) -> None:
-    taps, stride, padding, dilation = window[0], window[1], window[2], window[3]
-    cursors = np.empty(taps[0] * taps[1], np.int64)
-    for start in range(share * _ROWS_PER_TASK, len(out_keys), shares * _ROWS_PER_TASK):
-        stop = min(start + _ROWS_PER_TASK, len(out_keys))
-        table[start:stop] = -1
-        cursors[:] = -1
-        for row in range(start, stop):
-            batch, out_z, out_y, out_x = _decode(out_keys[row], out_shape)
-            first_x = out_x * stride[2] - padding[2]
-            last_x = min(first_x + (taps[2] - 1) * dilation[2], shape[2] - 1)
-            for i in range(taps[0]):
-                z = out_z * stride[0] - padding[0] + i * dilation[0]
-                for j in range(taps[1]):
-                    y = out_y * stride[1] - padding[1] + j * dilation[1]
-                    if not (0 <= z < shape[0] and 0 <= y < shape[1]):
-                        continue
-                    line, tap_line = ((batch * shape[0] + z) * shape[1] + y) * shape[2], i * taps[1] + j
-                    lowest, cursor = line + max(first_x, 0), cursors[tap_line]
-                    if cursor < 0:
-                        cursor = np.searchsorted(keys, lowest)
-                    while keys[cursor] < lowest:
-                        cursor += 1
-                    cursors[tap_line] = cursor
-                    while keys[cursor] <= line + last_x:
-                        offset = keys[cursor] - line - first_x
-                        if dilation[2] == 1:  # the usual case, without a division
-                            table[row, tap_line * taps[2] + offset] = cursor
-                        elif offset % dilation[2] == 0:
-                            table[row, tap_line * taps[2] + offset // dilation[2]] = cursor
-                        cursor += 1
-
-
-@parallel_kernel
-def _merge_in_parallel(
-    shares: int, keys: Array, shape: Shape, out_keys: Array, out_shape: Shape, window: Array, table: Array
-) -> None:
-    for share in prange(shares):
-        _merge(np.int64(share), shares, keys, shape, out_keys, out_shape, window, table)
+    firsts = np.empty(_TILE, np.uint64)
+    for tile in range(start, stop, _TILE):
+        own, rows = corners[tile : min(tile + _TILE, stop)], table[tile:]
+        for line in range(taps[0] * taps[1]):
+            distance = (line // taps[1] * dilation[0] * shape[1] + line % taps[1] * dilation[1]) * shape[2]
+            cursor, row = np.uint64(np.searchsorted(keys, own[0] + distance)), np.uint64(0)
+            while row < np.uint64(len(own)):
+                firsts[row] = cursor
+                behind = np.uint64(keys[cursor] < own[row] + distance)
+                cursor, row = cursor + behind, row + _ONE - behind
+            for i in range(len(own)):
+                cursor, wanted = firsts[i], own[i] + distance
+                for tap in range(line * taps[2], (line + 1) * taps[2]):
+                    found = keys[cursor] == wanted
+                    rows[i, np.uint64(tap)] = np.int32(cursor) | np.int32(found - 1)
+                    cursor, wanted = cursor + np.uint64(found), wanted + dilation[2]
+                    while dilation[2] > 1 and keys[cursor] < wanted:
+                        cursor += _ONE
 
 
 @kernel
