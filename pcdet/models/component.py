@@ -29,6 +29,7 @@ class Layout:
     channels: int
     stride: int = 1  # voxels per cell along x and y
     multiple: int = 1  # the grid's cells along x and y must be a multiple of this
+    scattered: bool = False  # a map whose cells of zeros are empty ones, and depend on no weight
     # Sparse features: their depth in cells, for a grid of a given depth. None: the same as the grid's.
     depth_for: Callable[[int], int] | None = None
     # The grid depths that the network accepts, and what to do instead of using one. None: any depth.

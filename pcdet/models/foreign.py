@@ -66,8 +66,10 @@ class _Head:
 
     def forward(self: Any, batch: Any) -> Any:
         labels = {"gt_boxes": batch["gt_boxes"].clone()} if "gt_boxes" in batch else {}  # some heads write into them
+        # They call `view`, and on a CPU our maps have their channels last in memory.
+        maps = {key: batch[key].contiguous() for key in _OUTPUTS["BACKBONE_2D"] if key in batch}
         try:
-            result = super().forward(batch | labels)  # type: ignore[misc]
+            result = super().forward(batch | labels | maps)  # type: ignore[misc]
             return self.get_loss() if self.training else result
         finally:
             if isinstance(getattr(self, "forward_ret_dict", None), dict):

@@ -1,6 +1,7 @@
 """What the heads' losses share. They are element-wise: the caller weighs and sums them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -44,3 +45,8 @@ def label_boxes(gt_boxes: Tensor, columns: int) -> Tensor:
         raise ConfigError("the head predicts velocities, but the labels have none", fix="take them out of the head")
     labels = torch.cat([gt_boxes[..., :columns], gt_boxes[..., -1:]], dim=-1)
     return labels if labels.shape[1] else functional.pad(labels, (0, 0, 0, 1))
+
+
+def worth_computing(mask: Tensor) -> Any:
+    """An index that keeps at least the true entries. It keeps all where counting them would wait for a device."""
+    return mask.nonzero(as_tuple=True) if mask.is_cpu else ...

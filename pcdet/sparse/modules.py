@@ -1,10 +1,12 @@
 """Containers that mix sparse layers with ordinary ones."""
 
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
 
+from pcdet.sparse.fusion import can_fuse, norm_relu, suits_cpu_kernels
 from pcdet.sparse.tensor import SparseConvTensor
 
 
@@ -33,9 +35,14 @@ class SparseSequential(SparseModule, nn.Sequential):
         self.add_module(name, module)
 
     def forward(self, input: Any) -> Any:
-        for module in self:
-            if isinstance(input, SparseConvTensor) and not isinstance(module, SparseModule):
-                input = input.replace_feature(module(input.features))
-            else:
+        modules = deque(self)
+        while modules:
+            module = modules.popleft()
+            if not isinstance(input, SparseConvTensor) or isinstance(module, SparseModule):
                 input = module(input)
+            elif modules and can_fuse(module, modules[0]) and suits_cpu_kernels(input.features):
+                input = input.replace_feature(norm_relu(module, input.features))
+                modules.popleft()
+            else:
+                input = input.replace_feature(module(input.features))
         return input

@@ -87,6 +87,23 @@ def test_losses_by_hand():
     assert {name: term.item() for name, term in terms.items()} == pytest.approx(expected, rel=1e-5)
 
 
+@given(generators)
+def test_the_losses_are_the_same_where_a_device_computes_every_anchor(rng):
+    head, classes = make_head(), rng.integers(1, 3, 8)
+    batch = {"gt_boxes": torch.tensor(np.column_stack([random_boxes(rng, 8), classes])).float().view(2, 4, 8)}
+    outputs = AnchorPredictions(*(torch.randn(2, 48, values, requires_grad=True) for values in (2, 7, 2)))
+
+    def losses_and_gradients():
+        terms = head.losses(outputs, batch)
+        return terms, torch.autograd.grad(sum(terms.values()), outputs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("anchors", "anchor_head"):
+            patch.setattr(f"pcdet.models.dense_heads.{module}.worth_computing", lambda mask: ...)
+        expected = losses_and_gradients()
+    torch.testing.assert_close(losses_and_gradients(), expected)
+
+
 @pytest.mark.parametrize(("per_class", "labels"), [(False, [2, 1]), (True, [1, 1, 2])])
 def test_post_processing(per_class, labels):
     boxes = torch.tensor([[[x, 0, 0, 4, 2, 1, 0] for x in (0, 0.5, 10, 20, math.nan)]])

@@ -1,5 +1,6 @@
 """Sparse layers as dense float64 convolutions: the oracle of record."""
 
+import copy
 import math
 
 import torch
@@ -61,3 +62,29 @@ def check_layer(layer, x, y, oracle):
     gradients = torch.autograd.grad(y.features, [x._features, *inputs[1:]], probe)
     for pair in zip(gradients, torch.autograd.grad(expected, copies, probe.double()), strict=True):
         assert_close(*pair)
+
+
+def used_norm(kind, channels):
+    """With statistics and weights, negative ones too, as after some training."""
+    norm = kind(channels, eps=1e-3)
+    for values in (norm.weight, norm.bias, norm.running_mean):
+        torch.nn.init.normal_(values)
+    torch.nn.init.uniform_(norm.running_var, 0.5, 2)
+    return norm
+
+
+def check_norm_blocks(network, run, x, counted=True):
+    """`run(x)` against the network's layers, called one by one in float64: output, statistics and gradients.
+
+    The gradients count as one vector, since those of a layer before a BatchNorm are small differences.
+    """
+    exact, x = torch.nn.Sequential(*copy.deepcopy(network).double()), x.requires_grad_()
+    output, expected = run(x), exact(x.double())
+    assert_close(output, expected)
+    for ours, theirs in zip(network.buffers(), exact.buffers(), strict=True):
+        assert_close(ours.double(), theirs.double())
+    direction, gradients = torch.randn_like(expected), []
+    for result, layers in ((output, network), (expected, exact)):
+        for_x, *rest = torch.autograd.grad(result, [x, *layers.parameters()], direction.to(result.dtype))
+        gradients.append(torch.cat([own.double().flatten() for own in (for_x * counted, *rest)]))
+    assert_close(*gradients)

@@ -15,6 +15,7 @@ import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from pcdet.models import Detector
+from pcdet.sparse.mosaic import as_tensor
 
 
 def _raise(error):
@@ -48,7 +49,7 @@ class Faults:
         if isinstance(module, Detector):
             self.armed = [fault for number, fault in enumerate(self.plan) if self.is_due(number, module, inputs[0])]
             # In the middle, so that some layers have updated their statistics, or have gradients.
-            self.victim = module.backbone_2d.blocks[0][1]
+            self.victim = module.backbone_2d.blocks[0]
 
     def is_due(self, number, model, batch):
         fault, count = self.plan[number], self.folder / f"fault_{number}"
@@ -70,13 +71,15 @@ class Faults:
         if module is not self.victim:
             return None
         armed, self.armed = self.armed, []
+        output = as_tensor(output) if any(fault["kind"] == "nan" for fault in armed) else output
+        values = getattr(output, "rows", output)
         for fault in armed:
             if fault["kind"] == "nan" and fault.get("backward"):
-                output.register_hook(lambda gradient: gradient * torch.nan)
+                values.register_hook(lambda gradient: gradient * torch.nan)
             elif fault["kind"] == "nan":
                 output = output * torch.nan
             elif fault.get("backward"):
-                output.register_hook(lambda _, fault=fault: EFFECTS[fault["kind"]](fault))
+                values.register_hook(lambda _, fault=fault: EFFECTS[fault["kind"]](fault))
             else:
                 EFFECTS[fault["kind"]](fault)
         return output

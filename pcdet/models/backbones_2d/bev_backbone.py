@@ -6,13 +6,14 @@ from typing import Literal
 
 import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
-from torch import nn
+from torch import Tensor, nn
 
 from pcdet.config import settings as config
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
 from pcdet.models.blocks import dense_block
 from pcdet.models.component import Component, Layout, register
+from pcdet.sparse.mosaic import Mosaic, MosaicSequential, concatenate
 
 
 @register("BACKBONE_2D")
@@ -41,7 +42,8 @@ class BaseBEVBackbone(Component):
         stride = _common_stride(strides, factors)
         channels = sum(settings.num_upsample_filters or settings.num_filters)
         multiple = math.lcm(layout.multiple, stride, *strides)
-        super().__init__(layout.replace(channels=channels, stride=stride, multiple=multiple))
+        super().__init__(layout.replace(channels=channels, stride=stride, multiple=multiple, scattered=False))
+        self._scattered = layout.scattered
 
         inputs = (layout.channels, *settings.num_filters[:-1])
         self.blocks = nn.ModuleList(
@@ -53,11 +55,14 @@ class BaseBEVBackbone(Component):
         )
 
     def forward(self, batch: Batch) -> Batch:
-        x, outputs = batch["spatial_features"], []
+        x: Mosaic | Tensor = batch["spatial_features"]
+        outputs = []
+        if self._scattered and all(getattr(own, "takes_mosaics", False) for own in (*self.blocks, *self.deblocks)):
+            x = Mosaic.of(batch["spatial_features"])
         for level, block in enumerate(self.blocks):
             x = block(x)
             outputs.append(self.deblocks[level](x) if self.deblocks else x)
-        batch["spatial_features_2d"] = torch.cat(outputs, dim=1)
+        batch["spatial_features_2d"] = concatenate(outputs)
         return batch
 
 
@@ -106,10 +111,10 @@ def _block(c_in: int, c_out: int, stride: int, more_layers: int) -> nn.Sequentia
     layers = [nn.Identity(), *dense_block(nn.Conv2d(c_in, c_out, 3, stride, padding=1, bias=False))]
     for _ in range(more_layers):
         layers += dense_block(nn.Conv2d(c_out, c_out, 3, padding=1, bias=False))
-    return nn.Sequential(*layers)
+    return MosaicSequential(*layers)
 
 
 def _resample(c_in: int, c_out: int, factor: Fraction, conv_for_no_stride: bool) -> nn.Sequential:
     if factor > 1 or (factor == 1 and not conv_for_no_stride):
-        return nn.Sequential(*dense_block(nn.ConvTranspose2d(c_in, c_out, int(factor), int(factor), bias=False)))
-    return nn.Sequential(*dense_block(nn.Conv2d(c_in, c_out, int(1 / factor), int(1 / factor), bias=False)))
+        return MosaicSequential(*dense_block(nn.ConvTranspose2d(c_in, c_out, int(factor), int(factor), bias=False)))
+    return MosaicSequential(*dense_block(nn.Conv2d(c_in, c_out, int(1 / factor), int(1 / factor), bias=False)))

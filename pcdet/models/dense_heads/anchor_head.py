@@ -1,5 +1,5 @@
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
@@ -10,8 +10,16 @@ from pcdet.models.batch import Batch
 from pcdet.models.box_coder import decode_boxes, direction_bin, encode_boxes, turn_into_bin
 from pcdet.models.component import DenseHead, Layout, register
 from pcdet.models.dense_heads.anchors import IGNORED, Anchors, AnchorSettings, Matches
-from pcdet.models.losses import code_error, code_weights, label_boxes, sigmoid_focal_loss, smooth_l1_loss
+from pcdet.models.losses import (
+    code_error,
+    code_weights,
+    label_boxes,
+    sigmoid_focal_loss,
+    smooth_l1_loss,
+    worth_computing,
+)
 from pcdet.models.post_processing import Candidates
+from pcdet.sparse.fusion import side_by_side
 
 PRIOR_LOGIT = -math.log(99)  # every anchor scores 0.01 before training
 
@@ -94,24 +102,29 @@ class AnchorHead(DenseHead):
         positive = matches.labels > 0
         share = 1 / (positive.sum(1).clamp(min=1) * len(positive)).to(logits.dtype)
 
-        def mean_over_frames(loss: Tensor, counted: Tensor) -> Tensor:
-            return (loss.sum(2).where(counted, 0).sum(1) * share).sum()
+        def mean_over_frames(loss: Tensor, counted: Tensor, kept: Any = ...) -> Tensor:
+            return (loss.sum(-1).where(counted[kept], 0) * share[:, None].expand_as(counted)[kept]).sum()
 
         is_class = matches.labels[..., None] == torch.arange(1, logits.shape[2] + 1, device=logits.device)
         balance = torch.where(positive, weights.pos_cls_weight, weights.neg_cls_weight)[..., None]
         focal = sigmoid_focal_loss(logits, is_class).sum(2, keepdim=True) * balance
-        error = code_error(codes, encode_boxes(matches.boxes, self.anchors.boxes(), self.coder.encode_angle_by_sincos))
+        kept = worth_computing(positive)
+        boxes, anchors = matches.boxes[kept], self.anchors.boxes().expand(len(codes), -1, -1)[kept]
+        error = code_error(codes[kept], encode_boxes(boxes, anchors, self.coder.encode_angle_by_sincos))
         if self._half_turns_are_equal:  # the direction bin tells them apart
             error = torch.cat([error[..., :6], error[..., 6:7].sin(), error[..., 7:]], dim=-1)
         distance = torch.abs if settings.loss_config.reg_loss_type == "WeightedL1Loss" else smooth_l1_loss
         terms = {
             "rpn_loss_cls": weights.cls_weight * mean_over_frames(focal, matches.labels != IGNORED),
-            "rpn_loss_loc": weights.loc_weight * mean_over_frames(distance(error * self.code_weights), positive),
+            "rpn_loss_loc": weights.loc_weight * mean_over_frames(distance(error * self.code_weights), positive, kept),
         }
         if directions is not None:
-            bins = direction_bin(matches.boxes[..., 6:7], settings.dir_offset, settings.num_dir_bins)
+            directions, bins = (
+                directions[kept],
+                direction_bin(boxes[..., 6:7], settings.dir_offset, settings.num_dir_bins),
+            )
             entropy = directions.logsumexp(-1, keepdim=True) - directions.gather(-1, bins)
-            terms["rpn_loss_dir"] = weights.dir_weight * mean_over_frames(entropy, positive)
+            terms["rpn_loss_dir"] = weights.dir_weight * mean_over_frames(entropy, positive, kept)
         return terms
 
     def decode(self, predictions: AnchorPredictions) -> Candidates:
@@ -143,9 +156,10 @@ class AnchorHeadSingle(AnchorHead):
         nn.init.normal_(self.conv_box.weight, std=0.001)
 
     def forward(self, batch: Batch) -> AnchorPredictions:
-        x, anchors = batch["spatial_features_2d"], self.anchors.per_cell
-        logits, codes = per_anchor(self.conv_cls(x), anchors), per_anchor(self.conv_box(x), anchors)
-        return self.predictions(logits, codes, per_anchor(self.conv_dir_cls(x), anchors) if self.conv_dir_cls else None)
+        branches = [own for own in (self.conv_cls, self.conv_box, self.conv_dir_cls) if own is not None]
+        maps = side_by_side(branches, batch["spatial_features_2d"])
+        logits, codes, *directions = (per_anchor(own, self.anchors.per_cell) for own in maps)
+        return self.predictions(logits, codes, directions[0] if directions else None)
 
 
 def per_anchor(maps: Tensor, anchors: int) -> Tensor:

@@ -13,6 +13,7 @@ from pcdet.config.settings import LowerCaseSettings
 from pcdet.errors import ConfigError
 from pcdet.geometry import wrap_angle
 from pcdet.models.component import Layout
+from pcdet.models.losses import worth_computing
 from pcdet.models.post_processing import Fraction
 
 IGNORED = -1
@@ -81,7 +82,9 @@ class _ClassAnchors(nn.Module):
 
     def match(self, gt_boxes: Tensor) -> tuple[Tensor, Tensor]:
         """Each anchor's label and best row of `gt_boxes`, both `[B, y, x, anchors per cell]`."""
-        low, high = _upright_bounds(self.boxes)
+        numbers = torch.arange(gt_boxes.shape[1], device=gt_boxes.device)
+        numbers = numbers[worth_computing((gt_boxes[..., -1] == self.label).any(0) | (numbers == 0))]
+        gt_boxes, (low, high) = gt_boxes[:, numbers], _upright_bounds(self.boxes)
         gt_low, gt_high = (bound[:, :, None, None] for bound in _upright_bounds(gt_boxes))
         # Upright boxes overlap by a width that depends on x alone, times a height that depends on y alone.
         width = high[0, ..., 0].minimum(gt_high[..., 0]) - low[0, ..., 0].maximum(gt_low[..., 0])
@@ -95,7 +98,7 @@ class _ClassAnchors(nn.Module):
         best_for_box = iou.amax(dim=(2, 3, 4), keepdim=True)
         forced = (iou == best_for_box.where(best_for_box > 0, -1)).any(1)
         labels = torch.where(best < self.settings.unmatched_threshold, 0, IGNORED)
-        return labels.masked_fill(forced | (best >= self.settings.matched_threshold), self.label), rows
+        return labels.masked_fill(forced | (best >= self.settings.matched_threshold), self.label), numbers[rows]
 
 
 def nearest_anchors(xy: Tensor, settings: AnchorSettings, layout: Layout) -> Tensor:

@@ -24,7 +24,9 @@ class HeightCompression(Component):
         if not depths:
             problem = f"MODEL.MAP_TO_BEV.NUM_BEV_FEATURES is {stated}, but each slice has {layout.channels} channels"
             raise ConfigError(problem, fix=advice or "remove the key")
-        super().__init__(layout.replace(channels=actual or layout.channels, depths=depths, depth_advice=advice))
+        super().__init__(
+            layout.replace(channels=actual or layout.channels, depths=depths, depth_advice=advice, scattered=True)
+        )
 
     def forward(self, batch: Batch) -> Batch:
         batch["spatial_features"] = batch["encoded_spconv_tensor"].dense().flatten(1, 2)

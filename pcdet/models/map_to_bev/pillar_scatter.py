@@ -19,7 +19,7 @@ class PointPillarScatter(Component):
                 f"MODEL.MAP_TO_BEV.NUM_BEV_FEATURES is {settings.num_bev_features}, but the VFE gives {layout.channels}"
             )
             raise ConfigError(problem, fix="remove the key")
-        super().__init__(layout)
+        super().__init__(layout.replace(scattered=True))
 
     def forward(self, batch: Batch) -> Batch:
         features, (nx, ny, _) = batch["pillar_features"], self.layout.grid.cells
