@@ -23,7 +23,6 @@ def collate(scenes: Iterable[Scene], class_names: Sequence[str]) -> Batch:
     points, voxels = [scene.points for scene in scenes], [scene.voxels for scene in scenes if scene.voxels is not None]
     del scenes
     batch["points"] = torch.from_numpy(numbered(points))
-    del points
     if voxels:
         batch["voxel_coords"] = torch.from_numpy(numbered([own.coords.numpy() for own in voxels]))
         batch["voxel_num_points"] = torch.cat([own.counts for own in voxels])
@@ -33,12 +32,12 @@ def collate(scenes: Iterable[Scene], class_names: Sequence[str]) -> Batch:
     return batch
 
 
-def numbered(frames: Sequence[Array]) -> Array:
-    """All rows, with their frame's position as a first column."""
-    sizes = [len(own) for own in frames]
-    rows = np.empty((sum(sizes), 1 + frames[0].shape[1]), np.result_type(*frames))
-    rows[:, 0] = np.arange(len(frames), dtype=rows.dtype).repeat(sizes)
-    np.concatenate(frames, out=rows[:, 1:])
+def numbered(frames: list[Array]) -> Array:
+    """All rows, with their frame's position as a first column. The list is used up."""
+    ends = np.cumsum([len(own) for own in frames])
+    rows = np.empty((ends[-1], 1 + frames[0].shape[1]), np.result_type(*frames))
+    for number, target in enumerate(np.split(rows, ends[:-1])):
+        target[:, 0], target[:, 1:] = number, frames.pop(0)
     return rows
 
 

@@ -1,5 +1,6 @@
 """Ground-truth pasting: objects from other frames are put where they stood there."""
 
+import itertools
 import re
 from typing import Annotated, Any, Literal
 
@@ -123,14 +124,17 @@ class Pasting(Step):
 
     def _choose(self, scene: Scene, rng: Generator) -> Array:
         """Rows of the database. Any overlap from above rejects a candidate, also one with another candidate."""
-        chosen = np.zeros(0, np.int64)
+        draws = [np.zeros(0, np.int64)]
         for name, pool in self._pools.items():
-            present = np.sum(scene.names == name) if self.settings.limit_whole_scene else 0
-            count = np.clip(_count(self.settings.sample_groups, name) - present, 0, len(pool))
-            drawn = rng.choice(pool, count, replace=False)
-            candidates = self._database.boxes[np.append(drawn, chosen), :7]
-            boxes = torch.from_numpy(np.concatenate([candidates, scene.boxes[:, :7]]))
-            overlaps = (boxes_iou_bev(boxes[:count], boxes) > 0).numpy()
-            np.fill_diagonal(overlaps, False)
-            chosen = np.append(chosen, drawn[~overlaps.any(1)])
-        return chosen
+            present = np.count_nonzero(scene.names == name) if self.settings.limit_whole_scene else 0
+            count = min(max(_count(self.settings.sample_groups, name) - present, 0), len(pool))
+            draws.append(rng.choice(pool, count, replace=False))
+        drawn = np.concatenate(draws)
+        boxes = torch.from_numpy(np.concatenate([self._database.boxes[drawn, :7], scene.boxes[:, :7]]))
+        overlaps = boxes_iou_bev(boxes[: len(drawn)], boxes).numpy() > 0
+        np.fill_diagonal(overlaps, False)
+        standing = np.arange(len(boxes)) >= len(drawn)
+        for start, end in itertools.pairwise(itertools.accumulate(map(len, draws))):  # class by class
+            standing[start:end] = True
+            standing[start:end] = ~overlaps[start:end, standing].any(1)
+        return drawn[standing[: len(drawn)]]

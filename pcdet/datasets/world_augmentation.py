@@ -8,6 +8,7 @@ from numpy.random import Generator
 from pydantic import AfterValidator, BeforeValidator, NonNegativeFloat, PositiveFloat
 
 from pcdet.config import settings as config
+from pcdet.datasets.point_loops import moved
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.steps import Step, register_augmentation
 from pcdet.geometry import Array
@@ -31,31 +32,20 @@ AngleRange = Annotated[tuple[float, float], BeforeValidator(_about_zero), AfterV
 ScaleRange = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(ordered)]
 
 
-def _moved(scene: Scene, linear: Array, shift: Array | None = None) -> Scene:
+def _moved(scene: Scene, linear: Array, shift: Array | float = 0) -> Scene:
     """Map each position p to `linear @ p + shift`. `linear: [3, 3]` keeps angles and the vertical."""
-    shift = np.zeros(3) if shift is None else shift
-
-    def move(rows: Array) -> Array:
-        moved = rows.copy()
-        for axis, (factors, offset) in enumerate(zip(linear.tolist(), shift.tolist(), strict=True)):
-            moved[:, axis] = sum((factor * rows[:, i] for i, factor in enumerate(factors) if factor), offset)
-        return moved
-
-    boxes = move(scene.boxes)
+    matrix, inverse = np.eye(4), np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = linear, shift
+    inverse[:3, :3] = linear.T / linear[2, 2] ** 2
+    inverse[:3, 3] = inverse[:3, :3] @ -matrix[:3, 3]
+    boxes = moved(scene.boxes, matrix)
     boxes[:, 3:6] *= float(linear[2, 2])
     along_x, along_y = linear[:2, :2] @ [np.cos(boxes[:, 6]), np.sin(boxes[:, 6])]
     boxes[:, 6] = np.arctan2(along_y, along_x)
     if boxes.shape[1] > 7:
         boxes[:, 7:9] = boxes[:, 7:9] @ linear[:2, :2].T
-    ground = scene.ground
-    if ground is not None:
-        normal = ground[:3] @ np.linalg.inv(linear)
-        ground = np.append(normal, ground[3] - normal @ shift)
-    projection = scene.image_from_lidar
-    if projection is not None:
-        turn = projection[:, :3] @ np.linalg.inv(linear)
-        projection = np.column_stack([turn, projection[:, 3] - turn @ shift])
-    return scene.replace(points=move(scene.points), boxes=boxes, ground=ground, image_from_lidar=projection)
+    ground, projection = (None if own is None else own @ inverse for own in (scene.ground, scene.image_from_lidar))
+    return scene.replace(points=moved(scene.points, matrix), boxes=boxes, ground=ground, image_from_lidar=projection)
 
 
 @register_augmentation("random_world_flip")

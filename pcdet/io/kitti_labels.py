@@ -124,7 +124,7 @@ def parse_objects(lines: Iterable[Row], scored: bool = False) -> KittiObjects:
         if number == 0 and len(row.fields) > 7 and not any(map(row.is_numeric, range(len(row.fields)))):
             continue  # a header
         words = next((column for column in range(1, len(row.fields)) if row.is_numeric(column)), 1)
-        if len(row.fields) - words == 14 + scored:
+        if words > 1 and len(row.fields) - words == 14 + scored:
             row = row._replace(fields=[" ".join(row.fields[:words]), *row.fields[words:]])  # a name with spaces
         if len(row.fields) != 16 and (scored or len(row.fields) != 15):
             expected = "a result has 16" if scored else "a label has 15"

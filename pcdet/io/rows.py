@@ -1,5 +1,6 @@
 """Text files of short rows, however an editor or a spreadsheet saved them."""
 
+import contextlib
 import io
 import math
 import re
@@ -30,13 +31,15 @@ class Row(NamedTuple):
 
     def numbers(self, start: int = 0, names: Sequence[str] = (), finite: bool = True) -> list[float]:
         """The fields from `start` on, which must be numbers. `names` are theirs, for the message."""
-        values = []
+        with contextlib.suppress(ValueError):
+            values = list(map(float, self.fields[start:]))
+            if not finite or math.isfinite(sum(values)):
+                return values
         for column, field in enumerate(self.fields[start:]):
             if (value := _number(field)) is None or (finite and not math.isfinite(value)):
                 name = names[column] if column < len(names) else f"value {column + 1}"
                 problem = f"{name} is {field!r:.40}, which is not a finite number"
                 raise self.error(problem, "correct the value, or remove the line")
-            values.append(value)
         return values
 
 
@@ -66,7 +69,7 @@ def split_rows(text: str, path: Path, first_line: int = 1) -> Iterator[Row]:
     """Fields are separated by blanks, commas or semicolons. Blank lines and `#` comments are skipped."""
     lines = io.StringIO(text.replace("\N{MINUS SIGN}", "-").replace("\ufeff", ""))
     for number, line in enumerate(lines, first_line):
-        if fields := with_plain_separators(_COMMENT.split(line, maxsplit=1)[0]).split():
+        if fields := with_plain_separators(_COMMENT.split(line, maxsplit=1)[0] if "#" in line else line).split():
             yield Row(path, number, fields)
 
 

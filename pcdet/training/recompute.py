@@ -33,9 +33,11 @@ def _call(forward: Callable[..., Any], _: torch.Tensor, *arguments: Any, **keywo
 
 
 def _stages(module: nn.Module) -> Iterator[nn.Module]:
-    """The outermost sequences and sparse blocks."""
-    for child in module.children():
-        if isinstance(child, nn.Sequential | SparseModule) and any(True for _ in child.children()):
+    """The sequences and sparse blocks. One inside another is run a third time, so only one block is ever whole."""
+    for child in module.modules():
+        if (
+            child is not module
+            and isinstance(child, nn.Sequential | SparseModule)
+            and any(True for _ in child.children())
+        ):
             yield child
-        else:
-            yield from _stages(child)

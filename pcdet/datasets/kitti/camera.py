@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pcdet.datasets.point_loops import in_image
 from pcdet.errors import DataError
 from pcdet.geometry import Array, rotate_xy, transform_points, wrap_angle
 from pcdet.io.kitti_labels import KittiObjects
@@ -33,11 +34,7 @@ class Camera:
 
     def sees(self, points: Array) -> Array:
         """Which of `points: [N, 3 or more]`, in the LiDAR frame, fall in the image."""
-        x, y, z = np.ascontiguousarray(points[:, :3].T)
-        with np.errstate(over="ignore", invalid="ignore"):
-            u, v, depth = (a * x + b * y + c * z + d for a, b, c, d in self.image_from_lidar.tolist())
-            width, height = self.image_size.tolist()
-            return (u >= 0) & (u < width * depth) & (v >= 0) & (v < height * depth)
+        return in_image(points, self.image_from_lidar, *self.image_size)
 
     def lidar_boxes(self, objects: KittiObjects) -> Array:
         """float32 `[N, 7]`."""
