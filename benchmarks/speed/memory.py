@@ -45,11 +45,12 @@ def scaling(inputs: Inputs) -> Iterator[Figure]:
 
 def _backbone_steps(inputs: Inputs) -> dict[str, Job]:
     model: Any = inputs.second()
-    batches, ours = [model.vfe(inputs.batch(*range(FRAMES)))], model.backbone_3d
+    batch, ours = model.vfe(inputs.batch(*range(FRAMES))), model.backbone_3d
 
     def step(backbone: Any, recompute: bool = False) -> None:
         with recomputing(backbone, torch.device("cpu")) if recompute else nullcontext():
-            run_backbone(backbone, batches, backward=True)
+            output = backbone(batch.copy())["encoded_spconv_tensor"]
+        output.features.square().sum().backward()
 
     steps = {"pcdet": (ours,), "recomputing": (ours, True), "spconv": (SpconvBackbone(ours),)}
     return {name: partial(step, *arguments) for name, arguments in steps.items()}

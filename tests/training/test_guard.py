@@ -214,7 +214,7 @@ def test_recomputation_gives_the_same_bits(batch):
     frugal.step.load_state_dict({"limits": [[float("inf"), 0]]})
     frugal.model.backbone_3d.conv2[0][0].register_forward_hook(lambda *_: calls.append(1))
     frugal.step(batch)
-    assert len(calls) == 2
+    assert len(calls) == 3  # forward, its stage again, and its block again
     assert same_tensors(frugal.state(), expected)
 
 
