@@ -11,7 +11,9 @@ import pickle
 import shutil
 import subprocess
 import sys
+import threading
 import time
+from collections import deque
 from pathlib import Path
 
 import numpy as np
@@ -72,7 +74,12 @@ def measure(root: Path, started: float) -> bool:
     with contextlib.closing(load_batches(Experiment(config, CONFIG).samples(True), requests, workers=2)) as batches:
         next(batches)
         seconds, workers = time.time() - started, multiprocessing.active_children()
-        memory = [own_megabytes(worker.pid) for _ in batches for worker in workers]
+        rest, memory = threading.Thread(target=deque, args=(batches, 0)), []
+        rest.start()
+        while rest.is_alive():
+            with contextlib.suppress(OSError):  # the workers end with the last batch
+                memory += [own_megabytes(worker.pid) for worker in workers]
+            rest.join(0.02)
     print(f"first batch: {seconds:.1f} s; a worker's own MB: median {np.median(memory):.0f}, most {max(memory):.0f}")
     return seconds < 15 and max(memory) < 300
 

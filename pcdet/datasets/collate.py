@@ -11,7 +11,7 @@ from pcdet.models import Batch
 
 
 def collate(scenes: Iterable[Scene], class_names: Sequence[str]) -> Batch:
-    """`scenes` have been through a pipeline. If nothing else holds them, each is freed as it is copied."""
+    """`scenes` have been through a pipeline. It copies with numpy: on a loader's thread, torch would start a pool."""
     scenes = list(scenes)
     batch: Batch = {
         "batch_size": len(scenes),
@@ -20,24 +20,21 @@ def collate(scenes: Iterable[Scene], class_names: Sequence[str]) -> Batch:
     }
     if cameras := [scene.image_from_lidar for scene in scenes if scene.image_from_lidar is not None]:
         batch["image_from_lidar"] = torch.from_numpy(np.array(cameras, np.float32))
-    points, voxels = [scene.points for scene in scenes], [scene.voxels for scene in scenes if scene.voxels is not None]
-    del scenes
-    batch["points"] = torch.from_numpy(numbered(points))
-    if voxels:
-        batch["voxel_coords"] = torch.from_numpy(numbered([own.coords.numpy() for own in voxels]))
-        batch["voxel_num_points"] = torch.cat([own.counts for own in voxels])
-        batch["voxels"] = voxels[0].points.new_empty(len(batch["voxel_coords"]), *voxels[0].points.shape[1:])
-        for rows in batch["voxels"].split([len(own.points) for own in voxels]):
-            rows.copy_(voxels.pop(0).points)
+    batch["points"] = torch.from_numpy(numbered([scene.points for scene in scenes]))
+    if voxels := [scene.voxels for scene in scenes if scene.voxels is not None]:
+        points, coords, counts = ([own.numpy() for own in field] for field in zip(*voxels, strict=True))
+        batch["voxels"] = torch.from_numpy(np.concatenate(points))
+        batch["voxel_coords"] = torch.from_numpy(numbered(coords))
+        batch["voxel_num_points"] = torch.from_numpy(np.concatenate(counts))
     return batch
 
 
-def numbered(frames: list[Array]) -> Array:
-    """All rows, with their frame's position as a first column. The list is used up."""
-    ends = np.cumsum([len(own) for own in frames])
-    rows = np.empty((ends[-1], 1 + frames[0].shape[1]), np.result_type(*frames))
-    for number, target in enumerate(np.split(rows, ends[:-1])):
-        target[:, 0], target[:, 1:] = number, frames.pop(0)
+def numbered(frames: Sequence[Array]) -> Array:
+    """All rows, with their frame's position as a first column."""
+    sizes = [len(own) for own in frames]
+    rows = np.empty((sum(sizes), 1 + frames[0].shape[1]), np.result_type(*frames))
+    rows[:, 0] = np.arange(len(frames), dtype=rows.dtype).repeat(sizes)
+    np.concatenate(frames, out=rows[:, 1:])
     return rows
 
 

@@ -2,7 +2,8 @@
 
 torch's DataLoader reports a dead worker from a signal handler, which could interrupt an optimiser's update, and it
 needs shared memory, which containers lack. The standard process pool waits for ever if a worker dies while it sends.
-So each worker has a pipe of its own, which its death closes.
+So each worker has a pipe of its own, which its death closes. It sends one frame at a time, so that its memory does
+not grow with the batch.
 """
 
 import contextlib
@@ -24,8 +25,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from pcdet.datasets.samples import Loaded, Request, Samples
+from pcdet.datasets.samples import Drawn, Loaded, Request, Samples
 from pcdet.errors import PcdetError
+from pcdet.geometry import Array
+from pcdet.ops import Voxels
 from pcdet.runtime.incidents import Action, Cause, Incident
 
 _AHEAD = 2  # batches for each worker
@@ -70,7 +73,7 @@ class _Worker:
         self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
         self._process.start()
         theirs.close()
-        self._thread, self._unsent = ThreadPoolExecutor(1), [samples]
+        self._thread, self._samples, self._introduced = ThreadPoolExecutor(1), samples, False
 
     def ask(self, request: Request) -> Future[Loaded | None]:
         """The answer is None if the process has died."""
@@ -83,43 +86,47 @@ class _Worker:
         self._pipe.close()
 
     def _exchange(self, request: Request) -> Loaded | None:
+        drawn: list[Drawn] = []
         try:
-            if self._unsent:
-                self._pipe.send_bytes(_pickled(self._unsent.pop()))
+            if not self._introduced:
+                _send(self._pipe, self._samples)
+                self._introduced = True
             self._pipe.send(request)
-            answer = _receive(self._pipe)
+            while len(drawn) < len(request.positions):
+                drawn.append(_receive(self._pipe))
         except (EOFError, OSError):
             return None
-        if isinstance(answer, Exception):
-            raise answer
-        return _converted(answer, np.ndarray, torch.from_numpy)
+        for answer in drawn:
+            if isinstance(answer, Exception):
+                raise answer
+        return self._samples.assemble(request, drawn)
 
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """An array that maps a whole file travels as that file's name."""
+        """An array that maps a whole file travels as that file's name, and voxels as arrays."""
         if isinstance(value, np.memmap) and isinstance(value.base, mmap.mmap):
             return np.load, (value.filename, "r")
+        if isinstance(value, Voxels):
+            return _voxels, tuple(own.numpy() for own in value)
         return NotImplemented
 
 
-def _pickled(samples: Samples) -> bytes:
-    buffer = io.BytesIO()
-    _Pickler(buffer).dump(samples)
-    return buffer.getvalue()
+def _voxels(*arrays: Array) -> Voxels:
+    return Voxels(*map(torch.from_numpy, arrays))
 
 
-def _send(pipe: Connection, answer: Loaded | Exception) -> None:
-    """Arrays go straight from their own memory. A pickle would hold a second copy of the batch."""
-    buffers: list[pickle.PickleBuffer] = []
-    outline = pickle.dumps(answer, protocol=5, buffer_callback=buffers.append)
+def _send(pipe: Connection, value: object) -> None:
+    """Arrays go straight from their own memory. A pickle would hold a second copy."""
+    outline, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+    _Pickler(outline, protocol=5, buffer_callback=buffers.append).dump(value)
     views = [buffer.raw() for buffer in buffers]
-    pipe.send((outline, [len(view) for view in views]))
+    pipe.send((outline.getvalue(), [len(view) for view in views]))
     for view in filter(len, views):
         pipe.send_bytes(view)
 
 
-def _receive(pipe: Connection) -> Loaded | Exception:
+def _receive(pipe: Connection) -> Any:
     outline, sizes = pipe.recv()
     buffers = [bytearray(size) for size in sizes]
     for buffer in filter(len, buffers):
@@ -132,9 +139,10 @@ def _serve(pipe: Connection) -> None:
     torch.set_num_threads(1)
     _give_back_large_arrays()
     with contextlib.suppress(EOFError, OSError):  # the parent is gone
-        samples = pipe.recv()
-        while True:
-            _send(pipe, _answer(samples, pipe.recv()))
+        samples = _receive(pipe)
+        while request := pipe.recv():
+            for position in request.positions:
+                _send(pipe, _answer(samples, request, position))
 
 
 def _give_back_large_arrays() -> None:
@@ -145,18 +153,10 @@ def _give_back_large_arrays() -> None:
         ctypes.CDLL(None).mallopt(trim_threshold, 8 << 20)
 
 
-def _answer(samples: Samples, request: Request) -> Loaded | Exception:
+def _answer(samples: Samples, request: Request, position: int) -> Drawn | Exception:
     try:
-        # As arrays, because torch would send tensors through shared memory.
-        return _converted(samples.load(request), torch.Tensor, torch.Tensor.numpy)
+        return samples.draw(request, position)
     except PcdetError as error:
         return error
     except Exception:
         return RuntimeError(f"in a loader worker:\n{traceback.format_exc().rstrip()}")
-
-
-def _converted(loaded: Loaded, kind: type, convert: Any) -> Loaded:
-    if loaded.batch is None:
-        return loaded
-    batch: Any = {key: convert(value) if isinstance(value, kind) else value for key, value in loaded.batch.items()}
-    return loaded._replace(batch=batch)

@@ -26,6 +26,11 @@ class Request(NamedTuple):
     without: frozenset[str] = frozenset()  # frames that are set aside
 
 
+class Drawn(NamedTuple):
+    scene: Scene | None  # None if the frame is left out
+    incidents: list[Incident]
+
+
 class Loaded(NamedTuple):
     request: Request
     batch: Batch | None  # None if no frame is left
@@ -55,12 +60,18 @@ class Samples:
 
     def load(self, request: Request) -> Loaded:
         """Frames that are unreadable or have no voxels are left out, with an incident each."""
+        return self.assemble(request, [self.draw(request, position) for position in request.positions])
+
+    def draw(self, request: Request, position: int) -> Drawn:
         incidents: list[Incident] = []
         with on_the_host():
-            drawn = {position: self._draw(request, position, incidents) for position in request.positions}
-        kept = [position for position in drawn if drawn[position] is not None]
-        batch = collate(filter(None, map(drawn.pop, kept)), self.pipeline.layout.class_names) if kept else None
-        return Loaded(request, batch, kept, incidents)
+            return Drawn(self._draw(request, position, incidents), incidents)
+
+    def assemble(self, request: Request, drawn: Sequence[Drawn]) -> Loaded:
+        """`drawn` has an entry for each of the request's positions."""
+        kept = [position for position, own in zip(request.positions, drawn, strict=True) if own.scene]
+        batch = collate([own.scene for own in drawn if own.scene], self.pipeline.layout.class_names) if kept else None
+        return Loaded(request, batch, kept, [incident for own in drawn for incident in own.incidents])
 
     def frames(self, request: Request) -> list[str]:
         """The frames that `load` begins with."""

@@ -1,3 +1,4 @@
+import io
 import json
 import pickle
 import shutil
@@ -10,7 +11,7 @@ import torch
 
 from pcdet.config import load_config
 from pcdet.datasets import Pipeline, Scene, store
-from pcdet.datasets.loader import _pickled
+from pcdet.datasets.loader import _Pickler
 from pcdet.datasets.nuscenes.splits import official_scenes
 from pcdet.datasets.samples import Request
 from pcdet.errors import DataError
@@ -118,7 +119,8 @@ def test_workers_get_large_arrays_by_name(copied, monkeypatch):
     whole = drives_experiment(copied).samples(True)
     monkeypatch.setattr(store, "_MAPPED_FROM", 200)
     mapped = drives_experiment(copied).samples(True)
-    received = pickle.loads(_pickled(mapped))
+    _Pickler(sent := io.BytesIO()).dump(mapped)
+    received = pickle.loads(sent.getvalue())
     assert received.source.infos.boxes.filename == mapped.source.infos.boxes.filename
     batches = [own.load(Request(0, [0, 1])).batch for own in (whole, received)]
     assert same_tensors(*({key: own[key] for key in ("points", "gt_boxes")} for own in batches))

@@ -8,7 +8,7 @@ import numpy as np
 
 from pcdet.datasets.store import prepared, read_arrays, write_arrays
 from pcdet.geometry import Array
-from pcdet.io.documents import expecting
+from pcdet.io.documents import expecting, uncollected
 from pcdet.io.pickles import read_pickle
 
 
@@ -37,7 +37,7 @@ def read_openpcdet_infos(paths: list[Path], root: Path) -> Infos:
 
     def convert(target: Path) -> None:
         fix = "restore it, or move it away so that pcdet reads the tables"
-        with expecting("a nuScenes info file of OpenPCDet", paths[0], fix):
+        with expecting("a nuScenes info file of OpenPCDet", paths[0], fix), uncollected():
             write_arrays(target, **vars(_packed([info for path in paths for info in read_pickle(path)])))
 
     return Infos.read(prepared(root, paths[0].stem, [path.name for path in paths], paths, convert))
