@@ -117,12 +117,14 @@ def load_plugins(args: argparse.Namespace) -> None:
         load_plugin(path)
 
 
-def load_experiment(args: argparse.Namespace, optimization: dict[str, Any] | None = None) -> "Experiment":
+def load_experiment(
+    args: argparse.Namespace, optimization: dict[str, Any] | None = None, data_is_enough: bool = False
+) -> "Experiment":
     """`optimization` holds the keys that flags set; None leaves a key as it is."""
     from pcdet.config.paths import find_config
     from pcdet.experiment import Experiment
 
-    config = _read_config(args)
+    config = _read_config(args, data_is_enough=data_is_enough)
     if flags := {key: value for key, value in (optimization or {}).items() if value is not None}:
         block = config.get("OPTIMIZATION")
         config["OPTIMIZATION"] = (block if isinstance(block, dict) else {}) | flags
@@ -130,7 +132,9 @@ def load_experiment(args: argparse.Namespace, optimization: dict[str, Any] | Non
     return Experiment(config, find_config(args.cfg))
 
 
-def _read_config(args: argparse.Namespace, stored: dict[str, Any] | None = None) -> dict[str, Any]:
+def _read_config(
+    args: argparse.Namespace, stored: dict[str, Any] | None = None, data_is_enough: bool = False
+) -> dict[str, Any]:
     """That of --cfg, or else the `stored` one, with --set applied."""
     from pcdet.config import load_config
     from pcdet.config.overrides import apply_override
@@ -140,7 +144,7 @@ def _read_config(args: argparse.Namespace, stored: dict[str, Any] | None = None)
     if len(args.set) % 2:
         raise ConfigError(f"--set takes pairs, but got {' '.join(args.set)}", fix="write --set KEY VALUE KEY VALUE ...")
     config = plain(stored or load_config(args.cfg))
-    if args.command == "prepare" and "DATASET" in config:  # a data set's own file; all classes are prepared anyway
+    if data_is_enough and "DATASET" in config:  # a data set's own file; all classes are prepared anyway
         config = {"CLASS_NAMES": ["any"], "DATA_CONFIG": config}
     for key, text in zip(args.set[::2], args.set[1::2], strict=True):
         # A key that was typed just now and that nothing reads is a mistake, whereas files carry such keys.

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    experiment, errors = arguments.load_experiment(args), []
+    experiment, errors = arguments.load_experiment(args, data_is_enough=True), []
     for training in (True, False):
         source = experiment.samples(training).source
         for index in range(len(source)):
@@ -39,4 +39,4 @@ def main_of_openpcdet(function: str) -> int:
     if not (path := given.cfg or given.cfg_file):
         parser.error("name the YAML file")
     changes = ["DATA_CONFIG.VERSION", given.version] if given.version else []
-    return run_reporting_errors(argparse.Namespace(command="prepare", cfg=path, set=changes, plugin=[], run=run))
+    return run_reporting_errors(argparse.Namespace(cfg=path, set=changes, plugin=[], run=run))
