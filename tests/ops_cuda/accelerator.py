@@ -25,7 +25,7 @@ ON_HOST = {
         torch.ops.aten.convolution_backward(gradient, x, weight, [gradient.shape[1]], *more)
     ),
 }
-host_reads, launches = Counter(), Counter()
+host_reads, launches, operators = Counter(), Counter(), Counter()
 
 
 class Remote(torch.Tensor):
@@ -72,6 +72,7 @@ def execute(operator, args, kwargs):
         is_remote, kwargs = kwargs["device"].type == DEVICE.type, kwargs | {"device": HOST}
     elif kwargs.get("device") is not None:
         is_remote = False
+    operators.update([name] * (is_remote and not operator.is_view and "empty" not in name and name != "_unsafe_view"))
     result = ON_HOST.get(operator, operator)(*stored(args), **stored(kwargs))
     if name.endswith("_") and isinstance(result, torch.Tensor):
         return args[0]
@@ -98,6 +99,12 @@ class FromPython(TorchFunctionMode):
 
 
 @contextmanager
+def unplugged():
+    with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
+        yield
+
+
+@contextmanager
 def plugged_in():
     """Kernels are interpreted on the stored values, once their launcher has run on the device's tensors."""
     launch = Kernel.__call__
@@ -107,7 +114,7 @@ def plugged_in():
         if len(devices) > 1:
             raise RuntimeError(f"{kernel.name}: Expected all tensors to be on the same device")
         launches.update([kernel.name] * (devices == {DEVICE}))
-        with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
+        with unplugged():
             launch(kernel, grid, *stored(arguments), **constants)
 
     with Factories(), FromPython(), mock.patch.object(Kernel, "__call__", interpreted):
