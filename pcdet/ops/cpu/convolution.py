@@ -37,9 +37,10 @@ VECTOR_BYTES, _REGISTERS = _vector_unit()
 _WIDEST = _REGISTERS // 8  # vectors per row of a block; the sums take three quarters of the registers
 _ROWS = 6  # of a block: pairs in the forward product, and input channels in the weight gradient
 _TILE = 256  # output rows whose sums stay in the cache
-_RUN = 48  # pairs of a weight gradient whose operands stay in the nearest cache
-_TAPS = 9  # of one task of a weight gradient: a plane of the usual kernel, which reads one plane of the input
-_MAX_PARTIAL_SUMS = 32
+_RUN = 64  # pairs of a weight gradient whose operands stay in the nearest cache
+_TASK_BYTES = 640 << 10  # of the sums of one task of a weight gradient, which stay in the second cache
+_PART = 4096  # rows that are worth sums of their own
+_MAX_PARTS = 32
 
 
 def convolve(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:
@@ -52,10 +53,11 @@ def convolve(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:
 
 def weight_gradient(features: Tensor, gradient: Tensor, table: Tensor) -> Tensor:
     x, g = _operand(features, 1), _operand(gradient, _lanes(features))
-    parts = min(1 + (len(table) > 4 * _TILE) + 2 * (len(table) // (128 * _TILE)), _MAX_PARTIAL_SUMS)
-    partial = x.new_zeros(parts, table.shape[1], x.shape[1] + -x.shape[1] % _ROWS, g.shape[1])
-    arguments = x.numpy(), g.numpy(), table.contiguous().numpy(), partial.numpy()
-    in_pieces(_correlate, parts * -(-table.shape[1] // _TAPS), 1, *arguments)
+    (rows, taps), matrix = table.shape, (x.shape[1] + -x.shape[1] % _ROWS, g.shape[1])
+    parts = min(1 << (rows // _PART).bit_length(), _MAX_PARTS)  # a power of two shares out evenly among threads
+    partial = x.new_empty(parts, taps, *matrix)
+    groups = min(taps, -(-partial[0].nbytes // _TASK_BYTES))
+    in_pieces(_correlate, parts * groups, 1, groups, x.numpy(), g.numpy(), table.contiguous().numpy(), partial.numpy())
     return partial.sum(0)[:, : features.shape[1], : gradient.shape[1]].to(features.dtype)
 
 
@@ -220,15 +222,23 @@ def _convolve(first_row: int, last_row: int, x: Array, w: Array, table: Array, o
 
 
 @kernel
-def _correlate(first_task: int, last_task: int, x: Array, gradient: Array, table: Array, partial: Array) -> None:
-    """A task sums some taps of every so many tiles into one part of `partial`."""
+def _correlate(
+    first_task: int, last_task: int, groups: int, x: Array, gradient: Array, table: Array, partial: Array
+) -> None:
+    """A task sums one group of taps over one part of the rows."""
     (parts, taps, _, c_out), c_in = partial.shape, x.shape[1]
     sources, targets = np.empty(_TILE, np.int64), np.empty(_TILE, np.int64)
     for task in range(first_task, last_task):
-        group, part = divmod(task, parts)
-        for start in range(part * _TILE, len(table), parts * _TILE):
-            tile, g = table[start : start + _TILE], gradient[start:]
-            for tap in range(group * _TAPS, min((group + 1) * _TAPS, taps)):
+        part, group = divmod(task, groups)
+        first_tap, last_tap, stop = (
+            taps * group // groups,
+            taps * (group + 1) // groups,
+            len(table) * (part + 1) // parts,
+        )
+        partial[part, first_tap:last_tap] = 0
+        for start in range(len(table) * part // parts, stop, _TILE):
+            tile, g = table[start : min(start + _TILE, stop)], gradient[start:]
+            for tap in range(first_tap, last_tap):
                 count = _compact(tile, tap, c_in, c_out, sources, targets)
                 runs = -(-count // _RUN)
                 for run in range(runs):
