@@ -70,7 +70,7 @@ def main() -> None:
     print(f"{batch['batch_size']} frames with {len(batch['voxels']):,} voxels")
     counts = {"pcdet's launches": backend.launches, "torch's": accelerator.operators, "stalls": accelerator.host_reads}
     for title, own in counts.items():
-        print(f"{title}: {own.total()} ({', '.join(f'{count} {name}' for name, count in own.most_common(80))})")
+        print(f"{title}: {own.total()} ({', '.join(f'{count} {name}' for name, count in own.most_common(8))})")
     shares = ", ".join(f"{backend.useful[own] / done:.0%} at {own}" for own, done in sorted(backend.done.items()))
     print(f"useful tile work, by output channels: {shares}; {backend.useful.total() / backend.done.total():.0%} in all")
 

@@ -14,6 +14,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch import Tensor
 
 from benchmarks.spconv_peer import SpconvBackbone
 from benchmarks.speed.backbones import FRAMES, run_backbone
@@ -22,7 +23,7 @@ from benchmarks.speed.measure import Figure, Job, Runs, alternate, per_item
 from pcdet import sparse
 from pcdet.training.recompute import recomputing
 
-WIDE_ROWS = 290_557  # with 96 channels in and 128 out, spconv's weight gradient asks for 2^31 bytes and more
+WIDE_ROWS = 290_557  # the input of a strided layer with which spconv has exhausted 24 GB
 
 
 def against_spconv(inputs: Inputs) -> Iterator[Figure]:
@@ -35,7 +36,7 @@ def against_spconv(inputs: Inputs) -> Iterator[Figure]:
 def scaling(inputs: Inputs) -> Iterator[Figure]:
     for title, make_jobs in (
         ("SECOND's backbone, 1 and 10 frames", _growing_batch),
-        (f"96 to 128 channels, {WIDE_ROWS // 10:,} and {WIDE_ROWS:,} rows", _growing_layer),
+        (f"A strided layer of 96 to 128 channels, {WIDE_ROWS // 10:,} and {WIDE_ROWS:,} rows", _growing_layer),
     ):
         times, peaks = alternate(make_jobs(inputs), max(1, inputs.rounds // 2)), _peaks(make_jobs, inputs)
         sizes = "; ".join(f"{name} {size} MB" for name, size in peaks.items())
@@ -58,25 +59,29 @@ def _backbone_steps(inputs: Inputs) -> dict[str, Job]:
 
 def _growing_batch(inputs: Inputs) -> dict[str, Job]:
     model: Any = inputs.second()
-    batches = {"small": inputs.batch(0), "large": _repeated(inputs.batch(0), 10)}
+    one = inputs.batch(0)
+    ten = {key: torch.cat([one[key]] * 10) for key in ("voxels", "voxel_num_points")}
+    batches = {"small": one, "large": {**ten, "voxel_coords": _in_frames(one["voxel_coords"], 10), "batch_size": 10}}
     return {name: partial(run_backbone, model.backbone_3d, [model.vfe(own)], True) for name, own in batches.items()}
 
 
-def _repeated(batch: Any, times: int) -> Any:
-    frames = [batch["voxel_coords"] + torch.tensor([frame, 0, 0, 0], dtype=torch.int32) for frame in range(times)]
-    copies = {key: torch.cat([batch[key]] * times) for key in ("voxels", "voxel_num_points")}
-    return {**copies, "voxel_coords": torch.cat(frames), "batch_size": times}
+def _in_frames(coords: Tensor, frames: int) -> Tensor:
+    return torch.cat([coords + coords.new_tensor([frame, 0, 0, 0]) for frame in range(frames)])
 
 
 def _growing_layer(inputs: Inputs) -> dict[str, Job]:
-    """Forward and backward, tables included."""
-    layer, batch = sparse.SubMConv3d(96, 128, 3), inputs.batch(0)
-    coords = _repeated(batch, -(-WIDE_ROWS // len(batch["voxels"])))["voxel_coords"]
-    shape = (coords[:, 1:].amax(0) + 1).tolist()
+    """Forward and backward, tables included, on the sites of SECOND's third stage in as many frames as it takes."""
+    model: Any = inputs.second()
+    stage = model.backbone_3d(model.vfe(inputs.batch(0)))["multi_scale_3d_features"]["x_conv3"]
+    frames, layer = -(-WIDE_ROWS // len(stage.indices)), sparse.SparseConv3d(96, 128, 3, 2, 1, bias=False)
+    coords, gradient = _in_frames(stage.indices, frames), torch.randn(WIDE_ROWS, 128)
 
-    def step(features: torch.Tensor) -> None:
-        x = sparse.SparseConvTensor(features.detach().requires_grad_(), coords[: len(features)], shape, len(coords))
-        layer(x).features.square().sum().backward()
+    def step(features: Tensor) -> None:
+        x = sparse.SparseConvTensor(
+            features.detach().requires_grad_(), coords[: len(features)], stage.spatial_shape, frames
+        )
+        output = layer(x).features
+        output.backward(gradient[: len(output)])
 
     return {
         name: partial(step, torch.randn(rows, 96)) for name, rows in (("small", WIDE_ROWS // 10), ("large", WIDE_ROWS))
