@@ -29,10 +29,10 @@ from tests.ops_cuda import accelerator
 
 
 class Counting:
-    """A backend."""
+    """A backend that counts the launches of the GPU's, and the multiplications of its convolution."""
 
     def __init__(self) -> None:
-        self.launches, self.useful, self.done = Counter[str](), Counter[int](), Counter[int]()
+        self.launches, self.useful, self.done = Counter[str](), 0, Counter[str]()
 
     def __getattr__(self, operator: str) -> Any:
         return partial(self._run, operator)
@@ -46,12 +46,15 @@ class Counting:
                 self._add_tile_work(*inputs)
             return accelerator.Remote(getattr(cpu, operator)(*inputs))
 
-    def _add_tile_work(self, features: Tensor, weight: Tensor, table: Tensor, order: Tensor | None = None) -> None:
+    def _add_tile_work(self, features: Tensor, weight: Tensor, table: Tensor) -> None:
         """A tile does a tap's work for all its rows if one of them has that neighbour."""
-        tile, _ = tiles.choose(tiles.FORWARD, channels := weight.shape[2], features[:0].half())
-        present = functional.pad((table if order is None else table[order]) >= 0, (0, 0, 0, -len(table) % tile.m))
-        self.useful[channels] += int(present.sum()) * weight[0].numel()
-        self.done[channels] += int(present.unflatten(0, (-1, tile.m)).any(1).sum()) * tile.m * weight[0].numel()
+        tile, _ = tiles.choose(tiles.FORWARD, weight.shape[2], features[:0].half())
+        present, product = table >= 0, weight[0].numel()
+        self.useful += int(present.sum()) * product
+        masks = (present << torch.arange(table.shape[1]) % 31).sum(1)
+        for name, rows in (("sorted by their taps", present[masks.argsort()]), ("as they come", present)):
+            live = functional.pad(rows, (0, 0, 0, -len(rows) % tile.m)).unflatten(0, (-1, tile.m)).any(1)
+            self.done[name] += int(live.sum()) * tile.m * product
 
 
 def main() -> None:
@@ -67,12 +70,13 @@ def main() -> None:
         for counter in (accelerator.operators, accelerator.host_reads):
             counter.clear()
         step(batch)
-    print(f"{batch['batch_size']} frames with {len(batch['voxels']):,} voxels")
+    upload = sum(own.nbytes for own in batch.values() if isinstance(own, Tensor)) / 1e6
+    print(f"{batch['batch_size']} frames with {len(batch['voxels']):,} voxels, {upload:.1f} MB to upload")
     counts = {"pcdet's launches": backend.launches, "torch's": accelerator.operators, "stalls": accelerator.host_reads}
     for title, own in counts.items():
-        print(f"{title}: {own.total()} ({', '.join(f'{count} {name}' for name, count in own.most_common(8))})")
-    shares = ", ".join(f"{backend.useful[own] / done:.0%} at {own}" for own, done in sorted(backend.done.items()))
-    print(f"useful tile work, by output channels: {shares}; {backend.useful.total() / backend.done.total():.0%} in all")
+        print(f"{title}: {own.total()} ({', '.join(f'{count} {name}' for name, count in own.most_common(12))})")
+    shares = ", ".join(f"{backend.useful / done:.0%} with the rows {name}" for name, done in backend.done.items())
+    print(f"useful tile work: {shares}")
 
 
 if __name__ == "__main__":

@@ -3,12 +3,15 @@
 import torch
 import triton.language as tl
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from ops_cuda import tiles
 from ops_cuda.launch import Kernel, block, blocks, program
 
 _PROGRAMS = 1024  # for a weight gradient: enough to fill a GPU, few enough to keep the partial sums small
 _COMPACTED_AT_ONCE = 512  # rows
+_MASKED_AT_ONCE = 256  # rows
+_orders = WeakIdKeyDictionary()  # by table: several layers use one, forward and backward
 
 
 def convolve(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:
@@ -17,9 +20,21 @@ def convolve(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:
     output = features.new_empty(rows, c_out)
     tile, precision = tiles.choose(tiles.FORWARD, c_out, features)
     grid = blocks(rows, tile.m), blocks(c_out, tile.n)
-    operands = features.contiguous(), weight.contiguous(), table.contiguous()
+    operands = features.contiguous(), weight.contiguous(), table.contiguous(), row_order(table)
     _convolve(grid, *operands, output, rows, taps, c_in, c_out, tile.m, tile.n, tile.k, precision, **tile.options)
     return output
+
+
+def row_order(table: Tensor) -> Tensor:
+    """`[M]`: the rows, sorted by which taps they have, so that a tile can skip most of those that its rows lack.
+
+    The order changes no result.
+    """
+    if table not in _orders:
+        (rows, taps), masks = table.shape, table.new_empty(len(table))
+        _mask((blocks(rows, _MASKED_AT_ONCE),), table.contiguous(), masks, rows, taps, _MASKED_AT_ONCE)
+        _orders[table] = masks.argsort(stable=True)
+    return _orders[table]
 
 
 def weight_gradient(features: Tensor, gradient: Tensor, table: Tensor) -> Tensor:
@@ -52,10 +67,20 @@ def weight_gradient(features: Tensor, gradient: Tensor, table: Tensor) -> Tensor
 
 
 @Kernel
+def _mask(table: tl.tensor, masks: tl.tensor, rows: tl.int64, TAPS: tl.constexpr, BLOCK: tl.constexpr) -> None:
+    """A bit for each tap that a row has. Those of a large kernel share bits."""
+    row, bits = block(0, BLOCK), tl.zeros((BLOCK,), tl.int32)
+    for tap in range(TAPS):
+        bits |= (tl.load(table + row * TAPS + tap, mask=row < rows, other=-1) >= 0).to(tl.int32) << tap % 31
+    tl.store(masks + row, bits, mask=row < rows)
+
+
+@Kernel
 def _convolve(
     x: tl.tensor,
     w: tl.tensor,
     table: tl.tensor,
+    order: tl.tensor,
     y: tl.tensor,
     rows: tl.int64,
     TAPS: tl.constexpr,
@@ -66,11 +91,12 @@ def _convolve(
     K: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
-    row, column = block(0, M), block(1, N)
+    place, column = block(0, M), block(1, N)
+    row = tl.load(order + place, mask=place < rows, other=0)
     total = tl.zeros((M, N), tl.float32)
     for tap in range(TAPS):
-        source = tl.load(table + row * TAPS + tap, mask=row < rows, other=-1).to(tl.int64)
-        if tl.max(source) >= 0:  # rows are sorted, so a tap is often dead for a whole tile
+        source = tl.load(table + row * TAPS + tap, mask=place < rows, other=-1).to(tl.int64)
+        if tl.max(source) >= 0:
             for first in range(0, C_IN, K):
                 channel = first + tl.arange(0, K)
                 gathered = (source >= 0)[:, None] & (channel < C_IN)[None, :]
@@ -78,7 +104,7 @@ def _convolve(
                 within = (channel < C_IN)[:, None] & (column < C_OUT)[None, :]
                 b = tl.load(w + (tap * C_IN + channel)[:, None] * C_OUT + column[None, :], mask=within, other=0)
                 total = tl.dot(a, b, total, input_precision=PRECISION)
-    stored = (row < rows)[:, None] & (column < C_OUT)[None, :]
+    stored = (place < rows)[:, None] & (column < C_OUT)[None, :]
     tl.store(y + row[:, None] * C_OUT + column[None, :], total.to(y.dtype.element_ty), mask=stored)
 
 

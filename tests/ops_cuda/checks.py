@@ -3,11 +3,13 @@
 python -m tests.ops_cuda.checks cuda
 """
 
+import gc
 import itertools
 import math
 import random
 import sys
 import traceback
+import weakref
 from contextlib import contextmanager
 from unittest import mock
 
@@ -15,6 +17,7 @@ import torch
 
 import ops_cuda
 from ops_cuda import tiles
+from ops_cuda.convolution import row_order
 from pcdet import sparse
 from pcdet.ops import boxes_iou_bev, reference, use_backend
 from pcdet.ops.backend import backend_for
@@ -75,6 +78,17 @@ def check_long_chunks_and_dead_taps(device):
         same_as_twin("weight_gradient", (features, gradient, table), device)
     same_as_twin("convolve", (features, torch.randn(3, 5, 96), table), device)
     same_as_twin("convolve", (features[:0], torch.randn(3, 5, 96), table[200:900]), device)
+
+
+def check_rows_with_the_same_taps_come_together(device):
+    table = torch.tensor([[0, -1, 1], [-1, 0, -1], [1, -1, 0], [-1, 1, -1], [2, -1, -1]], dtype=torch.int32).to(device)
+    assert row_order(table).tolist() == [4, 1, 3, 0, 2]
+    kept = weakref.ref(row_order(table))
+    assert kept() is row_order(table)
+    del table
+    gc.collect()
+    assert kept() is None
+    same_as_twin("convolve", make_arguments("convolve", (torch.float32, 75, 5, 5), 40), device)  # more taps than bits
 
 
 def check_sums_are_kept_in_float32(device):
