@@ -1,5 +1,6 @@
 """Whole sparse backbones, tables included. spconv's CPU build gives wrong values on more than one thread."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -50,15 +51,16 @@ def _compare(name: str, model: Any, batches: list[Batch], rounds: int, bar: floa
 
 def on_two_threads(inputs: Inputs) -> Iterator[Figure]:
     model: Any = inputs.second()
-    batches, matrix = [model.vfe(inputs.batch(position)) for position in range(FRAMES)], torch.randn(1536, 1536)
-    jobs = {
-        f"SECOND's backbone, {name}": partial(run_backbone, model.backbone_3d, batches, backward)
-        for name, backward in DIRECTIONS.items()
+    matrix = torch.randn(1536, 1536)
+    groupings = {
+        "frame by frame": [model.vfe(inputs.batch(position)) for position in range(FRAMES)],
+        f"batches of {FRAMES}": [model.vfe(inputs.batch(*range(FRAMES)))],
     }
-    for title, job in jobs.items():
+    for (grouping, batches), (direction, backward) in itertools.product(groupings.items(), DIRECTIONS.items()):
+        job = partial(run_backbone, model.backbone_3d, batches, backward)
         turns = {"one": threads(1)(job), "two": threads(2)(job)}
         turns |= {f"mm {count}": threads(count)(partial(torch.mm, matrix, matrix)) for count in (1, 2)}
         times = alternate(turns, inputs.rounds)
         dense = times.pop("mm 1") / times.pop("mm 2")
-        detail = f"{per_item(times, FRAMES)}; torch.mm gains {dense}"
-        yield Figure(f"{title}, two threads", times["one"] / times["two"], "x one", detail, at_least=1.7)
+        title, detail = f"Two threads, {grouping}, {direction}", f"{per_item(times, FRAMES)}; torch.mm gains {dense}"
+        yield Figure(title, times["one"] / times["two"], "x one", detail, at_least=1.7)
