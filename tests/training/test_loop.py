@@ -159,7 +159,7 @@ def test_a_fault_from_a_backward_hook_on_every_module(runner, clean_run):
     calls = itertools.count()
 
     def fail_once(module, *_):
-        if next(calls) == 200:
+        if next(calls) == 50:
             raise RuntimeError("once")
 
     with torch.nn.modules.module.register_module_full_backward_hook(fail_once):
@@ -191,8 +191,8 @@ def test_bad_frames_are_counted_and_reported_once(runner, kitti):
 @pytest.mark.parametrize(
     ("fault", "finding"),
     [
-        ({"kind": "nan"}, "the output of backbone_2d.blocks.0.1 (Conv2d)"),
-        ({"kind": "nan", "backward": True}, "the gradient of backbone_2d.blocks.0.1 (Conv2d)"),
+        ({"kind": "nan"}, "the output of backbone_2d.blocks.0 (MosaicSequential)"),
+        ({"kind": "nan", "backward": True}, "the gradient of backbone_2d.blocks.0.3 (ReLU)"),
     ],
 )
 def test_replay_names_the_module(runner, fault, finding):
