@@ -51,7 +51,7 @@ class Counting:
         tile, _ = tiles.choose(tiles.FORWARD, weight.shape[2], features[:0].half())
         present, product = table >= 0, weight[0].numel()
         self.useful += int(present.sum()) * product
-        masks = (present << torch.arange(table.shape[1]) % 31).sum(1)
+        masks = (present << torch.arange(table.shape[1]) % 32).sum(1)
         for name, rows in (("sorted by their taps", present[masks.argsort()]), ("as they come", present)):
             live = functional.pad(rows, (0, 0, 0, -len(rows) % tile.m)).unflatten(0, (-1, tile.m)).any(1)
             self.done[name] += int(live.sum()) * tile.m * product

@@ -10,7 +10,7 @@ from ops_cuda.launch import Kernel, block, blocks, program
 
 _PROGRAMS = 1024  # for a weight gradient: enough to fill a GPU, few enough to keep the partial sums small
 _COMPACTED_AT_ONCE = 512  # rows
-_MASKED_AT_ONCE = 256  # rows
+_MASKED_AT_ONCE = 128  # rows
 _orders = WeakIdKeyDictionary()  # by table: several layers use one, forward and backward
 
 
@@ -69,9 +69,11 @@ def weight_gradient(features: Tensor, gradient: Tensor, table: Tensor) -> Tensor
 @Kernel
 def _mask(table: tl.tensor, masks: tl.tensor, rows: tl.int64, TAPS: tl.constexpr, BLOCK: tl.constexpr) -> None:
     """A bit for each tap that a row has. Those of a large kernel share bits."""
-    row, bits = block(0, BLOCK), tl.zeros((BLOCK,), tl.int32)
-    for tap in range(TAPS):
-        bits |= (tl.load(table + row * TAPS + tap, mask=row < rows, other=-1) >= 0).to(tl.int32) << tap % 31
+    row, bit, bits = block(0, BLOCK), tl.arange(0, 32)[None, :], tl.zeros((BLOCK,), tl.int32)
+    for first in range(0, TAPS, 32):
+        inside = (row < rows)[:, None] & (first + bit < TAPS)
+        source = tl.load(table + row[:, None] * TAPS + (first + bit), mask=inside, other=-1)
+        bits |= tl.sum((source >= 0).to(tl.int32) << bit, 1)
     tl.store(masks + row, bits, mask=row < rows)
 
 

@@ -35,7 +35,7 @@ def main(data, folder, backend):
         return result
 
     runner = Runner(Path(data), Path(folder))
-    flags = *FEW_VOXELS, "RUNTIME.BACKEND", backend, "--device", DEVICE
+    flags = *FEW_VOXELS, "RUNTIME.BACKEND", backend, "--device", DEVICE, "--workers", 0
     with plugged_in(), mock.patch.object(GuardedStep, "__call__", counted):
         check_the_accelerator_itself()
         first = runner.train(*flags, "--epochs", 1)
