@@ -209,10 +209,16 @@ def check_center_targets(head, gt_boxes, values, predictions):
         assert heat[:, classes].sum().item() == pytest.approx(stored["heatmap_sum"], rel=1e-5)
 
 
+def ties_with_the_next(predictions):
+    """Queries are numbered by their heat, so rounding decides the order of these."""
+    return predictions.heat.diff() > -5e-5
+
+
 def check_query_targets(head, gt_boxes, values, predictions):
     centers = head.centers(gt_boxes)
-    rows, (frames, queries) = head.match(predictions, centers), values["train/targets/positive"].T
-    tied = torch.nn.functional.pad(predictions.heat.diff() > -5e-5, (1, 1))  # so rounding decides their order
+    rows = head.match(predictions, centers)
+    frames, queries = (rows >= 0).nonzero().T
+    tied = torch.nn.functional.pad(ties_with_the_next(predictions), (1, 1))
     firm = ~(tied[:, :-1] | tied[:, 1:]).numpy()
     assert np.array_equal((predictions.classes + 1)[firm], values["train/targets/query_label"][firm])
     assert (centers.classes[frames, rows[frames, queries]] + 1).tolist() == values["train/targets/label"].tolist()
@@ -228,8 +234,13 @@ def settle_ties_as_stored(values, monkeypatch):
     match, assign, costs = TransFusionHead.match, transfusion_head.assign, []
 
     def stored_match(head, predictions, centers):
-        ours, (frames, queries) = match(head, predictions, centers), values["train/targets/positive"].T
-        assert (ours >= 0).nonzero().tolist() == values["train/targets/positive"].tolist()
+        ours, (frames, stored) = match(head, predictions, centers), values["train/targets/positive"].T
+        own_frames, queries = (ours >= 0).nonzero().T
+        ranks = torch.nn.functional.pad(~ties_with_the_next(predictions), (1, 0)).cumsum(1)
+        assert (own_frames.tolist(), ranks[frames, queries].tolist()) == (
+            frames.tolist(),
+            ranks[frames, stored].tolist(),
+        )
         apart = centers.codes(0)[frames, :, :3] - torch.from_numpy(values["train/targets/box"][:, None, :3])
         theirs = ours.clone()
         theirs[frames, queries] = apart.norm(dim=2).argmin(1)
