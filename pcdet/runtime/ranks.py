@@ -1,5 +1,6 @@
 """The processes of one run, and how they talk."""
 
+import importlib
 import os
 import subprocess
 import time
@@ -93,6 +94,9 @@ class Placement:
     @contextmanager
     def join(self, device: torch.device) -> Iterator[Ranks]:
         if self.size > 1:
+            # An optimiser would import it later, and its default arguments would then keep the group alive.
+            # That group's threads can abort the process as Python exits.
+            importlib.import_module("torch.distributed.nn")
             with _talking():
                 store, _, _ = next(dist.rendezvous(self.address, self.rank, self.size, timeout=_PATIENCE))
                 fresh = dist.PrefixStore(self._agree_on_prefix(store), store)

@@ -1,6 +1,7 @@
 """Run under torchrun: each fault strikes one rank, and both must end with what one process would compute."""
 
 import copy
+import weakref
 
 import pytest
 import torch
@@ -63,6 +64,7 @@ def check(ranks, fault, rows, norm):
 
 
 with Placement.find("pytorch", None, 0).join(torch.device("cpu")) as ranks:
+    group = weakref.ref(torch.distributed.group.WORLD)
     for fault, rows in CASES.items():
         check(ranks, fault, rows, "frozen")
         if fault != "memory":  # one row is too few for this plain BatchNorm
@@ -71,4 +73,5 @@ with Placement.find("pytorch", None, 0).join(torch.device("cpu")) as ranks:
         check(ranks, fault, rows, "synchronised")
     with pytest.raises(TypeError if ranks.rank else TrainingStopped, match="a bug"):
         step(batch | {"fault": "bug" if ranks.rank else None})
-    print("all checks passed")
+assert group() is None
+print("all checks passed")
