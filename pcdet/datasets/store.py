@@ -22,6 +22,7 @@ from pcdet.console import log
 from pcdet.errors import DataError
 from pcdet.geometry import Array
 from pcdet.io.atomic import PARTIAL_SUFFIX, write_json
+from pcdet.io.npy import NPY_ERRORS
 
 FORMAT_VERSION = 1
 FOLDER = "pcdet_prepared"
@@ -83,7 +84,7 @@ def read_arrays(folder: Path, kind: type, but: Iterable[str] = ()) -> dict[str, 
         return {
             name: np.load(file, "r" if file.stat().st_size > _MAPPED_FROM else None) for name, file in files.items()
         }
-    except (OSError, ValueError, EOFError) as error:
+    except (OSError, *NPY_ERRORS) as error:
         raise DataError("the prepared data is damaged", path=folder, fix=_FIX) from error
 
 

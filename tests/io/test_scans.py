@@ -137,6 +137,13 @@ def test_bad_scans_are_refused_with_little_memory(tmp_path, name):
     assert (caught.value.path, peak < 80 << 20) == (path, True)
 
 
+@pytest.mark.parametrize("header", ["{'descr': ('<f4',", "{[1]: 2}", "  a\n b", "{'shape'\0}"])
+def test_a_damaged_npy_header_gets_a_message(tmp_path, header):
+    (path := tmp_path / "scan.npy").write_bytes(b"\x93NUMPY\x01\x00" + bytes([len(header), 0]) + header.encode())
+    with pytest.raises(DataError, match="not an array of numbers"):
+        read_cloud(path)
+
+
 @given(st.sampled_from(sorted(SAME_SCAN)), st.data())
 def test_a_damaged_scan_reads_or_gets_a_message(tmp_path_factory, name, data):
     content = bytearray((path := write(tmp_path_factory.mktemp("scan"), name, SAME_SCAN[name])).read_bytes())

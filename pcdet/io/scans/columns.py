@@ -9,6 +9,7 @@ import numpy as np
 from pcdet.config.text import read_text
 from pcdet.errors import DataError
 from pcdet.geometry import Array
+from pcdet.io.npy import NPY_ERRORS
 from pcdet.io.points import check_point_count, read_scan
 from pcdet.io.rows import split_rows
 from pcdet.io.scans.cloud import MAX_COLUMNS, MAX_TEXT_BYTES, Cloud, check_claim, parse_table
@@ -53,7 +54,7 @@ def read_npy(path: Path) -> Cloud:
     try:
         with np.errstate(over="ignore"):
             stored = np.lib.format.open_memmap(path, "r")
-    except (ValueError, EOFError, OverflowError) as error:
+    except NPY_ERRORS as error:
         problem = f"the file is cut off, or not an array of numbers ({error!s:.80})"
         raise DataError(problem, path=path, fix="write it again with numpy.save") from error
     if names := stored.dtype.names:
