@@ -36,6 +36,7 @@ def _vector_unit() -> tuple[int, int]:
 VECTOR_BYTES, _REGISTERS = _vector_unit()
 _WIDEST = _REGISTERS // 8  # vectors per row of a block; the sums take three quarters of the registers
 _ROWS = 6  # of a block: pairs in the forward product, and input channels in the weight gradient
+_FEWER_ROWS = 4  # of the first blocks of a weight gradient, until `_ROWS` divides the remaining channels
 _TILE = 256  # output rows whose sums stay in the cache
 _RUN = 64  # pairs of a weight gradient whose operands stay in the nearest cache
 _TASK_BYTES = 640 << 10  # of the sums of one task of a weight gradient, which stay in the second cache
@@ -52,10 +53,9 @@ def convolve(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:
 
 
 def weight_gradient(features: Tensor, gradient: Tensor, table: Tensor) -> Tensor:
-    x, g = _operand(features, 1), _operand(gradient, _lanes(features))
-    (rows, taps), matrix = table.shape, (x.shape[1] + -x.shape[1] % _ROWS, g.shape[1])
+    x, g, (rows, taps) = _operand(features, _FEWER_ROWS), _operand(gradient, _lanes(features)), table.shape
     parts = min(1 << (rows // _PART).bit_length(), _MAX_PARTS)  # a power of two shares out evenly among threads
-    partial = x.new_empty(parts, taps, *matrix)
+    partial = x.new_empty(parts, taps, x.shape[1], g.shape[1])
     groups = min(taps, -(-partial[0].nbytes // _TASK_BYTES))
     in_pieces(_correlate, parts * groups, 1, groups, x.numpy(), g.numpy(), table.contiguous().numpy(), partial.numpy())
     return partial.sum(0)[:, : features.shape[1], : gradient.shape[1]].to(features.dtype)
@@ -159,23 +159,27 @@ def _gradient_block(
     pairs: Any,
     channel: Any,
     column: Any,
-    c_in: Any,
+    rows: Any,
     c_out: Any,
 ) -> Any:
-    """w[channel:, column:] += sum over pairs of outer(x[source + channel :], g[target + column :])."""
+    """w[channel : channel + rows, column:] += sum over pairs of outer(x[source + channel :], g[target + column :])."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         block = _Block(context, builder, signature, arguments)
-        _, x, g, w, sources, targets, pairs, channel, column, c_in, c_out = block.arguments
-        channels = [builder.add(channel, channel.type(i)) for i in range(_ROWS)]
-        # The spare rows of `w` repeat a channel, so that nothing is read past the end of `x`.
-        inputs = [block.at(x, builder.select(builder.icmp_signed("<", i, c_in), i, channel)) for i in channels]
+        _, x, g, w, sources, targets, pairs, channel, column, rows, c_out = block.arguments
 
-        def operands(pair: Any) -> tuple[list[Any], Any]:
-            source = block.load(sources, pair)
-            return [block.at(own, source) for own in inputs], block.at(g, block.load(targets, pair), column)
+        def emit(count: int) -> None:
+            def operands(pair: Any) -> tuple[list[Any], Any]:
+                source, target = block.at(x, channel, block.load(sources, pair)), block.load(targets, pair)
+                return [block.at(source, i) for i in range(count)], block.at(g, target, column)
 
-        block.accumulate([block.at(w, builder.mul(i, c_out), column) for i in channels], pairs, operands)
+            channels = [builder.add(channel, channel.type(i)) for i in range(count)]
+            block.accumulate([block.at(w, builder.mul(i, c_out), column) for i in channels], pairs, operands)
+
+        with builder.if_else(builder.icmp_signed("==", rows, rows.type(_ROWS))) as branches:
+            for branch, count in zip(branches, (_ROWS, _FEWER_ROWS), strict=True):
+                with branch:
+                    emit(count)
 
     return types.void(width, x, g, w, sources, targets, *[types.int64] * 5), generate
 
@@ -250,12 +254,14 @@ def _correlate(
 def _add_outer_products(x: Array, g: Array, w: Array, sources: Array, targets: Array) -> None:
     lanes, pairs, c_in, c_out, column = VECTOR_BYTES // x.itemsize, len(sources), x.shape[1], g.shape[1], 0
     while column < c_out:
-        vectors = (c_out - column) // lanes
-        for channel in range(0, c_in, _ROWS):
+        vectors, channel = (c_out - column) // lanes, 0
+        while channel < c_in:
+            rows = _FEWER_ROWS if (c_in - channel) % _ROWS else _ROWS
             if vectors >= _WIDEST:
-                _gradient_block(_WIDEST, x, g, w, sources, targets, pairs, channel, column, c_in, c_out)
+                _gradient_block(_WIDEST, x, g, w, sources, targets, pairs, channel, column, rows, c_out)
             elif vectors >= 2:
-                _gradient_block(2, x, g, w, sources, targets, pairs, channel, column, c_in, c_out)
+                _gradient_block(2, x, g, w, sources, targets, pairs, channel, column, rows, c_out)
             else:
-                _gradient_block(1, x, g, w, sources, targets, pairs, channel, column, c_in, c_out)
+                _gradient_block(1, x, g, w, sources, targets, pairs, channel, column, rows, c_out)
+            channel += rows
         column += lanes * (_WIDEST if vectors >= _WIDEST else min(vectors, 2))
