@@ -10,6 +10,7 @@ import torch
 from pcdet.config import load_config
 from pcdet.datasets import Scene, collate
 from pcdet.datasets.samples import Request, Samples
+from pcdet.errors import DataError
 from pcdet.experiment import Experiment
 from pcdet.io.points import read_scan
 from pcdet.models import Batch, Detector
@@ -29,6 +30,8 @@ class Inputs:
 
     @cached_property
     def experiment(self) -> Experiment:
+        if not self.kitti.is_dir():
+            raise DataError("there is no KITTI folder here", path=self.kitti, fix='add ARGS="--kitti DIR"')
         return Experiment(load_config(SECOND, [("DATA_CONFIG.DATA_PATH", str(self.kitti))]), SECOND)
 
     @cached_property
