@@ -21,6 +21,7 @@ from pcdet.cli import (
     test,
     train,
 )
+from pcdet.cli.garbage import few_full_collections
 from pcdet.cli.reporting import run_reporting_errors
 
 _COMMANDS = {
@@ -53,12 +54,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
-    argv = sys.argv[1:] if argv is None else list(argv)
-    args = parse(argv)
-    if args.command == "train":
-        return supervisor.run_training(args, argv)
-    return run_reporting_errors(args)
+    with few_full_collections(last_thing=argv is None):
+        argv = sys.argv[1:] if argv is None else list(argv)
+        args = parse(argv)
+        if args.command == "train":
+            return supervisor.run_training(args, argv)
+        return run_reporting_errors(args)
 
 
 def main_of_supervised_process() -> int:
-    return supervisor.run_as_child(parse(sys.argv[1:]))
+    with few_full_collections(last_thing=True):
+        return supervisor.run_as_child(parse(sys.argv[1:]))

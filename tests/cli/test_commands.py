@@ -1,3 +1,4 @@
+import gc
 import shutil
 import subprocess
 import sys
@@ -119,3 +120,9 @@ def test_a_few_missing_prediction_files_count_as_no_detections(scenes, tmp_path)
         (tmp_path / f"{frame:06}.txt").write_text("")
     output = pcdet("evaluate", "--labels", scenes / "training" / "label_2", "--predictions", tmp_path).output
     assert ("count as no detections: 000011" in output, "12 frames:" in output) == (True, True)
+
+
+def test_a_command_leaves_its_callers_garbage_collector_as_it_was(tmp_path):
+    before = gc.get_threshold()
+    assert pcdet("replay", tmp_path).status == 1
+    assert gc.get_threshold() == before
