@@ -62,6 +62,7 @@ def test_faults_on_one_rank_hang_nobody_and_each_frame_is_evaluated_once(runner,
 
 
 @pytest.mark.usefixtures("clean_run")  # or compiling could pass for a hang
+@pytest.mark.long
 def test_the_slurm_script_on_two_nodes_restarts_a_rank_that_hangs(runner, tmp_path):
     """Stand-ins for srun and scontrol put both nodes on this machine."""
     programs = {
