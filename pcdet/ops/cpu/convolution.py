@@ -234,14 +234,11 @@ def _correlate(
     sources, targets = np.empty(_TILE, np.int64), np.empty(_TILE, np.int64)
     for task in range(first_task, last_task):
         part, group = divmod(task, groups)
-        first_tap, last_tap, stop = (
-            taps * group // groups,
-            taps * (group + 1) // groups,
-            len(table) * (part + 1) // parts,
-        )
+        first_tap, last_tap = taps * group // groups, taps * (group + 1) // groups
+        first_row, last_row = len(table) * part // parts, len(table) * (part + 1) // parts
         partial[part, first_tap:last_tap] = 0
-        for start in range(len(table) * part // parts, stop, _TILE):
-            tile, g = table[start : min(start + _TILE, stop)], gradient[start:]
+        for start in range(first_row, last_row, _TILE):
+            tile, g = table[start : min(start + _TILE, last_row)], gradient[start:]
             for tap in range(first_tap, last_tap):
                 count = _compact(tile, tap, c_in, c_out, sources, targets)
                 runs = -(-count // _RUN)
