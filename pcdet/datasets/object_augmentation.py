@@ -3,16 +3,15 @@
 from typing import Annotated, Literal
 
 import numpy as np
-import torch
 from numpy.random import Generator
 from pydantic import AfterValidator, Field
 
 from pcdet.config import settings as config
+from pcdet.datasets.box_points import first_box
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.steps import Step, register_augmentation
 from pcdet.datasets.world_augmentation import AngleRange, ScaleRange, ordered
 from pcdet.geometry import Array, rotate_xy
-from pcdet.ops import points_in_boxes
 
 _MARGIN = 0.1  # metres around a box, in x and y, whose points belong to it
 _SIDES = {"top": (2, 1), "bottom": (2, -1), "left": (1, 1), "right": (1, -1)}  # axis and sign
@@ -21,9 +20,9 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 def object_points(scene: Scene, margin: float = _MARGIN) -> tuple[Array, Array]:
     """The rows of the points that lie in a box, and the first such box of each."""
-    inside = points_in_boxes(torch.from_numpy(scene.points), torch.from_numpy(scene.boxes), margin).numpy()
-    rows = np.flatnonzero(inside.any(0))
-    return rows, inside[:, rows].argmax(0) if len(rows) else rows
+    owners = first_box(scene.points, scene.boxes, margin)
+    rows = np.flatnonzero(owners >= 0)
+    return rows, owners[rows]
 
 
 def _draw(rng: Generator, bounds: tuple[float, float], *shape: int) -> Array:

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
+from pcdet.datasets.box_points import box_masks
 from pcdet.datasets.parallel import in_parallel
 from pcdet.datasets.scene import Scene, finite_points
 from pcdet.datasets.store import prepared, read_arrays, write_arrays
 from pcdet.errors import DataError
 from pcdet.geometry import Array
 from pcdet.io.pickles import read_pickle
-from pcdet.ops import points_in_boxes
 
 MARGIN = 0.01  # metres around a box, in x and y, that count as inside it
 _POINTS_FILE = "points.bin"
@@ -65,8 +64,7 @@ class ObjectDatabase:
 
 def cut_out_objects(scene: Scene) -> list[Array]:
     """The points in each box, relative to its centre."""
-    inside = points_in_boxes(torch.from_numpy(scene.points), torch.from_numpy(scene.boxes), MARGIN).numpy()
-    objects = [scene.points[mask] for mask in inside]
+    objects = [scene.points[mask] for mask in box_masks(scene.points, scene.boxes, MARGIN)]
     for points, box in zip(objects, scene.boxes, strict=True):
         points[:, :3] -= box[:3]
     return objects

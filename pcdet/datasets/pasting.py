@@ -11,13 +11,14 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, Posi
 
 from pcdet.config import settings as config
 from pcdet.console import log
+from pcdet.datasets.box_points import in_any_box
 from pcdet.datasets.object_database import MARGIN
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.source import Source
 from pcdet.datasets.steps import Step, StepContext, register_augmentation
 from pcdet.errors import ConfigError
 from pcdet.geometry import Array, first_in_each_cell
-from pcdet.ops import boxes_iou_bev, points_in_boxes
+from pcdet.ops import boxes_iou_bev
 
 
 def _counts(entries: Any) -> Any:
@@ -102,14 +103,14 @@ class Pasting(Step):
             boxes[:, 2] = -(a * boxes[:, 0] + b * boxes[:, 1] + d) / c + boxes[:, 5] / 2
         cleared = boxes.copy()
         cleared[:, 3:6] += self.settings.remove_extra_width
-        covered = points_in_boxes(torch.from_numpy(scene.points), torch.from_numpy(cleared), MARGIN).numpy()
+        covered = in_any_box(scene.points, cleared, MARGIN)
         if self.settings.thin_to or self.settings.most_hidden_share:
             objects = (self._database.points(chosen[i : i + 1], boxes[i : i + 1, :3]) for i in range(len(chosen)))
             pasted = np.concatenate([self._degraded(points, rng) for points in objects])
         else:
             pasted = self._database.points(chosen, centres=boxes[:, :3])
         return scene.replace(
-            points=np.concatenate([pasted, scene.keep_points(~np.logical_or.reduce(covered)).points]),
+            points=np.concatenate([pasted, scene.keep_points(~covered).points]),
             boxes=np.concatenate([scene.boxes, boxes]),
             names=np.concatenate([scene.names, self._database.names[chosen]]),
         )

@@ -13,6 +13,7 @@ from pcdet.datasets.scene import within
 from pcdet.errors import first_few
 from pcdet.geometry import Array
 from pcdet.inspection.anchor_fit import best_overlaps, fitting_anchor
+from pcdet.inspection.extremes import find_extremes
 from pcdet.inspection.preflight import describe_span
 from pcdet.inspection.readings import MEANINGS, better_reading, changed_flags
 from pcdet.inspection.survey import Survey
@@ -42,6 +43,7 @@ def examine(surveys: Sequence[Survey], model: Detector) -> list[Finding]:
         *_empty_boxes(surveys),
         *_range(surveys),
         *_intensity(surveys),
+        *_extreme_values(surveys),
         *_anchors(surveys[0], model),
         *(finding for own in surveys for finding in _voxel_cap(own)),
         *_overlap(surveys),
@@ -141,6 +143,20 @@ def _intensity(surveys: Sequence[Survey]) -> Iterator[Finding]:
         text = f"intensities should spread from 0 to 1, but their median is {middle:.3g} and they reach {top:.3g}"
         fix = "set DATA_CONFIG.SCANS.INTENSITY_RANGE to the files' lowest and highest, or do not use intensity"
         yield Finding("intensity", True, text, fix)
+
+
+def _extreme_values(surveys: Sequence[Survey]) -> Iterator[Finding]:
+    frames = [frame for own in surveys for frame in own.frames(own.scans)]
+    magnitudes = [scan.magnitudes for own in surveys for scan in own.scans]
+    for extreme in find_extremes(frames, magnitudes):
+        text = (
+            f"{len(extreme.frames)} scans have extreme values of {extreme.feature}, which would wreck BatchNorm's "
+            f"statistics: up to {extreme.largest:.3g}, where most scans stay within {extreme.usual:.3g}"
+        )
+        fix = "correct or remove those points, or take those frames out of the split"
+        if isinstance(surveys[0].source, CustomSource) and extreme.feature == "intensity":
+            fix += "; or set DATA_CONFIG.SCANS.INTENSITY_RANGE, which clips them"
+        yield Finding("extreme_values", True, text, fix, extreme.frames)
 
 
 def _anchors(own: Survey, model: Detector) -> Iterator[Finding]:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
+from pcdet.datasets.box_points import box_masks
 from pcdet.datasets.custom.conventions import LabelSettings
 from pcdet.geometry import Array, rotate_xy
-from pcdet.ops import points_in_boxes
 
 MEANINGS = {
     "DEGREES": "headings are in degrees",
@@ -40,7 +39,7 @@ def count_readings(points: Array, stored: Array) -> Array:
     around[:, 2], around[:, 5] = stored[:, 2] + 0.2 * stored[:, 5], 1.6 * stored[:, 5]
     candidates = np.stack([reading.decode(stored) for reading in READINGS], axis=1)
     counts = np.zeros(candidates.shape[:2], int)
-    for row, near in enumerate(points_in_boxes(torch.from_numpy(points), torch.from_numpy(around)).numpy()):
+    for row, near in enumerate(box_masks(points, around)):
         own, boxes = points[np.flatnonzero(near)[:: 1 + near.sum() // _MOST_POINTS], :3], candidates[row, :, None]
         if len(own) >= _LEAST_POINTS:
             offsets = own[own[:, 2] > np.quantile(own[:, 2], 0.05) + _GROUND_SHARE * stored[row, 5]] - boxes[..., :3]

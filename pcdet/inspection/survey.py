@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from pcdet.datasets.box_points import box_masks
 from pcdet.datasets.custom.conventions import LabelSettings
 from pcdet.datasets.parallel import in_parallel
 from pcdet.datasets.pipeline import Pipeline
@@ -15,9 +16,10 @@ from pcdet.datasets.scene import finite_points, within
 from pcdet.datasets.source import Source
 from pcdet.errors import DataError
 from pcdet.geometry import Array
+from pcdet.inspection.extremes import Magnitudes, measure_magnitudes
 from pcdet.inspection.likeness import spread_over
 from pcdet.inspection.readings import count_readings
-from pcdet.ops import points_in_boxes, voxelize
+from pcdet.ops import voxelize
 from pcdet.ops.backend import on_the_host
 
 _FRAMES_FOR_READINGS, _BOXES_FOR_READINGS = 300, 40  # the second in each of those frames
@@ -30,6 +32,7 @@ class ScanFacts(NamedTuple):
     in_range: int
     bounds: Array  # [2, 3]: of most points
     intensity: Array  # its median and its 99th percentile, or NaN
+    magnitudes: Magnitudes
     voxels: int  # without the cap
     box_points: Array  # [boxes of CLASS_NAMES, 2]: the points in each, and those of them in the range
     box_in_range: Array  # [boxes of CLASS_NAMES] bool
@@ -84,7 +87,7 @@ def _facts(own: Survey, index: int, with_readings: bool) -> ScanFacts:
     points, boxes = scene.points, scene.boxes[np.isin(scene.names, source.class_names), :7]
     inside = within(points, bounds)
     some = points[:: 1 + len(points) // 5000] if len(points) else np.full((1, 9), np.nan)
-    held = points_in_boxes(torch.from_numpy(points), torch.from_numpy(boxes)).numpy()
+    held = box_masks(points, boxes)
     features = source.settings.point_feature_encoding
     used = "intensity" in features.used_feature_list
     stored = own.convention.encode(boxes[:_BOXES_FOR_READINGS].astype(float))
@@ -95,6 +98,7 @@ def _facts(own: Survey, index: int, with_readings: bool) -> ScanFacts:
         in_range=int(inside.sum()),
         bounds=np.quantile(some[:, :3], [0.02, 0.98], axis=0),
         intensity=np.quantile(some[:, features.src_feature_list.index("intensity")] if used else np.nan, [0.5, 0.99]),
+        magnitudes=measure_magnitudes(points, own.pipeline),
         voxels=len(voxelize(torch.from_numpy(points), layout.grid, 1, max(1, len(points))).counts)
         if layout.voxel_caps
         else 0,
