@@ -3,7 +3,8 @@
     python -m benchmarks.guard_cost --cfg cfgs/simulated/second_small.yaml
 
 Two copies of the model take the same batches in turn. The plain step is forward, backward, clipping, the same
-optimiser, and one read of the loss. The guarded one also pays for the trainer's seeding, note and watchdog.
+optimiser, and one read of the loss. The guarded one also pays for the trainer's seeding, note, watchdog
+and watch for divergence.
 """
 
 import argparse
@@ -21,9 +22,11 @@ from pcdet.datasets.samples import Request
 from pcdet.models import Batch, batch_to_device
 from pcdet.runtime.devices import choose_device, describe_device, seed_everything
 from pcdet.training import GuardedStep
+from pcdet.training.divergence import DivergenceWatch
+from pcdet.training.epochs import Epochs
+from pcdet.training.heartbeat import Heartbeat, Note
 from pcdet.training.optimizers import build_optimizer
 from pcdet.training.settings import Optimization
-from pcdet.training.vitals import Note, Vitals
 
 WARM_UP = 5
 
@@ -40,6 +43,7 @@ def main() -> None:
     other = copy.deepcopy(model)
     optimizer, clip = build_optimizer(model, settings), settings.grad_norm_clip or float("inf")
     guard = GuardedStep(other, build_optimizer(other, settings), max_grad_norm=clip)
+    divergence = DivergenceWatch(Epochs(settings.num_epochs, len(samples), settings.batch_size_per_gpu))
 
     def plain(batch: Batch) -> None:
         optimizer.zero_grad()
@@ -51,12 +55,13 @@ def main() -> None:
 
     def guarded(batch: Batch) -> None:
         for _ in range(2):  # before loading and after
-            vitals.working_on(Note(0, 0, [0], batch["frame_id"]))
+            heartbeat.working_on(Note(0, 0, [0], batch["frame_id"]))
         seed_everything(0)
         guard(batch)
+        divergence.observe(len(times[guarded]), guard.readings.weight_sizes, guard.readings.loss)
 
     times: dict[object, list[float]] = {plain: [], guarded: []}
-    with tempfile.TemporaryDirectory() as folder, Vitals(Path(folder), 0, hang_timeout=600) as vitals:
+    with tempfile.TemporaryDirectory() as folder, Heartbeat(Path(folder), 0, hang_timeout=600) as heartbeat:
         for step in range(WARM_UP + args.steps):
             batch = samples.load(Request(step, range(settings.batch_size_per_gpu))).batch
             for function in (plain, guarded)[:: 1 if step % 2 else -1] if batch else ():

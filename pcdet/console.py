@@ -9,6 +9,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TypeVar
 
+from pcdet.streams import GrowingFile, reporting_failed_writes
+
 T = TypeVar("T")
 log = logging.getLogger("pcdet")
 
@@ -22,6 +24,18 @@ class _TerminalHandler(logging.Handler):
             print(record.getMessage(), flush=True)
         else:
             print(f"{record.levelname.lower()}: {record.getMessage()}", file=sys.stderr, flush=True)
+
+
+class _FileHandler(logging.Handler):
+    """Lines that a full disk refuses are written once there is room."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._file = GrowingFile(path)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._file.write(f"{self.format(record)}\n".encode(errors="backslashreplace"))
+        self._file.flush()
 
 
 @contextmanager
@@ -39,15 +53,14 @@ def _logging_to(handler: logging.Handler) -> Iterator[None]:
 
 @contextmanager
 def log_to_terminal() -> Iterator[None]:
-    with _logging_to(_TerminalHandler()):
+    with _logging_to(_TerminalHandler()), reporting_failed_writes(log.warning):
         yield
 
 
 @contextmanager
 def log_to_file(folder: Path, prefix: str, suffix: str = ".log") -> Iterator[None]:
     """Copy the log to `<folder>/<prefix>_<date and time><suffix>`."""
-    folder.mkdir(parents=True, exist_ok=True)
-    handler = logging.FileHandler(folder / f"{prefix}_{time.strftime('%Y%m%d-%H%M%S')}{suffix}", encoding="utf-8")
+    handler = _FileHandler(folder / f"{prefix}_{time.strftime('%Y%m%d-%H%M%S')}{suffix}")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s"))
     with _logging_to(handler):
         yield

@@ -23,6 +23,8 @@ from pcdet.cli import (
 )
 from pcdet.cli.garbage import few_full_collections
 from pcdet.cli.reporting import run_reporting_errors
+from pcdet.cpus import set_thread_defaults
+from pcdet.streams import forgiving_standard_streams
 
 _COMMANDS = {
     "init": init,
@@ -54,14 +56,19 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
-    with few_full_collections(last_thing=argv is None):
+    set_thread_defaults()
+    with few_full_collections(last_thing=argv is None), forgiving_standard_streams() as output:
         argv = sys.argv[1:] if argv is None else list(argv)
         args = parse(argv)
         if args.command == "train":
             return supervisor.run_training(args, argv)
-        return run_reporting_errors(args)
+        status = run_reporting_errors(args)
+        # What the other commands print is their result. A reader that closed the pipe has all that it wants.
+        if output.outage.error and not isinstance(output.outage.error, BrokenPipeError):
+            return status or 1
+        return status
 
 
 def main_of_supervised_process() -> int:
-    with few_full_collections(last_thing=True):
+    with few_full_collections(last_thing=True), forgiving_standard_streams():
         return supervisor.run_as_child(parse(sys.argv[1:]))

@@ -11,6 +11,7 @@ from typing import Any
 
 from pcdet.console import log, log_to_terminal
 from pcdet.errors import ConfigError, PcdetError
+from pcdet.io.leases import leases_ending
 
 INTERRUPTED = 130
 
@@ -18,7 +19,7 @@ INTERRUPTED = 130
 def run_reporting_errors(args: argparse.Namespace) -> int:
     """Any other error is a bug, and keeps its traceback."""
     config_file = getattr(args, "cfg", None)
-    with log_to_terminal(), _warnings_in_log(config_file):
+    with log_to_terminal(), _warnings_in_log(config_file), leases_ending():
         try:
             return args.run(args) or 0
         except PcdetError as error:

@@ -1,6 +1,7 @@
-"""Restarts training when its process dies. The parent imports nothing heavy, and touches no GPU."""
+"""Restarts training when its process dies. Meanwhile the parent imports nothing heavy, and touches no GPU."""
 
 import argparse
+import contextlib
 import json
 import os
 import signal
@@ -10,13 +11,17 @@ import threading
 import time
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 
+from pcdet.cli import train
 from pcdet.cli.reporting import INTERRUPTED, run_reporting_errors
+from pcdet.errors import PcdetError
 
 # A child that ends in good order exits with one of these. Any other status is a death, even 1.
 _ORDERLY = {0: 0, 1: 91, INTERRUPTED: 92, 128 + signal.SIGTERM: 93}
 RESTART_NEEDED = 75  # EX_TEMPFAIL
 _VARIABLE = "PCDET_SUPERVISOR"
+_STATUS_FILE = "PCDET_STATUS_FILE"  # set by tools/scripts/launch.py, since torchrun cannot be told an exit status
 # The child takes over sys.path, because `-m pcdet` would import an OpenPCDet checkout in the working directory.
 _BOOTSTRAP = (
     f"import json, os, sys; sys.path[:] = json.loads(os.environ['{_VARIABLE}'])['path']; "
@@ -34,10 +39,13 @@ def run_training(args: argparse.Namespace, argv: Sequence[str]) -> int:
         restarts = int(env.get("TORCHELASTIC_RESTART_COUNT", 0))
         args.supervised, args.restarted = not args.no_supervisor, restarts + int(env.get("SLURM_RESTART_COUNT", 0)) > 0
         status = _train(args)
+        if status and _STATUS_FILE in env:
+            with contextlib.suppress(OSError), Path(env[_STATUS_FILE]).open("x") as file:  # the first rank to end
+                file.write(str(status))
         if status and restarts < int(env.get("TORCHELASTIC_MAX_RESTARTS", 0)):
             os.kill(os.getppid(), signal.SIGTERM)  # torchrun would restart after any failure
         return status
-    return _train(args) if args.no_supervisor else _Parent(argv, args.max_restarts).run()
+    return _train(args) if args.no_supervisor else _Parent(args, argv).run()
 
 
 def run_as_child(args: argparse.Namespace) -> int:
@@ -61,7 +69,10 @@ def _interrupt_once(*_: object) -> None:
 def _obey_parent(pipe: int) -> None:
     """The parent sends the number of each signal that it gets. The pipe closes when it dies."""
     while message := os.read(pipe, 1):
-        signal.raise_signal(message[0])
+        if hasattr(signal, "pthread_kill"):  # which also breaks off a read that the main thread is stalled in
+            signal.pthread_kill(threading.main_thread().ident or 0, message[0])
+        else:
+            signal.raise_signal(message[0])
     os._exit(1)
 
 
@@ -85,8 +96,10 @@ def _train(args: argparse.Namespace) -> int:
 
 
 class _Parent:
-    def __init__(self, argv: Sequence[str], max_restarts: int) -> None:
-        self._argv, self._max_restarts = argv, max_restarts
+    def __init__(self, args: argparse.Namespace, argv: Sequence[str]) -> None:
+        self._args = args
+        self._argv = argv
+        self._max_restarts: int = args.max_restarts
         self._child: subprocess.Popen[bytes] | None = None
         self._stop: tuple[int, float] | None = None  # the first signal, and when it came
 
@@ -108,10 +121,11 @@ class _Parent:
                 return 128 + self._stop[0]
             if restarts < self._max_restarts:
                 _say(f"warning: training {_describe(code)}; restart {restarts + 1} of {self._max_restarts}")
-        _say(
-            f"error: training {_describe(code)}, and its {self._max_restarts} restarts are used up\n"
-            "  fix: look at incidents.jsonl in the output folder. The same command goes on from the last checkpoint"
-        )
+        fix = "run it with --no_supervisor under `python -X faulthandler`, which shows where it dies"
+        with contextlib.suppress(PcdetError):
+            if incidents := train.record_last_death(self._args):
+                fix = f"see {incidents} for where it died. The same command goes on from the last checkpoint"
+        _say(f"error: training {_describe(code)}, and its {self._max_restarts} restarts are used up\n  fix: {fix}")
         return 1
 
     def _run_child(self, restarts: int) -> int:

@@ -108,7 +108,10 @@ def _evaluate(
     try:
         found = evaluator.detect_all(ranks, report)
     except RestartNeeded as error:
-        raise PcdetError(f"the evaluation cannot go on: {error}", fix="run it again") from error
+        fix = "run it again; if it recurs on a GPU, CUDA_LAUNCH_BLOCKING=1 places the error"
+        if "the self-check of" in str(error):
+            fix = "set PCDET_BACKEND=torch, which uses none of pcdet's kernels"
+        raise PcdetError(f"the evaluation cannot go on: {error}", fix=fix) from error
     everyone = [failure for own in ranks.gather(failures) for failure in own]
     if not ranks.is_first or found is None:
         return {}, []

@@ -53,11 +53,13 @@ def run(args: argparse.Namespace) -> int:
     from pcdet.training.launch import train
     from pcdet.training.options import RunOptions
 
+    command = _fresh_command(args)
     placement, device = arguments.place_process(args)
     flags = {"NUM_EPOCHS": args.epochs, "BATCH_SIZE_PER_GPU": args.batch_size, "USE_AMP": args.use_amp or None}
     experiment = arguments.load_experiment(args, flags)
     options = RunOptions(
         output=arguments.output_folder(args, experiment.config_file),
+        command=command,
         seed=args.seed,
         workers=args.workers,
         checkpoint=args.ckpt,
@@ -79,3 +81,25 @@ def run(args: argparse.Namespace) -> int:
     except Interrupted as interrupted:
         return interrupted.exit_status
     return 0
+
+
+def record_last_death(args: argparse.Namespace) -> Path | None:
+    """Once the restarts are used up. Returns the incident log, unless the run never began."""
+    from pcdet.config.paths import find_config
+    from pcdet.training import launch
+
+    return launch.record_last_death(arguments.output_folder(args, find_config(args.cfg)))
+
+
+def _fresh_command(args: argparse.Namespace) -> tuple[str, ...]:
+    """With the flags that decide what is trained, and none that names a checkpoint or a folder."""
+    words = ["pcdet", "train", "--cfg", args.cfg]
+    for plugin in args.plugin:
+        words += ["--plugin", plugin]
+    if args.set:
+        words += ["--set", *args.set]
+    for flag in ("epochs", "batch_size", "device"):
+        if getattr(args, flag) is not None:
+            words += [f"--{flag}", getattr(args, flag)]
+    words += [f"--{flag}" for flag in ("use_amp", "no_validation") if getattr(args, flag)]
+    return tuple(map(str, words))

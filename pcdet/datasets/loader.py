@@ -15,10 +15,11 @@ import multiprocessing
 import pickle
 import platform
 import signal
+import sys
 import traceback
 from collections import deque
-from collections.abc import Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -30,17 +31,28 @@ from pcdet.errors import PcdetError
 from pcdet.geometry import Array
 from pcdet.ops import Voxels
 from pcdet.runtime.incidents import Action, Cause, Incident
+from pcdet.streams import forgiving_standard_streams
 
 _AHEAD = 2  # batches for each worker
+_KILL_PATIENCE = 5.0  # seconds; a process that waits for a dead disk may not even die
 
 
-def load_batches(samples: Samples, requests: Iterable[Request], workers: int) -> Generator[Loaded, None, None]:
+def load_batches(
+    samples: Samples,
+    requests: Iterable[Request],
+    workers: int,
+    patience: float | None = None,
+    on_restart: Callable[[], None] = lambda: None,
+) -> Generator[Loaded, None, None]:
     """The batches in order, the same for any number of workers. Close the generator to end the workers.
 
-    If a worker dies, as under the kernel's out-of-memory killer, half as many take over.
+    If a worker dies, as under the kernel's out-of-memory killer, half as many take over. If a batch has not come
+    after `patience` seconds, new workers get one try at it without a limit. Both call `on_restart`.
     """
-    upcoming, asked = iter(requests), deque[Request]()
+    upcoming = iter(requests)
+    asked = deque[Request]()
     incidents: list[Incident] = []
+    has_stalled = False  # at the batch that comes next
     while workers:
         with contextlib.ExitStack() as stack:
             turns = itertools.cycle([stack.enter_context(contextlib.closing(_Worker(samples))) for _ in range(workers)])
@@ -51,13 +63,22 @@ def load_batches(samples: Samples, requests: Iterable[Request], workers: int) ->
                     answers.append(next(turns).ask(request))
                 if not asked:
                     return
-                if (loaded := answers.popleft().result()) is None:
+                answer = answers.popleft()
+                if not wait([answer], None if has_stalled else patience).done:
+                    has_stalled = True
+                    detail = "a loader worker made no progress within HANG_TIMEOUT; new ones take over"
+                    incidents.append(Incident(Cause.HANG, Action.RESTART, samples.frames(asked[0]), detail=detail))
+                    break
+                if (loaded := answer.result()) is None:
+                    workers //= 2
+                    detail = f"going on with {workers} workers"
+                    incidents.append(Incident(Cause.WORKER_DEATH, Action.RESTART, detail=detail))
                     break
                 asked.popleft()
                 yield loaded._replace(incidents=incidents + loaded.incidents)
                 incidents = []
-        workers //= 2
-        incidents.append(Incident(Cause.WORKER_DEATH, Action.RESTART, detail=f"going on with {workers} workers"))
+                has_stalled = False
+            on_restart()
     for request in itertools.chain(asked, upcoming):
         loaded = samples.load(request)
         yield loaded._replace(incidents=incidents + loaded.incidents)
@@ -76,14 +97,16 @@ class _Worker:
         self._thread, self._samples, self._introduced = ThreadPoolExecutor(1), samples, False
 
     def ask(self, request: Request) -> Future[Loaded | None]:
-        """The answer is None if the process has died."""
+        """The answer is None if the process has died, or there was no memory to hear it out."""
         return self._thread.submit(self._exchange, request)
 
     def close(self) -> None:
         self._process.kill()
-        self._thread.shutdown(cancel_futures=True)
-        self._process.join()
-        self._pipe.close()
+        self._process.join(_KILL_PATIENCE)
+        has_ended = not self._process.is_alive()
+        self._thread.shutdown(wait=has_ended, cancel_futures=True)
+        if has_ended:
+            self._pipe.close()
 
     def _exchange(self, request: Request) -> Loaded | None:
         drawn: list[Drawn] = []
@@ -94,7 +117,8 @@ class _Worker:
             self._pipe.send(request)
             while len(drawn) < len(request.positions):
                 drawn.append(_receive(self._pipe))
-        except (EOFError, OSError):
+        except (EOFError, OSError, MemoryError):
+            self._process.kill()  # the rest of its message would be taken for the next one
             return None
         for answer in drawn:
             if isinstance(answer, Exception):
@@ -138,11 +162,20 @@ def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
     torch.set_num_threads(1)
     _give_back_large_arrays()
-    with contextlib.suppress(EOFError, OSError):  # the parent is gone
+    _die_with_parent()
+    # The parent is gone, or else it takes this process's end for a death, and goes on with fewer.
+    with forgiving_standard_streams(), contextlib.suppress(EOFError, OSError, MemoryError):
         samples = _receive(pipe)
         while request := pipe.recv():
             for position in request.positions:
                 _send(pipe, _answer(samples, request, position))
+
+
+def _die_with_parent() -> None:
+    """A worker that is stalled would never see its pipe close."""
+    if sys.platform == "linux":
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, int(signal.SIGKILL))
 
 
 def _give_back_large_arrays() -> None:

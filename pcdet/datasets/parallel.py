@@ -1,12 +1,12 @@
 """Work on many files at once."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from pcdet.console import track
+from pcdet.cpus import usable_cores
 from pcdet.errors import DataError, raise_together
 
 T = TypeVar("T")
@@ -18,7 +18,7 @@ def in_parallel(function: Callable[[T], R], items: Sequence[T], title: str) -> I
 
     Threads are enough: the time goes to reading files and to kernels that release the interpreter.
     """
-    threads = min(8, os.cpu_count() or 1)
+    threads = min(8, usable_cores())
     pool, ahead = ThreadPoolExecutor(threads), deque[Future[R]]()
 
     def results() -> Iterator[R]:

@@ -1,8 +1,10 @@
 """Samples and batches as pure functions of the seed, the epoch and the position in it."""
 
-from collections.abc import Sequence
+import gc
+import time
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,8 +16,11 @@ from pcdet.errors import DataError
 from pcdet.geometry import Array
 from pcdet.models import Batch
 from pcdet.ops.backend import on_the_host
+from pcdet.runtime.faults import classify, describe
 from pcdet.runtime.incidents import Action, Cause, Incident
 
+T = TypeVar("T")
+_PAUSES = (0.0, 0.2, 1.0)  # seconds before each new attempt, while memory is short
 MAX_DRAWS = 10  # for a frame with boxes; the last one trains as a negative
 _ORDER, _SAMPLE, _BALANCE = 1, 2, 3  # keep the kinds of random stream apart
 
@@ -63,15 +68,33 @@ class Samples:
         return self.assemble(request, [self.draw(request, position) for position in request.positions])
 
     def draw(self, request: Request, position: int) -> Drawn:
+        """A frame that does not fit in memory at any of several attempts is left out."""
+        frames = self.frames(request._replace(positions=[position]))
         incidents: list[Incident] = []
-        with on_the_host():
-            return Drawn(self._draw(request, position, incidents), incidents)
+
+        def attempt() -> Scene | None:
+            with on_the_host():
+                return self._draw(request, position, incidents)
+
+        try:
+            return Drawn(_outlasting_shortage(attempt, frames, incidents), incidents)
+        except Exception as error:
+            if classify(error) is not Cause.OUT_OF_MEMORY:
+                raise
+            action = Action.SKIP if self.pipeline.training else Action.NO_DETECTIONS
+            incidents.append(Incident(Cause.OUT_OF_MEMORY, action, frames, detail=f"in loading: {describe(error)}"))
+            return Drawn(None, incidents)
 
     def assemble(self, request: Request, drawn: Sequence[Drawn]) -> Loaded:
         """`drawn` has an entry for each of the request's positions."""
         kept = [position for position, own in zip(request.positions, drawn, strict=True) if own.scene]
-        batch = collate([own.scene for own in drawn if own.scene], self.pipeline.layout.class_names) if kept else None
-        return Loaded(request, batch, kept, [incident for own in drawn for incident in own.incidents])
+        scenes = [own.scene for own in drawn if own.scene]
+        incidents = [incident for own in drawn for incident in own.incidents]
+        if not scenes:
+            return Loaded(request, None, kept, incidents)
+        frames = [scene.frame_id for scene in scenes]
+        batch = _outlasting_shortage(lambda: collate(scenes, self.pipeline.layout.class_names), frames, incidents)
+        return Loaded(request, batch, kept, incidents)
 
     def frames(self, request: Request) -> list[str]:
         """The frames that `load` begins with."""
@@ -123,6 +146,21 @@ class Samples:
         action = Action.LEAVE_OUT if training else Action.NO_DETECTIONS
         incidents.append(Incident(Cause.NO_VOXELS, action, frames, detail=detail))
         return None
+
+
+def _outlasting_shortage(attempt: Callable[[], T], frames: list[str], incidents: list[Incident]) -> T:
+    """Try again while memory is short. Loading is a pure function, so that changes no result."""
+    for pause in _PAUSES:
+        try:
+            return attempt()
+        except Exception as error:
+            if classify(error) is not Cause.OUT_OF_MEMORY:
+                raise
+            detail = f"in loading: {describe(error)}"
+        incidents.append(Incident(Cause.OUT_OF_MEMORY, Action.RETRY, frames, detail=detail))
+        gc.collect()
+        time.sleep(pause)
+    return attempt()
 
 
 @lru_cache(maxsize=2)

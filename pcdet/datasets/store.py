@@ -3,6 +3,7 @@
 A folder appears whole, by one rename, and is never changed. So nothing is ever overwritten.
 """
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -22,13 +23,14 @@ from pcdet.console import log
 from pcdet.errors import DataError
 from pcdet.geometry import Array
 from pcdet.io.atomic import PARTIAL_SUFFIX, write_json
+from pcdet.io.leases import take_lease, unleased
 from pcdet.io.npy import NPY_ERRORS
 
 FORMAT_VERSION = 1
 FOLDER = "pcdet_prepared"
 _MANIFEST = "manifest.json"
 _MAPPED_FROM = 1 << 20  # bytes
-_KEPT = 2  # a run that began before the data changed may still be reading the older one
+_KEPT = 2  # folders of one name, beside those that a running process uses
 _FIX = "delete this folder, and pcdet will prepare it again"
 
 
@@ -48,12 +50,14 @@ def prepared(
 ) -> Path:
     """The folder that `make` fills. It runs again only when `recipe` or the size or time of a file changes.
 
-    It is made under `root` if `in_place` and that can be written to, and otherwise in the cache.
+    It is made under `root` if `in_place` and that can be written to, and otherwise in the cache. No other run
+    deletes it while this command or script runs.
     """
     state = hashlib.sha256(json.dumps([recipe, [_state(file) for file in files]]).encode()).hexdigest()
     places = root / FOLDER, cache_folder() / f"{root.name}-{hashlib.sha256(bytes(root)).hexdigest()[:8]}"
     folders = [place / f"{name}-{state[:16]}" for place in places]
     folder = next(filter(Path.is_dir, folders), folders[0 if in_place and is_writable(places[0]) else 1])
+    take_lease(folder / _MANIFEST)
     if not folder.is_dir():
         try:
             _make(folder, name, make)
@@ -108,6 +112,7 @@ def _make(folder: Path, name: str, make: Callable[[Path], None]) -> None:
     place.mkdir(parents=True, exist_ok=True)
     with FileLock(place / ".lock"):  # ranks that start together do the work once
         if folder.is_dir():
+            take_lease(folder / _MANIFEST)
             return
         for abandoned in place.glob(f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"):
             shutil.rmtree(abandoned, ignore_errors=True)
@@ -119,8 +124,17 @@ def _make(folder: Path, name: str, make: Callable[[Path], None]) -> None:
             partial.rename(folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
+        take_lease(folder / _MANIFEST)
         log.info(f"Prepared {folder}")
         ours = re.compile(re.escape(name) + r"-[0-9a-f]{16}")
         older = [path for path in place.iterdir() if ours.fullmatch(path.name) and path != folder and _version(path)]
         for stale in sorted(older, key=os.path.getmtime, reverse=True)[_KEPT - 1 :]:
-            shutil.rmtree(stale, ignore_errors=True)
+            _remove_unless_in_use(stale)
+
+
+def _remove_unless_in_use(folder: Path) -> None:
+    """It goes by one rename, so that nobody finds half of it."""
+    doomed = folder.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    with contextlib.suppress(OSError), unleased(folder / _MANIFEST):
+        folder.rename(doomed)
+    shutil.rmtree(doomed, ignore_errors=True)

@@ -9,7 +9,7 @@ from pcdet.evaluation import FrameBoxes
 from pcdet.models import Batch, Detections, Detector, batch_to_device
 from pcdet.models.batch_parts import frame_names, frame_sizes, select_frames
 from pcdet.runtime.devices import autocast, free_memory
-from pcdet.runtime.faults import RestartNeeded, classify, describe
+from pcdet.runtime.faults import RestartNeeded, examine
 from pcdet.runtime.incidents import Action, Cause, Incident
 
 
@@ -25,14 +25,14 @@ def detect(
         try:
             return list(_forward(model, batch, amp_dtype))
         except Exception as error:
-            cause, detail = classify(error), describe(error)
-            if cause is Cause.BUG:
+            fault = examine(error, device)
+            if fault.needs_new_process:
+                raise RestartNeeded(fault.detail) from error
+            if fault.cause is Cause.BUG:
                 raise
-            if cause is Cause.LOST_DEVICE:
-                raise RestartNeeded(detail) from error
         free_memory(device)  # outside the handler, whose traceback holds the activations
         action = Action.RETRY if not retried else Action.SPLIT if size > 1 else Action.NO_DETECTIONS
-        report(Incident(cause, action, frame_names(batch), sum(frame_sizes(batch)), detail))
+        report(Incident(fault.cause, action, frame_names(batch), sum(frame_sizes(batch)), fault.detail))
     if size == 1:
         return [None]
     halves = range(size // 2), range(size // 2, size)

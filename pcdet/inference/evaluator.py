@@ -3,7 +3,7 @@
 import pickle
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +17,7 @@ from pcdet.console import Progress, log
 from pcdet.datasets.kitti import KittiSource
 from pcdet.datasets.loader import load_batches
 from pcdet.datasets.nuscenes import NuScenesSource
-from pcdet.datasets.samples import Request, Samples
+from pcdet.datasets.samples import Loaded, Request, Samples
 from pcdet.datasets.scene import finite_points
 from pcdet.datasets.source import Source
 from pcdet.errors import ConfigError, first_few
@@ -38,6 +38,21 @@ _PREVIEWED_FRAMES, _PREVIEWED_SCORE = 3, 0.3
 Found = list[Detections | None]  # for each frame; None if it was empty or failed
 
 
+class Feed:
+    """How an evaluation gets its batches. Training has a subclass, which watches over the loading."""
+
+    def without(self) -> frozenset[str]:
+        """The frames to leave out."""
+        return frozenset()
+
+    def open(self, samples: Samples, requests: Iterable[Request], workers: int) -> Generator[Loaded, None, None]:
+        return load_batches(samples, requests, workers)
+
+    def next(self, batches: Iterator[Loaded], frames: list[str]) -> Loaded | None:
+        """The batch of these frames, or None to give up."""
+        return next(batches)
+
+
 @dataclass
 class Evaluator:
     model: Detector
@@ -52,27 +67,23 @@ class Evaluator:
         self.source, self._seconds = self.samples.source, list[float]()
         self.scorer = _choose_scorer(self.source, self.model.settings.post_processing.eval_metric, self.metric)
 
-    def detect_all(
-        self,
-        ranks: Ranks,
-        report: Callable[[Incident], None],
-        proceed: Callable[[list[str]], bool] = lambda frames: True,
-        without: frozenset[str] = frozenset(),
-    ) -> Found | None:
-        """Each rank takes its share, and all get the whole. None if `proceed`, asked before each batch, says no."""
+    def detect_all(self, ranks: Ranks, report: Callable[[Incident], None], feed: Feed | None = None) -> Found | None:
+        """Each rank takes its share, and all get the whole. None if `feed` gives up on any rank."""
+        feed = feed or Feed()
+        without = feed.without()
         own = range(ranks.rank, len(self.samples), ranks.size)
         requests = [Request(0, own[i : i + self.batch_size], without) for i in range(0, len(own), self.batch_size)]
         # As arrays, because gathering would pickle each tensor's storage on its own.
         arrays: dict[int, dict[str, np.ndarray]] | None = {}
         self.model.eval()
         self._seconds.clear()
-        batches = load_batches(self.samples, requests, self.workers)
+        batches = feed.open(self.samples, requests, self.workers)
         with closing(batches), Progress("Evaluating", len(requests)) as progress:
             for request in requests:
-                if arrays is None or not proceed(self.samples.frames(request)):
+                loaded = feed.next(batches, self.samples.frames(request))
+                if arrays is None or loaded is None:
                     arrays = None
                     break
-                loaded = next(batches)
                 for incident in loaded.incidents:
                     report(incident)
                 started = time.perf_counter()

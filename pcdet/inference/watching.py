@@ -21,10 +21,19 @@ def epoch_files(folder: Path) -> dict[int, Path]:
 
 
 def note_evaluated(record: Path, epoch: int) -> None:
-    write_bytes(record, "".join(f"{own}\n" for own in sorted({*_evaluated(record), epoch})).encode())
+    _write_epochs(record, evaluated(record) | {epoch})
 
 
-def _evaluated(record: Path) -> set[int]:
+def forget_evaluated(record: Path, epoch: int) -> None:
+    if epoch in (done := evaluated(record)):
+        _write_epochs(record, done - {epoch})
+
+
+def _write_epochs(record: Path, epochs: set[int]) -> None:
+    write_bytes(record, "".join(f"{epoch}\n" for epoch in sorted(epochs)).encode())
+
+
+def evaluated(record: Path) -> set[int]:
     return {int(row.numbers()[0]) for row in read_rows(record)} if record.is_file() else set()
 
 
@@ -35,7 +44,7 @@ def unevaluated(folder: Path, record: Path, epochs: range, patience: float, rank
     """
     deadline, announced = time.monotonic() + patience, False
     while True:
-        done, files = _evaluated(record), epoch_files(folder)
+        done, files = evaluated(record), epoch_files(folder)
         due = [(epoch, path) for epoch, path in files.items() if epoch >= epochs.start and epoch not in done]
         is_over = epochs.stop - 1 in done or time.monotonic() >= deadline
         due, is_over = ranks.gather((due, is_over))[0]

@@ -1,6 +1,5 @@
 """What is installed, and whether each operator works here."""
 
-import os
 import platform
 from collections.abc import Iterator
 from importlib import metadata
@@ -9,9 +8,11 @@ from typing import Any, NamedTuple
 import torch
 
 import pcdet
+from pcdet.cpus import usable_cores
 from pcdet.ops import reference
 from pcdet.ops.backend import backend_for, backend_name, check_backend
 from pcdet.ops.checked import Checked
+from pcdet.ops.device_health import DeviceLost
 from pcdet.ops.probes import PROBES, make_arguments, moved
 from pcdet.ops.window import Window
 
@@ -30,7 +31,7 @@ def describe_machine() -> Iterator[str]:
     for name in ("numpy", "numba", "triton", "spconv"):
         builds = [f"{found} {version}" for found, version in installed.items() if found.partition("-")[0] == name]
         yield ", ".join(builds) or f"{name} is not installed"
-    yield f"cpu: {os.cpu_count()} cores, {torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}"
+    yield f"cpu: {usable_cores()} cores, {torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}"
     for index in range(torch.cuda.device_count()):
         gpu = torch.cuda.get_device_properties(index)
         yield f"cuda:{index}: {gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.total_memory / 2**30:.0f} GiB"
@@ -42,7 +43,11 @@ def check_operators(device: torch.device) -> Iterator[Verdict]:
     check_backend(device)
     name, backend = backend_name(device), backend_for(torch.empty(0, device=device))
     for operator in PROBES:
-        yield _check(operator, name, backend, device)
+        try:
+            yield _check(operator, name, backend, device)
+        except DeviceLost as error:
+            yield Verdict(operator, "none", f"{error}. The other operators cannot be checked after that", False)
+            return
 
 
 def _check(operator: str, name: str, backend: Any, device: torch.device) -> Verdict:

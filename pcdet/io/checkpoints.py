@@ -33,15 +33,19 @@ def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
     """`content` holds tensors and built-in types only."""
     # Through memory, because torch reports a full disk as an obscure RuntimeError.
     buffer = io.BytesIO()
-    torch.save({"format_version": FORMAT_VERSION, "version": f"pcdet+{pcdet.__version__}", **_on_cpu(content)}, buffer)
+    versions = {"format_version": FORMAT_VERSION, "version": f"pcdet+{pcdet.__version__}"}
+    try:
+        torch.save(versions | on_cpu(content), buffer)
+    except MemoryError as error:
+        raise CheckpointError("cannot write the file (out of memory)", path=path, fix="free some memory") from error
     write_bytes(path, buffer.getbuffer())
 
 
-def _on_cpu(value: Any) -> Any:
+def on_cpu(value: Any) -> Any:
     """So that the file opens on a machine without the device."""
     if isinstance(value, dict):
         moved = copy.copy(value)  # keeps a state dict's module versions
-        moved.update({key: _on_cpu(item) for key, item in value.items()})
+        moved.update({key: on_cpu(item) for key, item in value.items()})
         return moved
     return value.cpu() if isinstance(value, torch.Tensor) else value
 
@@ -56,6 +60,8 @@ def read_checkpoint(path: Path, needs_weights: bool = True) -> dict[str, Any]:
             content = torch.load(path, map_location="cpu", weights_only=True)
         if isinstance(content, dict) and "format_version" in content:
             _verify_checksums(path)
+    except MemoryError:  # the file may be sound
+        raise
     except Exception as error:  # a damaged file can raise nearly anything
         if refused := re.search(r"GLOBAL (\S+)", str(error)):
             problem = f"the checkpoint names {refused[1]}, and loading that could run code"

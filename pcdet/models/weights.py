@@ -75,7 +75,7 @@ def load_optimizer_state(model: nn.Module, optimizer: Optimizer, checkpoint: Map
     stored, fresh = checkpoint.get("optimizer_state"), optimizer.state_dict()
     if stored is None and (beside := path.with_name(f"{path.stem}_optim{path.suffix}")).is_file():
         stored = read_checkpoint(beside, needs_weights=False).get("optimizer_state")
-    fix = "keep the OPTIMIZER that it was trained with, or load the weights alone with --pretrained_model"
+    fix = "keep its OPTIMIZER; or, in a new --output_dir and without --ckpt, start from it with --pretrained_model"
     if not isinstance(stored, dict) or not {"state", "param_groups"} <= stored.keys():
         raise CheckpointError("cannot resume: the file has no optimiser state", path=path, fix=fix)
     order = [number for group in stored["param_groups"] for number in group["params"]]

@@ -2,14 +2,35 @@
 
 import importlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from pcdet.console import log
+from pcdet.ops.device_health import DeviceLost, check_device, is_fatal, is_shortage
 from pcdet.ops.probes import PROBES, compare_with_twin, make_arguments
+
+
+class SelfCheckWatcher(NamedTuple):
+    """A kernel can kill the process in its self-check. This lets the next process know which one did."""
+
+    note: Callable[[str], None]  # gets "backend.operator" before a check, and "" once the device has survived it
+    left_out: Collection[str]  # kernels, named like that, which are not tried again
+
+
+_watchers = [SelfCheckWatcher(lambda kernel: None, ())]
+
+
+@contextmanager
+def watching_self_checks(watcher: SelfCheckWatcher) -> Iterator[None]:
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.pop()
 
 
 def interpreting() -> bool:
@@ -59,13 +80,36 @@ class Checked:
         return function
 
     def check(self, operator: str, variant: tuple[Any, ...], device: torch.device) -> str | None:
-        """What is wrong with the kernel, if anything."""
+        """What is wrong with the kernel, if anything.
+
+        Raises:
+            DeviceLost: if the device does not work, before the check or after it. No fallback would help then.
+        """
+        kernel = f"{self.name}.{operator}"
+        watcher = _watchers[-1]
+        if kernel in watcher.left_out:
+            return "it killed an earlier process of this run"
+        check_device(device)  # an earlier kernel's late error is not this one's
+        watcher.note(kernel)
         try:
-            return compare_with_twin(
-                operator, getattr(self.kernels, operator), make_arguments(operator, variant), device
-            )
+            problem = self._compare(operator, variant, device)
+        except DeviceLost as error:
+            raise DeviceLost(f"the self-check of {kernel} cost the device ({_one_line(error)})") from error
+        except BaseException:
+            watcher.note("")
+            raise
+        watcher.note("")
+        return problem
+
+    def _compare(self, operator: str, variant: tuple[Any, ...], device: torch.device) -> str | None:
+        try:
+            arguments = make_arguments(operator, variant)
+            return compare_with_twin(operator, getattr(self.kernels, operator), arguments, device)
         except Exception as error:
-            if isinstance(error, torch.OutOfMemoryError | MemoryError) or "out of memory" in str(error):
+            if is_fatal(error):
+                raise DeviceLost(str(error)) from error
+            check_device(device)
+            if is_shortage(error):
                 raise  # not the kernel's fault; the check runs again on the retry
             return f"it failed to compile or run ({_one_line(error)})"
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from pcdet.errors import ConfigError
+from pcdet.ops.device_health import check_device
 
 
 def choose_device(name: str | None, local_rank: int = 0) -> torch.device:
@@ -17,8 +18,10 @@ def choose_device(name: str | None, local_rank: int = 0) -> torch.device:
         device = torch.device(name if name not in (None, "auto") else "cuda" if torch.cuda.is_available() else "cpu")
         if device.type == "cuda":
             device = _usable_gpu(device, local_rank)
-        torch.zeros(1).to(device)
+        check_device(device)
     except (RuntimeError, AssertionError, ImportError) as error:
+        if "no kernel image" in str(error):
+            fix = "install a build of torch that supports this GPU, or use --device cpu"
         raise ConfigError(
             f"the device {name or 'cuda'} cannot be used: {str(error).splitlines()[0]}", fix=fix
         ) from error

@@ -1,31 +1,19 @@
 """The one table that says what an exception means."""
 
 import re
+from typing import NamedTuple
 
 import torch
 
 from pcdet.errors import PcdetError
+from pcdet.ops.device_health import DeviceLost, check_device, is_fatal
 from pcdet.runtime.incidents import Cause
 from pcdet.sparse import SparseTensorError
 
-# The first row that matches, by class or by message, decides. Libraries raise plain RuntimeErrors for most of
-# these, and a dead device makes any later call fail, allocations included.
+# Once oneDNN has failed to get memory for its generated code, it gives this error for the rest of the thread's life.
+_BROKEN_ONEDNN = r"could not create a primitive$"
+# The first row that matches, by class or by message, decides. Libraries raise plain RuntimeErrors for most of these.
 _TABLE: tuple[tuple[Cause, tuple[type[BaseException], ...], tuple[str, ...]], ...] = (
-    (Cause.BUG, (PcdetError, SparseTensorError), ()),
-    (
-        Cause.LOST_DEVICE,
-        (),
-        (
-            r"device-side assert",
-            r"illegal (memory access|instruction)",
-            r"misaligned address",
-            r"unspecified launch failure",
-            r"launch timed out",
-            r"uncorrectable (ECC|NVLink)",
-            r"CUDA error: unknown error",
-            r"cuda (execution )?failed with error (7\d\d|999)\b",
-        ),
-    ),
     (
         Cause.OUT_OF_MEMORY,
         (torch.OutOfMemoryError, MemoryError),
@@ -38,7 +26,8 @@ _TABLE: tuple[tuple[Cause, tuple[type[BaseException], ...], tuple[str, ...]], ..
             r"STATUS_\w*ALLOC\w*_FAILED",
             r"cudaErrorMemoryAllocation",
             r"unable to find (a valid cuDNN algorithm|an engine)",
-            r"could not create a (primitive|memory)$",
+            r"could not create a memory$",
+            _BROKEN_ONEDNN,
         ),
     ),
     (Cause.SIZE_LIMIT, (), (r"exceeds? int32 range", r"32-?bit ?index", r"more than INT_MAX")),
@@ -58,7 +47,24 @@ _TABLE: tuple[tuple[Cause, tuple[type[BaseException], ...], tuple[str, ...]], ..
             r"modified by an inplace operation",
             r"does not require grad",
             r"backward through the graph a second time",
+            # Mixed types
+            r"expected (scalar )?d?type \S+ but (found|got)",
+            r"found dtype \S+ but expected",
+            r"(have|has|be of) the same (scalar |data )?d?type",
+            r"dtypes? (to )?match",
+            r"dtype to be equal",
+            r"mixed dtype",
+            r"result type \S+ can't be cast",
+            r"not implemented for '\w+'",
+            r"to have (one of the following )?scalar type",
+            # Tensors where arrays belong
+            r"can't convert \S+ device type tensor",
+            r"can't call numpy\(\)",
+            # A build of torch or of a library for another GPU
             r"no kernel image is available",
+            r"invalid device function",
+            r"PTX was compiled with an unsupported toolchain",
+            r"STATUS_ARCH_MISMATCH",
         ),
     ),
 )
@@ -69,7 +75,37 @@ class RestartNeeded(RuntimeError):
     """This process can no longer be trusted. Save nothing; start a new one from the last checkpoint."""
 
 
+class Fault(NamedTuple):
+    """What an exception means. Unlike the exception, it keeps no activations alive."""
+
+    cause: Cause
+    detail: str
+
+    @property
+    def needs_new_process(self) -> bool:
+        return self.cause is Cause.LOST_DEVICE or re.search(_BROKEN_ONEDNN, self.detail) is not None
+
+
+def examine(error: BaseException, device: torch.device) -> Fault:
+    """Classify the error, and ask the device whether it still works.
+
+    A GPU reports an assert at whichever call comes next, often as a failure of cuDNN or cuBLAS.
+    """
+    cause = classify(error)
+    if cause is not Cause.LOST_DEVICE:
+        try:
+            check_device(device)
+        except DeviceLost as lost:
+            return Fault(Cause.LOST_DEVICE, f"{describe(lost)}; first seen as {describe(error)}")
+    return Fault(cause, describe(error))
+
+
 def classify(error: BaseException) -> Cause:
+    """By the error alone."""
+    if isinstance(error, PcdetError | SparseTensorError):
+        return Cause.BUG
+    if is_fatal(error):
+        return Cause.LOST_DEVICE
     for cause, classes, messages in _TABLE:
         if isinstance(error, classes) or any(re.search(text, str(error), re.IGNORECASE) for text in messages):
             return cause
@@ -77,5 +113,5 @@ def classify(error: BaseException) -> Cause:
 
 
 def describe(error: BaseException) -> str:
-    """One line, which unlike the exception keeps no activations alive."""
+    """One line."""
     return " ".join(f"{type(error).__name__}: {error}".split())[:_LONGEST_DETAIL]

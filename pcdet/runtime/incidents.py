@@ -11,6 +11,8 @@ class Cause(str, Enum):
     OUT_OF_MEMORY = "out_of_memory"
     SIZE_LIMIT = "size_limit"
     NON_FINITE = "non_finite"
+    SPIKE = "spike"
+    DIVERGED = "diverged"
     LOST_DEVICE = "lost_device"
     BUG = "bug"
     UNKNOWN = "unknown"
@@ -28,6 +30,7 @@ class Cause(str, Enum):
     WORKER_DEATH = "worker_death"
     DAMAGED_CHECKPOINT = "damaged_checkpoint"
     FAILED_SAVE = "failed_save"
+    FAILED_WRITE = "failed_write"
 
 
 class Action(str, Enum):
@@ -38,6 +41,7 @@ class Action(str, Enum):
     SKIP = "skip"
     STOP = "stop"
     RESTART = "restart"
+    ROLL_BACK = "roll_back"
 
     LEAVE_OUT = "leave_out"
     SET_ASIDE = "set_aside"

@@ -15,6 +15,7 @@ import torch
 import torch.distributed as dist
 
 from pcdet.errors import ConfigError
+from pcdet.ops.device_health import is_fatal
 from pcdet.runtime.faults import RestartNeeded, describe
 
 T = TypeVar("T")
@@ -30,6 +31,8 @@ def _talking() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        if is_fatal(error):  # this rank's own error, which came late
+            raise RestartNeeded(describe(error)) from error
         raise LostContact(f"lost contact with the other ranks ({describe(error)})") from error
 
 

@@ -1,7 +1,9 @@
 """A run's `ckpt/` folder."""
 
+import itertools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ from pcdet.inference.watching import epoch_files
 from pcdet.io.atomic import PARTIAL_SUFFIX
 from pcdet.io.checkpoints import DamagedCheckpointError, read_checkpoint, write_checkpoint
 from pcdet.runtime.incidents import Action, Cause, Incident
+from pcdet.training.epochs import Place
 
 # Newest first. A timed save is written as `next` and renamed, so a failed one costs neither older file.
 _TIMED = ("next_model.pth", "latest_model.pth", "previous_model.pth")
@@ -21,8 +24,10 @@ class Saved(NamedTuple):
     content: dict[str, Any]
 
     @property
-    def place(self) -> tuple[int, int]:
-        """(epochs completed, frames taken in the next)."""
+    def place(self) -> Place:
+        """Where training goes on. For a run that ended in skipped steps, that is before them."""
+        if untrained := self.content.get("untrained_from"):
+            return untrained[0], untrained[1]
         return int(self.content.get("epoch") or 0), int(self.content.get("position", 0))
 
 
@@ -47,9 +52,8 @@ class CheckpointFolder:
         newest = max(filter(None, found), key=lambda saved: (saved.place, saved.content.get("it", 0)), default=None)
         if damaged and newest is None:
             problem = f"{damaged[0].problem}, and the run has no other checkpoint"
-            raise CheckpointError(
-                problem, path=damaged[0].path, fix="restore it, or delete it to start from the beginning"
-            )
+            fix = f"restore it, or delete {self.path} to start from the beginning"
+            raise CheckpointError(problem, path=damaged[0].path, fix=fix)
         for error in damaged if newest else ():
             detail = f"{error.path}: {error.problem}; using {newest and newest.path.name}"
             report(Incident(Cause.DAMAGED_CHECKPOINT, Action.FALL_BACK, detail=detail))
@@ -58,9 +62,18 @@ class CheckpointFolder:
     def save_timed(self, content: dict[str, Any]) -> Path:
         upcoming, latest, previous = (self.path / name for name in _TIMED)
         write_checkpoint(upcoming, content)
-        if latest.exists():
-            latest.replace(previous)
-        return upcoming.replace(latest)
+        with _renaming_in(self.path):
+            if latest.exists():
+                latest.replace(previous)
+            return upcoming.replace(latest)
+
+    def adopt(self, path: Path) -> Path:
+        """Make a checkpoint from elsewhere in the run's folder the latest, without copying it."""
+        if path.parent == self.path:
+            return path
+        with _renaming_in(self.path):
+            self.path.mkdir(exist_ok=True)
+            return path.replace(self.path / _TIMED[1])
 
     def save_epoch(self, content: dict[str, Any]) -> Path:
         path = self.path / f"checkpoint_epoch_{content['epoch']}.pth"
@@ -69,32 +82,52 @@ class CheckpointFolder:
             old.unlink()
         return path
 
-    def best_score(self) -> float | None:
+    def read_best(self) -> dict[str, Any]:
+        """Empty if there is none that can be read."""
         try:
-            return read_checkpoint(self.best).get("score")
+            return read_checkpoint(self.best)
         except CheckpointError:
-            return None
+            return {}
 
     def remove_partial_files(self) -> None:
         """Those of a process that was killed while it saved."""
         for path in self.path.glob(f".*.pth.*{PARTIAL_SUFFIX}"):
             path.unlink()
 
-    def branch_from(self, start: Saved) -> None:
-        """Move aside what does not lead up to `start`, so that a later resume cannot jump to another history."""
-        is_ours = self.path.is_dir() and start.path.parent.samefile(self.path)
-        last_epoch = start.place[0] if is_ours else -1
+    def branch_from(self, start: Saved | None, is_ours: bool = False) -> None:
+        """Move aside what does not lead up to `start`, so that a later resume cannot jump to another history.
+
+        `is_ours` says that `start` is of this run, though its file may lie elsewhere.
+        """
+        last_epoch = -1
+        if start and (is_ours or (self.path.is_dir() and start.path.parent.samefile(self.path))):
+            last_epoch = start.place[0]
         others = [path for epoch, path in self.epoch_files().items() if epoch > last_epoch]
         others += [self.path / name for name in _TIMED]
-        if not is_ours or any(epoch > last_epoch for epoch in self.epoch_files()):
+        if self.read_best().get("epoch", 0) > last_epoch:
             others.append(self.best)
-        if others := [path for path in others if path.exists() and not path.samefile(start.path)]:
-            aside = self.path / f"superseded_{time.strftime('%Y%m%d-%H%M%S')}"
-            aside.mkdir(exist_ok=True)
+        others = [path for path in others if path.exists() and not (start and path.samefile(start.path))]
+        if not others:
+            return
+        stem = f"superseded_{time.strftime('%Y%m%d-%H%M%S')}"
+        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        aside = next(self.path / name for name in names if not (self.path / name).exists())
+        with _renaming_in(self.path):
+            aside.mkdir()
             for path in others:
                 path.rename(aside / path.name)
-            log.warning(f"Moved {len(others)} checkpoints that do not lead up to {start.path} into {aside}")
+        log.warning(f"Moved {len(others)} checkpoints that the run does not go on from into {aside}")
 
     def epoch_files(self) -> dict[int, Path]:
         """Newest first."""
         return dict(reversed(epoch_files(self.path).items()))
+
+
+@contextmanager
+def _renaming_in(folder: Path) -> Iterator[None]:
+    """Even a new name can need room on the disk."""
+    try:
+        yield
+    except OSError as error:
+        problem = f"cannot move checkpoints ({error.strerror})"
+        raise CheckpointError(problem, path=folder, fix="free some disk space") from error

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from pcdet.datasets.samples import Request
 
+Place = tuple[int, int]  # epochs completed, and frames taken in the next
+
 
 @dataclass(frozen=True)
 class Epochs:
@@ -26,8 +28,8 @@ class Epochs:
     def steps(self) -> int:
         return self.count * self.steps_per_epoch
 
-    def place(self, step: int) -> tuple[int, int]:
-        """(epochs completed, frames taken in the current one) before `step`."""
+    def place(self, step: int) -> Place:
+        """Before `step`."""
         epoch, within = divmod(step, self.steps_per_epoch)
         return epoch, within * self._frames_per_step
 

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import nn
@@ -13,18 +13,19 @@ from pcdet.errors import ConfigError, TrainingStopped
 from pcdet.models import Batch
 from pcdet.models.batch_parts import frame_names, frame_sizes, without_empty_voxels
 from pcdet.runtime.devices import free_memory
-from pcdet.runtime.faults import RestartNeeded, classify, describe
+from pcdet.runtime.faults import Fault, RestartNeeded, describe, examine
 from pcdet.runtime.incidents import Action, Cause, Incident
-from pcdet.runtime.ranks import Ranks
+from pcdet.runtime.ranks import LostContact, Ranks
 from pcdet.training.ladder import Ladder, Pass
 from pcdet.training.limits import Limits
 from pcdet.training.loss_scale import LossScale
-from pcdet.training.meeting import Meeting, Report
+from pcdet.training.meeting import Meeting, Minutes, Report
 from pcdet.training.optimizers import allocate_state
 from pcdet.training.passes import LossFunction, PassRunner, detector_loss
 from pcdet.training.settings import GuardSettings
 from pcdet.training.skips import WINDOW, SkipBudget, diagnose
 from pcdet.training.snapshot import Snapshot
+from pcdet.training.spikes import LevelMeter, SpikeWatch
 from pcdet.training.sync_norm import SyncBatchNorm
 
 
@@ -39,6 +40,16 @@ class StepResult:
     learned_limit: bool = False  # a good moment for a checkpoint
 
 
+class Readings(NamedTuple):
+    """What the trainer needs to know about the latest step, beyond its result. The same on every rank."""
+
+    weight_sizes: list[float]  # before the update
+    loss: float | None = None  # the mean over all trained frames; None unless the step committed
+    skipped_frames: int = 0
+    called_off: bool = False
+    exposed_spike: bool = False  # one of the first steps, which has committed, turned out to be one
+
+
 @dataclass
 class _Work:
     """One rank's share of one step."""
@@ -49,6 +60,7 @@ class _Work:
     losses: dict[str, float] = field(default_factory=dict)
     incidents: list[Incident] = field(default_factory=list)
     bug: Exception | None = None
+    abstains: bool = False
 
     @property
     def frames(self) -> list[int]:
@@ -82,7 +94,8 @@ class GuardedStep:
         self._runner = PassRunner(model, self._device, loss_fn, amp_dtype)
         self._scale = LossScale(initial_loss_scale, dynamic=True) if amp_dtype == torch.float16 else LossScale()
         self._limits = [Limits()] * self._ranks.size
-        self._skips, self._recent_skips = SkipBudget(self._settings), deque[Incident](maxlen=WINDOW)
+        self._skips = SkipBudget(self._settings)
+        self._recent_skips = deque[Incident](maxlen=WINDOW)
 
         # With collectives inside forward and backward, no rank can retry or split on its own.
         self._in_lockstep = any(isinstance(module, SyncBatchNorm | nn.SyncBatchNorm) for module in model.modules())
@@ -95,7 +108,10 @@ class GuardedStep:
             self._ranks.copy_from_first(tensor)
         self._parameters = list(model.parameters())
         self._snapshot = Snapshot(model, self._device)
-        self._meeting = Meeting(self._trainable(), self._snapshot.buffers, self._ranks)
+        meter = LevelMeter(model, self._snapshot.buffers, self._device)
+        self._spikes = SpikeWatch(meter, self._settings.spike_factor, max_grad_norm)
+        self._meeting = Meeting(self._trainable(), self._snapshot.buffers, self._spikes, self._ranks)
+        self.readings = Readings([])
         allocate_state(optimizer)
 
     def __call__(self, batch: Batch | None) -> StepResult:
@@ -104,16 +120,49 @@ class GuardedStep:
         Raises the model's own error for a bug, `TrainingStopped` past the skip budget, and `RestartNeeded` when
         the process can no longer be trusted.
         """
-        work = self._plan(batch)
+        return self._step(batch, abstains=False)
+
+    def call_off(self) -> StepResult:
+        """In place of a call, on a rank that cannot get its batch: every rank discards this step."""
+        return self._step(None, abstains=True)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The loss scale, the limits that each rank has learned, and the recent steps' levels. Plain values only."""
+        scale = (
+            {"loss_scale": self._scale.value, "steady_steps": self._scale.steady_steps} if self._scale.dynamic else {}
+        )
+        return scale | {"limits": [list(limits) for limits in self._limits], "spikes": self._spikes.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The skip budget starts anew."""
+        self._skips = SkipBudget(self._settings)
+        self._recent_skips.clear()
+        self._spikes.load_state_dict(state.get("spikes", {}))
+        if self._scale.dynamic and "loss_scale" in state:
+            self._scale = LossScale(state["loss_scale"], state["steady_steps"], dynamic=True)
+        if self._settings.learn_budget and not self._in_lockstep and (stored := state.get("limits")):
+            self._limits = [Limits(*stored[rank % len(stored)]) for rank in range(self._ranks.size)]
+
+    def _step(self, batch: Batch | None, abstains: bool) -> StepResult:
+        try:
+            return self._transact(self._plan(batch, abstains))
+        except RestartNeeded:
+            raise
+        except Exception as error:  # a lost device fails the snapshot and the rollback too
+            if (fault := examine(error, self._device)).needs_new_process:
+                raise RestartNeeded(fault.detail) from error
+            raise
+
+    def _transact(self, work: _Work) -> StepResult:
         self._snapshot.take()
         scale = self._scale
         try:
             while True:
                 self._accumulate(work, scale.value)
-                reports, norm = self._meet(work)
-                if any(report.failed for report in reports):
+                minutes = self._meet(work, scale.value)
+                if any(report.failed for report in minutes.reports):
                     raise self._shared_bug(work)
-                if all(report.finite for report in reports) or not scale.can_shrink:
+                if all(report.finite for report in minutes.reports) or not scale.can_shrink:
                     break
                 scale = scale.after_overflow()  # routine in float16: the batch runs again
                 self._discard()
@@ -122,32 +171,23 @@ class GuardedStep:
         except BaseException:
             self._discard()
             raise
-        return self._conclude(work, reports, norm, scale)
-
-    def state_dict(self) -> dict[str, Any]:
-        """The loss scale, and the limits that each rank has learned. Plain values only."""
-        scale = (
-            {"loss_scale": self._scale.value, "steady_steps": self._scale.steady_steps} if self._scale.dynamic else {}
-        )
-        return scale | {"limits": [list(limits) for limits in self._limits]}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if self._scale.dynamic and "loss_scale" in state:
-            self._scale = LossScale(state["loss_scale"], state["steady_steps"], dynamic=True)
-        if self._settings.learn_budget and not self._in_lockstep and (stored := state.get("limits")):
-            self._limits = [Limits(*stored[rank % len(stored)]) for rank in range(self._ranks.size)]
+        if any(report.abstains for report in minutes.reports):
+            self._discard()
+            self.readings = Readings(minutes.weight_sizes, called_off=True)
+            return StepResult(False, 0, {}, None, work.incidents, stop_requested=True)
+        return self._conclude(work, minutes, scale)
 
     def _trainable(self) -> list[nn.Parameter]:
         return [parameter for parameter in self._parameters if parameter.requires_grad]
 
-    def _plan(self, batch: Batch | None) -> _Work:
+    def _plan(self, batch: Batch | None, abstains: bool) -> _Work:
         if list(map(id, trainable := self._trainable())) != list(map(id, self._meeting.parameters)):
             self._model.zero_grad()  # layers were frozen or thawed
-            self._meeting = Meeting(trainable, self._snapshot.buffers, self._ranks)
+            self._meeting = Meeting(trainable, self._snapshot.buffers, self._spikes, self._ranks)
         self._meeting.clear()
         batch = without_empty_voxels(batch or {"batch_size": 0})
         sizes = frame_sizes(batch)
-        work = _Work(batch, Ladder(sizes, self._settings, self._limits[self._ranks.rank]))
+        work = _Work(batch, Ladder(sizes, self._settings, self._limits[self._ranks.rank]), abstains=abstains)
         work.offered = len(work.frames)
         for frame in (frame for frame, size in enumerate(sizes) if size == 0):
             self._report(work, Cause.NO_VOXELS, Action.LEAVE_OUT, Pass((frame,)))
@@ -162,9 +202,10 @@ class GuardedStep:
     def _accumulate(self, work: _Work, scale: float) -> None:
         """Attempt the passes until all succeed. After a failure all start again, since it leaves partial gradients."""
         while (failure := self._attempt(work, scale)) is not None:
-            part, cause, detail = failure
-            if cause is Cause.LOST_DEVICE or (self._in_lockstep and cause is not Cause.NON_FINITE):
-                self._give_up(work, part, cause, detail)
+            part, fault = failure
+            cause, detail = fault
+            if fault.needs_new_process or (self._in_lockstep and cause is not Cause.NON_FINITE):
+                self._give_up(work, part, fault)
             self._discard()
             if cause is Cause.BUG:
                 work.ladder.passes.clear()
@@ -174,7 +215,7 @@ class GuardedStep:
                 free_memory(self._device)
             self._report(work, cause, work.ladder.climb(part, cause), part, detail)
 
-    def _attempt(self, work: _Work, scale: float) -> tuple[Pass, Cause, str] | None:
+    def _attempt(self, work: _Work, scale: float) -> tuple[Pass, Fault] | None:
         """Returns what failed, and not the exception: its traceback would keep the activations alive."""
         frames, totals = len(work.frames), Counter[str]()
         batch = self._runner.with_normalisers(work.batch, work.ladder.passes)
@@ -184,9 +225,9 @@ class GuardedStep:
             except RestartNeeded:
                 raise
             except Exception as error:
-                cause = classify(error)
-                work.bug = error if cause is Cause.BUG else None
-                return part, cause, describe(error)
+                fault = examine(error, self._device)
+                work.bug = error if fault.cause is Cause.BUG else None
+                return part, fault
             totals.update({name: value * len(part.frames) / frames for name, value in values.items()})
         work.losses = dict(totals)
         return None
@@ -195,52 +236,90 @@ class GuardedStep:
         """Alone, a rank knows the step's frames before backward. Several sum theirs, and divide afterwards."""
         return frames if self._ranks.size == 1 else 1
 
-    def _give_up(self, work: _Work, part: Pass, cause: Cause, detail: str) -> None:
-        """With the device lost, or a collective half done, there is no way to meet the other ranks."""
+    def _give_up(self, work: _Work, part: Pass, fault: Fault) -> NoReturn:
+        """With the process broken, or a collective half done, there is no way to meet the other ranks."""
         if work.bug is not None:
-            self._report(work, cause, Action.STOP, part, detail)
+            self._report(work, fault.cause, Action.STOP, part, fault.detail)
             raise work.bug
-        self._report(work, cause, Action.RESTART, part, detail)
-        raise RestartNeeded(detail)
+        self._report(work, fault.cause, Action.RESTART, part, fault.detail)
+        raise RestartNeeded(fault.detail)
 
-    def _meet(self, work: _Work) -> tuple[list[Report], float]:
+    def _meet(self, work: _Work, scale: float) -> Minutes:
         trained = len(work.frames)
         limits = work.ladder.learned() if trained == work.offered else self._limits[self._ranks.rank]
-        report = Report(trained, work.offered - trained, bool(work.bug), self._wants_to_stop(), *limits)
+        status = (bool(work.bug), work.abstains, self._wants_to_stop())
+        report = Report(trained, work.offered - trained, work.losses.get("loss", 0), *status, *limits)
+        unscaling = self._divisor(trained) / max(1, trained) / scale
         try:
-            return self._meeting.meet(report)
-        except RestartNeeded:
-            raise
-        except Exception as error:  # a GPU's errors surface at the next read
-            self._report(work, classify(error), Action.RESTART, Pass(tuple(work.frames)), describe(error))
-            raise RestartNeeded(describe(error)) from error
+            return self._meeting.meet(report, unscaling, len(work.ladder.passes))
+        except Exception as error:  # a GPU's errors surface at the next read, and so do NCCL's
+            fault = examine(error, self._device)
+            if self._ranks.size > 1 and fault.cause is Cause.UNKNOWN:  # this rank's device works
+                if isinstance(error, LostContact):
+                    raise
+                raise LostContact(f"lost contact with the other ranks ({fault.detail})") from error
+            self._report(work, fault.cause, Action.RESTART, Pass(tuple(work.frames)), fault.detail)
+            raise RestartNeeded(fault.detail) from error
 
     def _shared_bug(self, work: _Work) -> Exception:
         messages = self._ranks.gather(describe(work.bug) if work.bug else "")
         rank = next(rank for rank, message in enumerate(messages) if message)
         return work.bug or TrainingStopped(f"rank {rank} stopped: {messages[rank]}")
 
-    def _conclude(self, work: _Work, reports: list[Report], norm: float, scale: LossScale) -> StepResult:
-        trained = int(sum(report.trained for report in reports if report.finite))
+    def _conclude(self, work: _Work, minutes: Minutes, scale: LossScale) -> StepResult:
+        reports = minutes.reports
+        trained = int(sum(report.trained for report in reports if report.is_sound))
         skipped = int(sum(report.trained + report.skipped for report in reports)) - trained
-        exceeded, stop = self._skips.spend(trained, skipped), any(report.wants_to_stop for report in reports)
-        if exceeded or not trained:
+        stop = any(report.wants_to_stop for report in reports)
+        self.readings = Readings(minutes.weight_sizes, skipped_frames=skipped)
+        overrun = self._skips.spend(trained, skipped)
+        if overrun or not trained:
             self._discard()
-        if not reports[self._ranks.rank].finite and work.frames:
-            work.losses, detail = {}, "the loss is finite, but a gradient or a running statistic is not"
-            self._report(work, Cause.NON_FINITE, Action.SKIP, Pass(tuple(work.frames)), detail)
-        if exceeded:
-            self._report(work, Cause.SKIP_BUDGET, Action.STOP, Pass(()), exceeded)
-            raise diagnose(exceeded, [skip for own in self._ranks.gather(self._recent_skips) for skip in own])
+        if work.frames and not reports[self._ranks.rank].is_sound:
+            self._report_unsound(work, minutes)
+        if overrun:
+            self._report(work, Cause.SKIP_BUDGET, Action.STOP, Pass(()), overrun)
+            raise self.diagnosis(overrun)
         if not trained:
             return StepResult(False, 0, {}, None, work.incidents, stop)
+
         factor = self._divisor(trained) / trained / scale.value
-        self._update(work, trained, factor, norm * factor)
+        norm = minutes.gradient_norm * factor
+        self._update(work, trained, factor, norm)
         limits = [Limits(report.split_above, report.recompute_above, report.proven, report.age) for report in reports]
-        learned, self._limits = any(map(Limits.is_below, limits, self._limits)), limits
+        learned = any(map(Limits.is_below, limits, self._limits))
+        self._limits = limits
         if all(report.finite for report in reports):
             self._scale = scale.after_step()
-        return StepResult(True, trained, work.losses, norm * factor, work.incidents, stop, learned)
+        loss = sum(report.loss * report.trained for report in reports if report.is_sound) / trained
+        exposed = self._remember_levels(work, [level / trained for level in minutes.summed_levels])
+        self.readings = Readings(minutes.weight_sizes, loss, skipped, exposed_spike=exposed)
+        return StepResult(True, trained, work.losses, norm, work.incidents, stop, learned)
+
+    def diagnosis(self, reason: str) -> TrainingStopped:
+        """The error that ends a run for its skips, with the causes on all ranks. Every rank must ask."""
+        return diagnose(reason, [skip for skips in self._ranks.gather(self._recent_skips) for skip in skips])
+
+    def _report_unsound(self, work: _Work, minutes: Minutes) -> None:
+        work.losses = {}
+        if minutes.reports[self._ranks.rank].finite:
+            cause = Cause.SPIKE
+            detail = self._spikes.describe(minutes.own_levels, minutes.own_usual_levels)
+        else:
+            cause = Cause.NON_FINITE
+            detail = "the loss is finite, but a gradient or a running statistic is not"
+        self._report(work, cause, Action.SKIP, Pass(tuple(work.frames)), detail)
+
+    def _remember_levels(self, work: _Work, levels: list[float]) -> bool:
+        """Returns whether they expose an earlier step as a spike."""
+        names = frame_names(work.batch)
+        suspects = self._spikes.accept(levels, [names[frame] for frame in work.frames])
+        if suspects is None:
+            return False
+        detail = "one of the first steps was far beyond those that followed, so BatchNorm's statistics start anew"
+        work.incidents.append(Incident(Cause.SPIKE, Action.ROLL_BACK, suspects, detail=detail))
+        self._on_incident(work.incidents[-1])
+        return True
 
     def _update(self, work: _Work, frames: int, factor: float, norm: float) -> None:
         if self._max_grad_norm is not None:
@@ -252,7 +331,7 @@ class GuardedStep:
             self._optimizer.step()
         except Exception as error:
             detail = f"the optimiser's update failed, and cannot be undone ({describe(error)})"
-            self._report(work, classify(error), Action.RESTART, Pass(tuple(work.frames)), detail)
+            self._report(work, examine(error, self._device).cause, Action.RESTART, Pass(tuple(work.frames)), detail)
             raise RestartNeeded(detail) from error
 
     def _discard(self) -> None:

@@ -5,83 +5,166 @@ The next process reads the notes to learn how the last one died. So any supervis
 
 import contextlib
 import faulthandler
+import io
 import json
 import math
+import os
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pcdet.io.atomic import write_json
-from pcdet.runtime.incident_log import IncidentLog
-from pcdet.runtime.incidents import Action, Cause, Incident
+from pcdet.streams import Outage
 
-_FATAL_DEATHS = 2  # a GPU's errors surface late, so after one death the batch at hand may be innocent
 _SLACK = 1.05  # how much later than its timeout the watchdog may strike
-_LONGEST_STACK = 4000  # characters
+_RESERVED_BYTES = 8192  # for each file
 
 
 @dataclass
 class Note:
+    """What a rank is doing. With every field at its default, that is nothing in particular."""
+
     step: int | None = None
     epoch: int | None = None
     positions: Sequence[int] = ()
     frames: Sequence[str] = ()
     voxels: int = 0
+    preparing: bool = False
     evaluating: bool = False
+    kernel: str = ""  # whose self-check is running
     waiting: bool = False  # for other ranks
-    last_words: str = ""
+    lost_contact: bool = False  # with them
+    signed_off: bool = False  # it ended in good order
+    last_words: str = ""  # the error that it ended with
 
 
-class Vitals:
-    """Use it in a `with` block, and call `sign_off` on any orderly end."""
+class ReservedFile:
+    """A small file that is overwritten in place, so that it needs no new room once the disk is full."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file: io.FileIO | None = None
+        self._outage = Outage(path)
+
+    def read(self) -> str:
+        try:
+            with self._path.open("rb") as file:
+                return file.read(1 << 20).decode(errors="replace").strip()
+        except OSError:
+            return ""
+
+    def read_json(self) -> dict[str, Any]:
+        """The first value in the file. The rest of a longer, older one may follow it."""
+        try:
+            return json.JSONDecoder().raw_decode(self.read())[0]
+        except ValueError:
+            return {}
+
+    def write_json(self, value: dict[str, Any]) -> None:
+        content = json.dumps(value, default=list).encode() + b"\n"
+        self._overwrite(content if self._file else content.ljust(_RESERVED_BYTES))
+
+    def blank(self) -> io.FileIO | None:
+        """Clear it, and return it open at its start if it could be opened."""
+        self._overwrite(b" " * max(_RESERVED_BYTES, len(self.read().encode())))
+        if self._file:
+            self._file.seek(0)
+        return self._file
+
+    def close(self) -> None:
+        if self._file:
+            with contextlib.suppress(OSError):
+                self._file.close()
+
+    def _overwrite(self, content: bytes) -> None:
+        """Not flushed to the disk: it need only outlive the process."""
+        with self._outage.attempt():
+            if self._file is None:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                self._path.touch()
+                self._file = io.FileIO(self._path, "r+")
+            self._file.seek(0)
+            self._file.write(content)
+        if self._outage.error:  # an outdated note would put the blame on the wrong frames
+            with contextlib.suppress(OSError):
+                os.truncate(self._path, 0)
+
+
+def note_file(folder: Path, rank: int) -> ReservedFile:
+    return ReservedFile(folder / f"rank_{rank}.json")
+
+
+def stack_file(folder: Path, rank: int) -> ReservedFile:
+    """Where a crash or the watchdog leaves the stack of each thread."""
+    return ReservedFile(folder / f"rank_{rank}.stack")
+
+
+def read_notes(folder: Path) -> dict[int, Note]:
+    """By rank."""
+    ranks = sorted(int(path.stem.removeprefix("rank_")) for path in folder.glob("rank_*.json"))
+    return {rank: Note(**fields) for rank in ranks if (fields := note_file(folder, rank).read_json())}
+
+
+class Heartbeat:
+    """Use it in a `with` block, and call `sign_off` on any orderly end. Without a timeout there is no watchdog."""
 
     def __init__(self, folder: Path, rank: int, hang_timeout: float | None) -> None:
-        self._timeout, self._deadline, self._note = hang_timeout, -math.inf, Note()
-        self._paths = folder / f"rank_{rank}.json", folder / f"rank_{rank}.stack"
+        self._timeout = hang_timeout
+        self._deadline = -math.inf
+        self._note = Note()
+        self._note_file = note_file(folder, rank)
+        self._stack_file = stack_file(folder, rank)
 
-    def __enter__(self) -> "Vitals":
-        self._paths[0].parent.mkdir(parents=True, exist_ok=True)
-        self._notes, self._stacks = (path.open("wb", buffering=0) for path in self._paths)
+    def __enter__(self) -> "Heartbeat":
+        self._stacks = self._stack_file.blank() or io.FileIO(os.devnull, "w")
         if self._timeout:
             faulthandler.enable(self._stacks)
-        self.rest()
+        self.take_time(Note())
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._timeout:
             faulthandler.cancel_dump_traceback_later()
             faulthandler.disable()
-        self._notes.close()
-        self._stacks.close()
+        self._note_file.close()
+        self._stack_file.close()
 
     def working_on(self, note: Note) -> None:
+        """Work that must end within the timeout."""
         self._note = note
         self._write(self._timeout)
+
+    def take_time(self, note: Note) -> None:
+        """Work that may take however long."""
+        self._note = note
+        self._write(None)
+
+    def renew(self) -> None:
+        """The work at hand starts again."""
+        self._write(self._timeout)
+
+    def checking_kernel(self, kernel: str) -> None:
+        self._note.kernel = kernel
+        self._note_file.write_json(vars(self._note))
 
     def waiting(self) -> None:
         """With more patience, so that the rank that stalled is the first to be ended."""
         self._note.waiting = True
         self._write(self._timeout and 2 * self._timeout)
 
-    def rest(self) -> None:
-        """No batch is at hand, and whatever follows may take long."""
-        self._note = Note()
-        self._write(None)
-
-    def dying(self, last_words: str) -> None:
+    def dying(self, last_words: str, lost_contact: bool) -> None:
+        """A rank's own error may surface only once it waits for the others. It is to blame all the same."""
         self._note.last_words = last_words
+        self._note.lost_contact = lost_contact
+        self._note.waiting = lost_contact
         self._write(self._timeout)
 
-    def sign_off(self) -> None:
-        self._notes.truncate(0)
+    def sign_off(self, error: str = "") -> None:
+        self.take_time(Note(signed_off=True, last_words=error))
 
     def _write(self, timeout: float | None) -> None:
-        # Not flushed to the disk: it need only outlive the process.
-        with contextlib.suppress(OSError):
-            self._notes.seek(0)
-            self._notes.write(json.dumps(vars(self._note), default=list).encode() + b"\n")
+        self._note_file.write_json(vars(self._note))
         if self._timeout:
             self._arm(timeout)
 
@@ -97,62 +180,3 @@ class Vitals:
         elif not timeout <= self._deadline - now <= _SLACK * timeout:
             faulthandler.dump_traceback_later(_SLACK * timeout, file=self._stacks, exit=True)
             self._deadline = now + _SLACK * timeout
-
-
-@dataclass
-class Quarantine:
-    """The frames of batches that killed the process twice. It lasts until the run is next started by hand."""
-
-    deaths: dict[str, int] = field(default_factory=dict)  # by batch
-    training: dict[str, int] = field(default_factory=dict)  # frame -> the step from which it is set aside
-    evaluation: list[str] = field(default_factory=list)
-
-    def frames_at(self, step: int) -> frozenset[str]:
-        return frozenset(frame for frame, start in self.training.items() if step >= start)
-
-    def blame(self, note: Note, rank: int) -> bool:
-        """Count a death. True if the batch is now set aside."""
-        batch = f"{rank} {note.frames if note.evaluating else note.step}"
-        self.deaths[batch] = self.deaths.get(batch, 0) + 1
-        if self.deaths[batch] >= _FATAL_DEATHS and note.evaluating:
-            self.evaluation += note.frames
-        elif self.deaths[batch] >= _FATAL_DEATHS:
-            self.training = dict.fromkeys(note.frames, note.step or 0) | self.training
-        return self.deaths[batch] >= _FATAL_DEATHS
-
-
-def post_mortem(folder: Path, restarted: bool, incidents: IncidentLog) -> Quarantine:
-    """Record how the last process ended, unless it signed off.
-
-    A batch is blamed only if a supervisor has `restarted` the run. Otherwise the whole job was ended from outside.
-    """
-    record = folder / "quarantine.json"
-    quarantine = Quarantine(**_read_json(record)) if restarted else Quarantine()
-    notes = {
-        int(path.stem.removeprefix("rank_")): Note(**fields)
-        for path in sorted(folder.glob("rank_*.json"))
-        if (fields := _read_json(path))
-    }
-    busy = {rank: note for rank, note in notes.items() if not note.waiting}
-    for rank, note in (busy or notes or ({0: Note()} if restarted else {})).items():
-        stack_file = folder / f"rank_{rank}.stack"
-        stack = stack_file.read_text(errors="replace")[:_LONGEST_STACK] if stack_file.exists() else ""
-        hung, headline = stack.startswith("Timeout"), stack.partition("\n")[0]
-        detail = f"rank {rank} made no progress within HANG_TIMEOUT" if hung else note.last_words or headline
-        detail = detail or f"rank {rank} was killed, perhaps by the kernel for lack of memory"
-        set_aside = restarted and bool(note.frames) and quarantine.blame(note, rank)
-        cause, action = Cause.HANG if hung else Cause.PROCESS_DEATH, Action.SET_ASIDE if set_aside else Action.RESTART
-        place = {"step": note.step, "epoch": note.epoch, "positions": list(note.positions), "rank": rank}
-        incidents.record(Incident(cause, action, note.frames, note.voxels, detail), **place, stack=stack)
-    write_json(record, asdict(quarantine))
-    for path in folder.glob("rank_*"):
-        path.unlink()
-    return quarantine
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    """The first value in the file. The rest of a longer, older note may follow it."""
-    try:
-        return json.JSONDecoder().raw_decode(path.read_text(encoding="utf-8"))[0]
-    except (OSError, ValueError):
-        return {}

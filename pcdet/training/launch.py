@@ -1,79 +1,138 @@
 """Everything before the first step and after the last: checks, the output folder, and the other ranks."""
 
-from contextlib import ExitStack
+import dataclasses
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import torch
 
 from pcdet.config.settings import parse_settings
 from pcdet.console import log, log_to_file
+from pcdet.datasets.samples import Samples
+from pcdet.errors import PcdetError, TrainingStopped
 from pcdet.experiment import Experiment
 from pcdet.inference.evaluator import Evaluator
 from pcdet.inspection.check import check_quickly
 from pcdet.inspection.likeness import profile_of
 from pcdet.inspection.preflight import check_labels, check_scans
+from pcdet.models import Detector
+from pcdet.ops.checked import SelfCheckWatcher, watching_self_checks
 from pcdet.runtime.devices import amp_dtype, seed_everything
-from pcdet.runtime.faults import RestartNeeded, classify, describe
+from pcdet.runtime.faults import RestartNeeded, describe, examine
 from pcdet.runtime.incident_log import IncidentLog
-from pcdet.runtime.incidents import Cause
-from pcdet.runtime.ranks import Placement
+from pcdet.runtime.incidents import Action, Cause, Incident
+from pcdet.runtime.ranks import LostContact, Placement
+from pcdet.streams import reporting_failed_writes
 from pcdet.training.evidence import Evidence
+from pcdet.training.heartbeat import Heartbeat, Note, read_notes
 from pcdet.training.loop import Trainer
 from pcdet.training.options import RunOptions
-from pcdet.training.run_folder import claim, save_facts, state_folder
+from pcdet.training.post_mortem import PREPARATION_DEATHS, post_mortem
+from pcdet.training.run_folder import claim, state_folder
 from pcdet.training.settings import Optimization
 from pcdet.training.sync_norm import synchronise_batch_norm
 from pcdet.training.validation import Validation
-from pcdet.training.vitals import Vitals, post_mortem
 
 
 def train(experiment: Experiment, options: RunOptions, device: torch.device, placement: Placement) -> None:
     settings = parse_settings(Optimization, experiment.config.get("OPTIMIZATION", {}), "OPTIMIZATION")
     seed_everything(options.seed)
     model = experiment.build_model().to(device)
-    half = amp_dtype(device, settings.amp_dtype) if settings.use_amp else None
     if options.sync_batch_norm and placement.size > 1:
         synchronise_batch_norm(model)
+    folder = state_folder(options.output)
+    incidents = IncidentLog(options.output, placement.rank)
 
-    samples = experiment.samples(training=True, seed=options.seed)
-    check_scans(samples)
-    check_labels(samples)
-    evaluator = None
-    if options.validate:
-        frames, metric = experiment.samples(training=False), experiment.config.get("EVALUATION", {})
-        evaluator = Evaluator(model, frames, settings.batch_size_per_gpu, options.workers, half, metric)
+    def record_failed_write(detail: str) -> None:
+        incidents.record(Incident(Cause.FAILED_WRITE, Action.RETRY, detail=detail))
 
     with ExitStack() as stack:
-        incidents, first = IncidentLog(options.output, placement.rank), placement.rank == 0
-        if first:
+        stack.enter_context(reporting_failed_writes(record_failed_write))
+        stack.callback(incidents.flush)
+        if placement.rank == 0:
             stack.enter_context(claim(options.output))
             stack.enter_context(log_to_file(options.output, "train"))
             stack.callback(lambda: log.info(incidents.summary()))
-            if not options.restarted:
-                check_quickly(model, samples, *([evaluator.samples] if evaluator else []))
-        quarantine = post_mortem(state_folder(options.output), options.restarted, incidents) if first else None
-        quarantine = stack.enter_context(placement.join(device)).gather(quarantine)[0]
+        ranks = stack.enter_context(placement.join(device))
+        # torchrun counts a restart only on the machines where a rank failed.
+        options = dataclasses.replace(options, restarted=any(ranks.gather(options.restarted)))
+        quarantine = ranks.gather(post_mortem(folder, options.restarted, incidents) if ranks.is_first else None)[0]
         assert quarantine is not None
         timeout = settings.guard.hang_timeout if options.supervised else None
-        vitals = stack.enter_context(Vitals(state_folder(options.output), placement.rank, timeout))
-        run = {
-            "seed": options.seed,
-            "frames": len(samples),
-            "ranks": placement.size,
-            "sync_bn": options.sync_batch_norm,
-        }
+        heartbeat = stack.enter_context(Heartbeat(folder, placement.rank, timeout))
+        stack.enter_context(_noting_the_end(heartbeat, folder, device))
+        stack.enter_context(watching_self_checks(SelfCheckWatcher(heartbeat.checking_kernel, quarantine.kernels)))
+
+        if quarantine.cannot_prepare:
+            problem = f"the process died {PREPARATION_DEATHS} times while it prepared the data"
+            fix = "free some memory; `pcdet prepare` and `pcdet check` do that work alone, and show how far it gets"
+            raise PcdetError(problem, path=incidents.path, fix=fix)
+        heartbeat.take_time(Note(preparing=True))
+        samples, evaluator = _prepare_data(experiment, model, settings, options)
+        if ranks.is_first and not options.restarted:
+            check_quickly(model, samples, *([evaluator.samples] if evaluator else []))
+        run = {"seed": options.seed, "frames": len(samples), "ranks": ranks.size, "sync_bn": options.sync_batch_norm}
         facts = {"config": experiment.config, "run": run, "scan_profile": profile_of(samples.source)}
-        evidence = Evidence(incidents, vitals, quarantine, model, facts)
+        heartbeat.take_time(Note(preparing=True, waiting=ranks.size > 1))
+        ranks.gather(None)  # before any wait is timed
+        heartbeat.take_time(Note())
+
+        evidence = Evidence(incidents, heartbeat, quarantine, model, facts, experiment.config_file)
         validation = Validation(evaluator, options, settings.num_epochs, evidence) if evaluator else None
-        try:
-            trainer = Trainer(model, samples, validation, settings, options, evidence)
-            if first:  # only now, so that a refused resume leaves the saved config as it was
-                save_facts(options.output, evidence.facts, experiment.config_file)
-                trainer.saver.folder.remove_partial_files()
-            trainer.run()
-        except BaseException as error:
-            if isinstance(error, RestartNeeded) or classify(error) is Cause.LOST_DEVICE:
-                vitals.dying(describe(error))
-                raise RestartNeeded(str(error)) from error
-            vitals.sign_off()
-            raise
-        vitals.sign_off()
+        Trainer(model, samples, validation, settings, options, evidence).run()
+
+
+def record_last_death(output: Path) -> Path | None:
+    """For a supervisor that starts no further process. Returns the incident log, unless the run never began."""
+    if not state_folder(output).is_dir():
+        return None
+    incidents = IncidentLog(output)
+    with claim(output):
+        post_mortem(state_folder(output), restarted=True, incidents=incidents)
+    return incidents.path
+
+
+def _prepare_data(
+    experiment: Experiment, model: Detector, settings: Optimization, options: RunOptions
+) -> tuple[Samples, Evaluator | None]:
+    samples = experiment.samples(training=True, seed=options.seed)
+    check_scans(samples)
+    check_labels(samples)
+    if not options.validate:
+        return samples, None
+    half = amp_dtype(model.global_step.device, settings.amp_dtype) if settings.use_amp else None
+    frames = experiment.samples(training=False)
+    metric = experiment.config.get("EVALUATION", {})
+    return samples, Evaluator(model, frames, settings.batch_size_per_gpu, options.workers, half, metric)
+
+
+@contextmanager
+def _noting_the_end(heartbeat: Heartbeat, folder: Path, device: torch.device) -> Iterator[None]:
+    """Leave word of how this rank ended, and raise `RestartNeeded` for whatever a new process may get past."""
+    try:
+        yield
+    except Exception as error:
+        fault = examine(error, device)
+        lost_contact = isinstance(error, LostContact) and not fault.needs_new_process
+        if lost_contact and (stop := _stop_of_another_rank(folder)):
+            heartbeat.sign_off()
+            raise stop from None
+        if isinstance(error, RestartNeeded) or fault.needs_new_process or fault.cause is Cause.OUT_OF_MEMORY:
+            last_words = str(error) if lost_contact or type(error) is RestartNeeded else fault.detail
+            heartbeat.dying(last_words, lost_contact)
+            raise RestartNeeded(last_words) from error
+        heartbeat.sign_off(describe(error))
+        raise
+    except BaseException:  # a signal
+        heartbeat.sign_off()
+        raise
+    heartbeat.sign_off()
+
+
+def _stop_of_another_rank(folder: Path) -> TrainingStopped | None:
+    """A rank that has stopped with a diagnosis is not dead, and a restart would only repeat its error."""
+    for rank, note in read_notes(folder).items():
+        if note.signed_off and note.last_words:
+            return TrainingStopped(f"rank {rank} stopped: {note.last_words}")
+    return None

@@ -1,31 +1,42 @@
 """The training loop."""
 
+import itertools
+import shlex
 import statistics
 from contextlib import closing
 from typing import NoReturn
 
 from pcdet.console import Progress, log
-from pcdet.datasets.loader import load_batches
 from pcdet.datasets.samples import Loaded, Request, Samples
 from pcdet.errors import TrainingStopped
 from pcdet.models import Detector, load_weights
 from pcdet.ops.backend import serving_backend
+from pcdet.ops.device_health import check_device
 from pcdet.runtime.devices import amp_dtype, describe_device, seed_everything
-from pcdet.runtime.faults import RestartNeeded
+from pcdet.runtime.faults import RestartNeeded, examine
+from pcdet.runtime.incidents import Incident
 from pcdet.runtime.ranks import Ranks
 from pcdet.training.board import Board
 from pcdet.training.epochs import Epochs
 from pcdet.training.evidence import Evidence
+from pcdet.training.feed import LostFrames, ValidationFeed, WatchedFeed, failed_loads
 from pcdet.training.guard import GuardedStep, StepResult
+from pcdet.training.heartbeat import Note
 from pcdet.training.interruption import Interruption
 from pcdet.training.optimizers import apply_schedule, build_optimizer
 from pcdet.training.options import RunOptions
+from pcdet.training.rollback import Rollback
+from pcdet.training.run_state import RunState
 from pcdet.training.saver import Saver
 from pcdet.training.settings import Optimization
+from pcdet.training.skips import TooManySkips
 from pcdet.training.validation import Validation
-from pcdet.training.vitals import Note
 
 _SMOOTHED_STEPS = 20  # for the loss beside the progress bar
+
+
+class _WentBack(Exception):
+    """The state is an earlier one again, so the batches that were loaded ahead are the wrong ones."""
 
 
 class Trainer:
@@ -40,11 +51,20 @@ class Trainer:
         options: RunOptions,
         evidence: Evidence,
     ) -> None:
-        self.model, self.samples, self.validation = model, samples, validation
-        self.settings, self.options, self.evidence = settings, options, evidence
-        self.device, self.ranks = model.global_step.device, Ranks(evidence.vitals.waiting)
+        self.model = model
+        self.samples = samples
+        self.validation = validation
+        self.settings = settings
+        self.options = options
+        self.evidence = evidence
+        self.device = model.global_step.device
+        self.ranks = Ranks(evidence.heartbeat.waiting)
         self.epochs = Epochs(settings.num_epochs, len(samples), settings.batch_size_per_gpu, self.ranks.size)
-        self.interruption = Interruption()
+        self.interruption = Interruption(ends_process=options.supervised)
+        self.step = 0  # the next one
+        self._failed_loads: list[Incident] = []  # this rank's, in the step at hand
+        self._lost_frames = LostFrames(len(samples.source))
+
         self.optimizer = build_optimizer(model, settings)
         self.guard = GuardedStep(
             model,
@@ -54,113 +74,226 @@ class Trainer:
             amp_dtype=amp_dtype(self.device, settings.amp_dtype) if settings.use_amp else None,
             initial_loss_scale=settings.loss_scale_fp16,
             on_incident=evidence.record,
-            wants_to_stop=lambda: self.interruption.requested,
-            before_waiting=evidence.vitals.waiting,
+            wants_to_stop=self._has_news,
+            before_waiting=self._before_meeting,
         )
-        self.saver = Saver(model, self.optimizer, self.guard, self.epochs, options, evidence, self.ranks)
-        resumed = self.saver.resume()
-        if resumed is None and options.pretrained:
+        self.state = RunState(model, self.optimizer, self.guard, self.epochs, evidence.facts)
+        self.saver = Saver(self.state, options, evidence, self.ranks)
+        self.rollback = Rollback(self.state, self.saver, samples, settings.lr)
+        if not self.saver.resume() and options.pretrained:
             load_weights(model, options.pretrained, partial=True)
-        self.step = resumed or 0  # the next one
-        self._good_step = self.step  # just after the last one that committed
+        self.saver.begin()
+        self.step = self.state.resume_step
         self.board = Board(options.output / "tensorboard" if self.ranks.is_first else None, self.step)
 
     def run(self) -> None:
-        self._announce()
+        was_finished = self.step >= self.epochs.steps
+        if not was_finished:
+            self._announce()
         with self.interruption, closing(self.board):
             try:
-                self._validate_if_due(again=self.step >= self.epochs.steps)
-                self._train()
+                self._validate_if_due(again=was_finished)
+                self._train_to_the_end()
             except RestartNeeded:
                 raise
-            except Exception:
-                # Skipped steps left no trace, so they are run again once the cause is fixed.
-                self.saver.save_progress(self._good_step, announce=True)
+            except Exception as error:
+                if (fault := examine(error, self.device)).needs_new_process:
+                    raise RestartNeeded(fault.detail) from error
+                self.saver.save_progress()
+                self.saver.announce()
                 raise
+            self.saver.finish()
+            self.saver.announce()
+        if was_finished and not self.options.restarted:
+            self._explain_idleness()
 
-    def _train(self) -> None:
-        steps, losses = self.epochs.steps, list[float]()
-        batches = load_batches(self.samples, map(self._request, range(self.step, steps)), self.options.workers)
+    def _train_to_the_end(self) -> None:
+        while self.step < self.epochs.steps:
+            try:
+                self._train_onwards()
+            except _WentBack:
+                self.step = self.state.resume_step
+                self.board.go_back(self.step)
+
+    def _train_onwards(self) -> None:
+        steps = self.epochs.steps
+        losses: list[float] = []  # of the epoch
+        feed = WatchedFeed(self.evidence, self.interruption, self.settings.guard.hang_timeout)
+        batches = feed.open(self.samples, map(self._request, range(self.step, steps)), self.options.workers)
         with closing(batches), Progress("step", steps, self.step, self.options.steps_between_lines) as progress:
             while self.step < steps:
                 request = self._request(self.step)
-                self.evidence.take_up(Note(self.step, request.epoch, request.positions, self.samples.frames(request)))
-                result = self._train_step(next(batches))
+                frames = self.samples.frames(request)
+                self.evidence.take_up(Note(self.step, request.epoch, request.positions, frames))
+                result = self._train_step(feed.next(batches, frames))
+                is_interrupted = self._settle_step(result)
+
                 losses += [result.losses["loss"]] if result.losses else []
                 recent = f"  loss {statistics.fmean(losses[-_SMOOTHED_STEPS:]):.3f}" if losses else ""
                 progress.advance(f"epoch {request.epoch + 1}/{self.epochs.count}{recent}")
-                if ends_epoch := self.epochs.place(self.step)[1] == 0:
+                ends_epoch = self.epochs.place(self.step)[1] == 0
+                if ends_epoch:
                     self._finish_epoch(request.epoch + 1, losses)
                     losses = []
-                if result.stop_requested and self.step < steps:
+                if is_interrupted and self.step < steps:
                     self._stop()
                 if result.learned_limit or self.saver.is_late:
-                    self.saver.save_progress(self.step)
+                    self.saver.save_progress()
                 if ends_epoch:
                     self._validate_if_due(again=True)
 
     def _request(self, step: int) -> Request:
-        return self.epochs.request(step, self.ranks.rank, self.evidence.quarantine.frames_at(step))
+        request = self.epochs.request(step, self.ranks.rank, self.evidence.quarantine.frames_at(step))
+        if step in (self.state.passed_over or ()):
+            return request._replace(positions=())
+        return request
 
-    def _train_step(self, loaded: Loaded) -> StepResult:
+    def _train_step(self, loaded: Loaded | None) -> StepResult:
+        """`loaded` is None if a signal has ended the wait for it."""
+        if loaded is None:
+            self.guard.call_off()
+            self._stop()
         for incident in loaded.incidents:
             self.evidence.record(incident)
+        self._failed_loads = failed_loads(loaded)
         batch = loaded.batch or {}
-        frames, voxels = batch.get("frame_id", []), len(batch.get("voxel_coords", ()))
+        frames = batch.get("frame_id", [])
+        voxels = len(batch.get("voxel_coords", ()))
         self.evidence.take_up(Note(self.step, loaded.request.epoch, loaded.positions, frames, voxels))
         lr = apply_schedule(self.optimizer, self.settings, self.step, self.epochs.steps_per_epoch)
         seed_everything(self.options.seed, self.step, self.ranks.rank)  # so a checkpoint needs no generator state
         if not self.model.training:
             self.model.train()
 
-        result = self.guard(loaded.batch)
-        self.step += 1
+        try:
+            result = self.guard(loaded.batch)
+        except TooManySkips as error:
+            self._blame_skips(error)
+        if self.guard.readings.called_off:  # by another rank
+            self._stop()
         values = {f"train/{name}": value for name, value in result.losses.items()} | {"meta_data/learning_rate": lr}
         if result.grad_norm is not None:
-            self._good_step, values["train/grad_norm"] = self.step, result.grad_norm
-            self.model.global_step += 1
-        self.board.add(values | (self.evidence.counters() if result.incidents or loaded.incidents else {}), self.step)
+            values["train/grad_norm"] = result.grad_norm
+        if result.incidents or loaded.incidents:
+            values |= self.evidence.counters()
+        self.board.add(values, self.step + 1)
         return result
 
+    def _settle_step(self, result: StepResult) -> bool:
+        """Move on to the next step, or back to a healthy one. Returns whether a signal has reached any rank."""
+        state = self.state
+        readings = self.guard.readings
+        if result.committed or readings.skipped_frames:
+            state.divergence.observe(self.step, readings.weight_sizes, readings.loss)
+        self.step += 1
+        if result.committed:
+            self.model.global_step += 1
+            state.trained_steps += 1
+            state.resume_step = self.step
+
+        is_interrupted, failures = self._gather_news() if result.stop_requested else (False, [])
+        had_nothing_to_train = not (result.committed or readings.skipped_frames or failures)
+        if had_nothing_to_train and state.resume_step == self.step - 1:
+            state.resume_step = self.step
+        if result.committed:
+            self.saver.save_held_epochs()
+        self.evidence.incidents.flush()
+        self._lost_frames.add(failures)
+
+        ends_in_skips = self.step == self.epochs.steps and state.resume_step < self.step
+        if state.divergence.has_diverged or (ends_in_skips and state.divergence.has_grown):
+            self.rollback.after_divergence()
+            raise _WentBack
+        if readings.exposed_spike and self.rollback.after_early_spike():
+            raise _WentBack
+        return is_interrupted
+
+    def _has_news(self) -> bool:
+        """The step's one reduction carries this flag. Only if it is set do the ranks talk any further."""
+        return self.interruption.requested or bool(self._failed_loads)
+
+    def _gather_news(self) -> tuple[bool, list[Incident]]:
+        news = self.ranks.gather((self.interruption.requested, self._failed_loads))
+        is_interrupted = any(requested for requested, _ in news)
+        return is_interrupted, [failure for _, failures in news for failure in failures]
+
+    def _before_meeting(self) -> None:
+        if self.step in self.evidence.quarantine.unexplained_steps:
+            check_device(self.device)  # so that a late error strikes its own rank before it reaches the others
+        self.evidence.heartbeat.waiting()
+
+    def _blame_skips(self, error: TooManySkips) -> NoReturn:
+        """On the weights if they have grown, and otherwise on what the error says."""
+        divergence = self.state.divergence
+        divergence.observe(self.step, self.guard.readings.weight_sizes, None)
+        if divergence.has_grown:
+            self.rollback.after_divergence()
+            raise _WentBack
+        if divergence.healthy_step is None and self.state.trained_steps:
+            advice = "No step has trained from this checkpoint: if it had diverged, give an earlier one with --ckpt"
+            error.fix = f"{error.fix}. {advice}"
+        raise error
+
     def _finish_epoch(self, epoch: int, losses: list[float]) -> None:
-        if self.step == self.epochs.steps and self._good_step == 0:  # too short a run to use up the skip budget
-            raise TrainingStopped(
-                "every step was skipped", path=self.evidence.incidents.path, fix="see the causes there"
-            )
+        if self.step == self.epochs.steps:
+            self._check_ending()
         mean = f"mean loss {statistics.fmean(losses):.4f}" if losses else "no step trained"
         log.info(f"Epoch {epoch}/{self.epochs.count}: {mean}")
         self.board.add(self.evidence.counters(), self.step)
         self.saver.save_epoch(self.step)
+
+    def _check_ending(self) -> None:
+        """A run can reach its end within the skip budget, and so can one whose scans have vanished."""
+        untrained = self.step - self.state.resume_step
+        allowed = self.settings.guard.max_skips_in_a_row
+        if not self.state.trained_steps:
+            raise self.guard.diagnosis("every step was skipped")
+        if untrained > allowed:
+            raise self.guard.diagnosis(f"the last {untrained} steps trained nothing (MAX_SKIPS_IN_A_ROW is {allowed})")
+        if untrained and self.ranks.is_first:
+            steps = "step was" if untrained == 1 else f"{untrained} steps were"
+            log.warning(f"The last {steps} skipped. The same command makes up for that once the cause is fixed.")
 
     def _validate_if_due(self, again: bool) -> None:
         """Without `again`, only if a death cut it short."""
         epoch, position = self.epochs.place(self.step)
         if not self.validation or position or not self.ranks.gather(self.validation.is_due(epoch, again))[0]:
             return
-        self.saver.save_progress(self.step)
+        if given_up := self.evidence.quarantine.validations:
+            if self.step < self.epochs.steps:
+                log.warning(f"Epoch {epoch} is not validated, because validation has killed the process")
+                return
+            if self.step in given_up:
+                fix = "run it alone with `pcdet test`, or end without it with --no_validation"
+                raise TrainingStopped("training is complete, but its validation keeps killing the process", fix=fix)
+        self.saver.save_progress()
+        if self.ranks.is_first:
+            self.validation.begin(epoch)
 
-        def proceed(frames: list[str]) -> bool:
-            self.evidence.take_up(Note(self.step, frames=frames, evaluating=True))
-            return not self.interruption.requested
-
-        without = frozenset(self.evidence.quarantine.evaluation)
-        found = self.validation.evaluator.detect_all(self.ranks, self.evidence.record, proceed, without)
+        feed = ValidationFeed(self.evidence, self.interruption, self.settings.guard.hang_timeout, self.step)
+        found = self.validation.evaluator.detect_all(self.ranks, self.evidence.record, feed)
         if found is None:
             self._stop()
-        self.evidence.vitals.rest()
+        self.evidence.take_up(Note(self.step, evaluating=True, waiting=not self.ranks.is_first), timed=False)
         if self.ranks.is_first:
             metrics = {f"val/{name}": value for name, value in self.validation.score(found, epoch).items()}
             self.board.add(metrics | self.evidence.counters(), self.step)
             self.board.add_pictures(self.validation.folder(epoch), self.step)
+            self.evidence.take_up(Note(self.step, waiting=self.ranks.size > 1))
+        Ranks().gather(None)  # with no limit for the others, however long the scoring takes
 
     def _stop(self) -> NoReturn:
-        self.saver.save_progress(self.step, announce=True)
+        self.saver.save_progress()
+        self.saver.announce()
         self.ranks.gather(None)  # a launcher ends the other ranks when one exits
-        log.info(f"Stopped after {self.step} of {self.epochs.steps} steps. The same command goes on from there.")
+        saved_step = self.saver.saved_step
+        onward = "there" if saved_step == self.step else f"step {saved_step}"
+        log.info(f"Stopped after {self.step} of {self.epochs.steps} steps. The same command goes on from {onward}.")
         raise self.interruption.exception()
 
     def _announce(self) -> None:
-        source, size = self.samples.source, sum(parameter.numel() for parameter in self.model.parameters())
+        source = self.samples.source
+        size = sum(parameter.numel() for parameter in self.model.parameters())
         ranks = f", one of {self.ranks.size} ranks" if self.ranks.size > 1 else ""
         log.info(
             f"Training {self.model.settings.name} ({size / 1e6:.2f} M parameters) on {describe_device(self.device)}"
@@ -169,4 +302,17 @@ class Trainer:
             f"  steps:  {self.epochs.count} epochs of {self.epochs.steps_per_epoch}, "
             f"with a batch size of {self.epochs.batch_size * self.ranks.size}\n"
             f"  output: {self.options.output}"
+        )
+
+    def _explain_idleness(self) -> None:
+        if not self.ranks.is_first:
+            return
+        output = self.options.output
+        folders = (output.with_name(f"{output.name}_fine_tuned_{number}") for number in itertools.count(1))
+        unused = next(folder for folder in folders if not folder.exists())
+        weights = str(self.saver.saved_path)
+        command = shlex.join([*self.options.command, "--pretrained_model", weights, "--output_dir", str(unused)])
+        log.warning(
+            "Nothing was trained: this run had already finished. "
+            f"To train on, raise --epochs. To fine-tune its weights, on new frames too, run\n  {command}"
         )

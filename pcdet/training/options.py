@@ -7,6 +7,7 @@ from pathlib import Path
 @dataclass(frozen=True)
 class RunOptions:
     output: Path
+    command: tuple[str, ...] = ()  # the words that start the same training afresh, less its output folder
     seed: int = 666
     workers: int = 0
     checkpoint: Path | None = None  # to resume from, instead of the output folder's newest

@@ -1,5 +1,6 @@
 """Runs an incident's batch again, without the guard."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from pcdet.datasets.samples import Request
 from pcdet.errors import PcdetError
 from pcdet.experiment import Experiment
 from pcdet.io.checkpoints import read_checkpoint
-from pcdet.models import batch_to_device
+from pcdet.models import Batch, batch_to_device
 from pcdet.models.weights import apply_weights
 from pcdet.runtime.devices import amp_dtype, autocast, seed_everything
 from pcdet.runtime.incident_log import FILE_NAME, parse_lines
@@ -46,6 +47,7 @@ def replay(output: Path, line: int | None, checkpoint: Path | None, device: torc
     if batch is None:
         raise PcdetError("the batch has no readable frame with voxels", path=output / FILE_NAME, line=line)
     log.info(f"Frames: {', '.join(batch['frame_id'])}")
+    log.info(_largest_value(batch, experiment.pipelines[True].settings.point_feature_encoding.used_feature_list))
 
     seed_everything(seed, step, rank)
     with experiment.runtime.applied(device), NonFiniteFinder(model.train()) as finder:
@@ -55,6 +57,14 @@ def replay(output: Path, line: int | None, checkpoint: Path | None, device: torc
         if finder.finding is None:
             loss.backward()
     return finder.finding
+
+
+def _largest_value(batch: Batch, features: Sequence[str]) -> str:
+    """A spike has no non-finite value to find, and mostly comes from the points."""
+    points = batch["points"]  # [P, 1 + C]
+    row, column = divmod(int(points[:, 1:].abs().argmax()), len(features))
+    frame = batch["frame_id"][int(points[row, 0])]
+    return f"The points' largest value is {points[row, 1 + column]:.4g}, as {features[column]} in frame {frame}"
 
 
 def _choose(path: Path, line: int | None) -> tuple[int, dict[str, Any]]:

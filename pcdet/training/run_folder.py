@@ -27,7 +27,7 @@ def claim(output: Path) -> Iterator[None]:
         state_folder(output).mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=_LOCK_WAIT)
     except Timeout as error:
-        fix = "wait for it, or give this run another --extra_tag or --output_dir"
+        fix = "wait for it, or give this run another --output_dir"
         raise PcdetError("another run is using this output folder", path=output, fix=fix) from error
     except OSError as error:
         problem = f"cannot write to the output folder ({error.strerror})"

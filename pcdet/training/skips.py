@@ -7,11 +7,23 @@ from pcdet.runtime.incidents import Cause, Incident
 from pcdet.training.settings import GuardSettings
 
 WINDOW = 500  # steps over which the share is taken
+_SMALLER_SCENES = (
+    "raise VOXEL_SIZE in x and y, or narrow POINT_CLOUD_RANGE in x and y"  # these keep the weights' shapes
+)
 _ADVICE = {
-    Cause.NON_FINITE: "find the module with `pcdet replay`; then lower LR, or look for extreme values in those frames",
-    Cause.OUT_OF_MEMORY: "free the device, or use larger voxels, a smaller range or --use_amp",
-    Cause.SIZE_LIMIT: "use larger voxels or a lower MAX_NUMBER_OF_VOXELS",
+    Cause.NON_FINITE: "`pcdet replay` on the output folder names the module, and `pcdet check` any extreme values",
+    Cause.SPIKE: (
+        "`pcdet check` names frames with extreme values; correct them. "
+        "If they are right as they are, set OPTIMIZATION.GUARD.SPIKE_FACTOR to null"
+    ),
+    Cause.OUT_OF_MEMORY: f"free the device, or add --use_amp, or {_SMALLER_SCENES}",
+    Cause.SIZE_LIMIT: f"lower MAX_NUMBER_OF_VOXELS, or {_SMALLER_SCENES}",
+    Cause.OTHER_RANK: "drop --sync_bn, with which one rank's empty batch costs all of them the step",
 }
+
+
+class TooManySkips(TrainingStopped):
+    """The skips are too many for the run to be worth going on with."""
 
 
 class SkipBudget:
@@ -38,12 +50,15 @@ class SkipBudget:
         return None
 
 
-def diagnose(exceeded: str, skips: list[Incident]) -> TrainingStopped:
+def diagnose(reason: str, skips: list[Incident]) -> TooManySkips:
+    """The error for a run that stops over these skips, with the advice for their commonest cause."""
+    if not skips:
+        return TooManySkips(f"training stopped: {reason}", fix="`pcdet check` finds empty and unreadable scans")
     causes = Counter(incident.cause for incident in skips).most_common()
     commonest = causes[0][0]
     example = next(incident for incident in reversed(skips) if incident.cause is commonest)
     tally = ", ".join(f"{cause.value} ({count})" for cause, count in causes)
-    return TrainingStopped(
-        f"training stopped: {exceeded}\n  causes: {tally}\n  latest: {example}",
-        fix=_ADVICE.get(commonest, "see the traceback with `pcdet replay`"),
+    return TooManySkips(
+        f"training stopped: {reason}\n  causes: {tally}\n  latest: {example}",
+        fix=_ADVICE.get(commonest, "`pcdet replay` on the output folder shows the traceback"),
     )

@@ -22,6 +22,10 @@ class BufferSnapshot:
             for dtype in {buffer.dtype for buffer in self.saved}
         ]
 
+    def index(self, module: nn.Module, name: str) -> int:
+        """Of a buffer, in `saved` and in `current()`."""
+        return self._places.index((module, name))
+
     def current(self) -> list[Tensor]:
         """Looked up afresh, because a module may assign a new tensor to a buffer's name."""
         return [module._buffers[name] for module, name in self._places]  # type: ignore[misc]

@@ -3,9 +3,10 @@
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+
+from pcdet.runtime.ranks import Ranks
 
 
 class _AddUp(torch.autograd.Function):
@@ -14,7 +15,7 @@ class _AddUp(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor) -> Tensor:
         total = values.clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(total)
+        Ranks().add_up(total)
         return total
 
     @staticmethod

@@ -1,14 +1,15 @@
 """Validation during and after training, and the best checkpoint."""
 
+import contextlib
 from pathlib import Path
 
 from pcdet.console import log
 from pcdet.errors import PcdetError
 from pcdet.inference.evaluator import Evaluator, Found
-from pcdet.inference.watching import note_evaluated
+from pcdet.inference.watching import evaluated, forget_evaluated, note_evaluated
 from pcdet.io.atomic import write_bytes, write_json
 from pcdet.io.checkpoints import write_checkpoint
-from pcdet.runtime.incidents import Action, Cause, Incident
+from pcdet.runtime.incidents import Action
 from pcdet.training.checkpoint_folder import CheckpointFolder
 from pcdet.training.evidence import Evidence
 from pcdet.training.options import RunOptions
@@ -20,6 +21,7 @@ class Validation:
     def __init__(self, evaluator: Evaluator, options: RunOptions, epochs: int, evidence: Evidence) -> None:
         self.evaluator, self._output, self._epochs = evaluator, options.output, epochs
         self._checkpoints, self._evidence = CheckpointFolder(options.output / "ckpt"), evidence
+        self._record = options.output / "eval" / "eval_with_train" / f"eval_list_{evaluator.source.split}.txt"
         self._first_of_last = max(1, epochs - options.last_epochs_validated)
         interval = options.epochs_between_validations
         self._interval = -(-epochs // _DEFAULT_VALIDATIONS) if interval is None else interval
@@ -27,9 +29,12 @@ class Validation:
     def is_due(self, epoch: int, again: bool) -> bool:
         """After `epoch`, counted from 1. Unless `again`, not if it has been done."""
         regular = self.evaluator.source.labelled and self._interval > 0 and epoch > 0 and epoch % self._interval == 0
-        return (regular or epoch >= self._first_of_last) and (
-            again or not (self.folder(epoch) / "metrics.json").exists()
-        )
+        return (regular or epoch >= self._first_of_last) and (again or epoch not in evaluated(self._record))
+
+    def begin(self, epoch: int) -> None:
+        """An epoch counts as validated only once all its files are written, `best.pth` among them."""
+        with contextlib.suppress(PcdetError):  # a full disk, which `score` reports
+            forget_evaluated(self._record, epoch)
 
     def score(self, found: Found, epoch: int) -> dict[str, float]:
         """Before the last epoch, a full disk does not end the run."""
@@ -38,11 +43,11 @@ class Validation:
             if self.evaluator.source.labelled:
                 self._keep_if_best(metrics, epoch)
             self.evaluator.draw(found, self.folder(epoch) / "preview.png")
-            note_evaluated(self.folder(epoch).parents[1] / f"eval_list_{self.evaluator.source.split}.txt", epoch)
+            note_evaluated(self._record, epoch)
         except PcdetError as error:
             if epoch >= self._epochs:
                 raise
-            self._evidence.record(Incident(Cause.FAILED_SAVE, Action.SKIP, detail=f"{error.path}: {error.problem}"))
+            self._evidence.record_failed_save(error, Action.SKIP)
             return {}
         if epoch >= self._epochs:
             write_json(self._output / "metrics.json", metrics)
@@ -51,7 +56,7 @@ class Validation:
         return metrics
 
     def _keep_if_best(self, metrics: dict[str, float], epoch: int) -> None:
-        scorer, best = self.evaluator.scorer, self._checkpoints.best_score()
+        scorer, best = self.evaluator.scorer, self._checkpoints.read_best().get("score")
         if best is not None and scorer.headline(metrics) < best:
             return
         keys = {name: f"{name}/score_threshold" for name in self.evaluator.source.class_names}

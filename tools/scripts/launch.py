@@ -1,7 +1,10 @@
 """torchrun, with restarts on, and with a rank's own error as the last thing printed. It takes the same arguments."""
 
 import logging
+import os
 import sys
+import tempfile
+from pathlib import Path
 
 from torch.distributed import run
 from torch.distributed.elastic.multiprocessing.api import SignalException
@@ -9,6 +12,17 @@ from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
 
 def main() -> int:
+    """A rank that ends in good order leaves its exit status in a file, and that is then ours."""
+    with tempfile.TemporaryDirectory() as folder:
+        status_file = Path(folder) / "status"
+        os.environ["PCDET_STATUS_FILE"] = str(status_file)
+        status = _run_agent(status_file)
+        if status_file.exists():
+            return int(status_file.read_text() or status)
+        return status
+
+
+def _run_agent(status_file: Path) -> int:
     logging.disable(logging.ERROR)  # the agent's reports on each exit; the ranks record those as incidents
     try:
         run.main(["--max-restarts=20", *sys.argv[1:]])
@@ -16,7 +30,7 @@ def main() -> int:
         return 128 + error.sigval
     except ChildFailedError as error:
         rank, failure = error.get_first_failure()
-        if failure.exitcode != 1:
+        if failure.exitcode != 1 and not status_file.exists():
             print(
                 f"error: rank {rank} died with exit status {failure.exitcode}, and no restart is left", file=sys.stderr
             )

@@ -1,0 +1,158 @@
+"""Finds steps that are finite, and yet orders of magnitude beyond the recent ones.
+
+One point with an intensity of 4e9 leaves the loss normal, since BatchNorm divides by the batch's own variance. But
+that variance enters the running statistics, and the model is useless in evaluation for thousands of steps.
+
+A step is judged by its *levels*: the norm of its gradient, then the mean square of each BatchNorm's input.
+"""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pcdet.geometry import Array
+from pcdet.training.snapshot import BufferSnapshot
+
+_WINDOW = 50  # steps that count as recent
+_ENOUGH_STEPS = 3  # fewer say little about what is usual, so the factor is squared
+_FIRST_STEPS = 10  # which had few or none before them, and so are judged again by those that follow
+_LARGEST = 1e30  # levels stop here, so that their sums stay finite
+_LEAST_MEAN_SQUARE = 0.01  # or a layer that wakes from silence would look like a spike
+
+
+class LevelMeter:
+    """Works out what each BatchNorm has seen in a step from the change in its running statistics, on the device."""
+
+    def __init__(self, model: nn.Module, buffers: BufferSnapshot, device: torch.device) -> None:
+        norms = {name: module for name, module in model.named_modules() if _has_statistics(module)}
+        self.names = list(norms)
+        self._buffers = buffers
+        self._means = [buffers.index(norm, "running_mean") for norm in norms.values()]
+        self._variances = [buffers.index(norm, "running_var") for norm in norms.values()]
+
+        widths = torch.tensor([buffers.saved[index].numel() for index in self._means], dtype=torch.int64)
+        momenta = torch.tensor([getattr(norm, "momentum", None) or 0.01 for norm in norms.values()])
+        self._widths = widths.to(device)
+        self._layer_of_channel = torch.arange(len(norms)).repeat_interleave(widths).to(device)
+        self._retained = (1 - momenta).repeat_interleave(widths).to(device)
+
+    def measure(self, micro_batches: int) -> tuple[Tensor, Tensor]:
+        """Each layer's mean square `[L]`: in this step, and as its running statistics had it before."""
+        if not self.names:
+            return self._retained, self._retained  # both empty
+        current = self._buffers.current()
+        old_mean = _joined(self._buffers.saved, self._means)
+        old_variance = _joined(self._buffers.saved, self._variances)
+        momentum = 1 - self._retained ** max(1, micro_batches)
+        mean = old_mean + (_joined(current, self._means) - old_mean) / momentum
+        variance = old_variance + (_joined(current, self._variances) - old_variance) / momentum
+        return self._by_layer(variance + mean.square()), self._by_layer(old_variance + old_mean.square())
+
+    @torch.no_grad()
+    def reset_statistics(self) -> None:
+        """To those of a new layer."""
+        current = self._buffers.current()
+        for mean, variance in zip(self._means, self._variances, strict=True):
+            current[mean].zero_()
+            current[variance].fill_(1)
+
+    def _by_layer(self, channels: Tensor) -> Tensor:
+        return channels.new_zeros(len(self.names)).index_add_(0, self._layer_of_channel, channels) / self._widths
+
+
+class Measured(NamedTuple):
+    """One rank's levels `[1 + L]`, and the usual ones that they are held against. Both are on the device."""
+
+    levels: Tensor
+    usual: Tensor
+    is_calm: Tensor  # a bool scalar
+
+
+class SpikeWatch:
+    """Keeps the levels of the recent committed steps. They are the same on every rank, and go into checkpoints."""
+
+    def __init__(self, meter: LevelMeter, factor: float | None, max_grad_norm: float | None) -> None:
+        self._meter = meter
+        self._factor = factor or math.inf
+        # Gradients can be next to nothing for long stretches, as on frames without objects.
+        self._least_usual = np.array([max_grad_norm or 1.0] + [_LEAST_MEAN_SQUARE] * len(meter.names))
+        self._recent: deque[Array] = deque(maxlen=_WINDOW)
+        self._frames: deque[list[str]] = deque(maxlen=_WINDOW)  # this rank's, where known
+        self._steps = 0
+
+    @property
+    def size(self) -> int:
+        """How many levels a step has."""
+        return len(self._least_usual)
+
+    def measure(self, gradient_norm: Tensor, micro_batches: int) -> Measured:
+        """Judge the step whose forward and backward have just run. Nothing is read from the device."""
+        seen, running = self._meter.measure(micro_batches)
+        levels = torch.cat([gradient_norm[None].float(), seen])
+        levels = levels.nan_to_num(nan=_LARGEST, posinf=_LARGEST).clamp(max=_LARGEST)
+        recent = np.max([self._least_usual, *self._recent], axis=0)
+        usual = torch.empty_like(levels).copy_(torch.from_numpy(recent).float(), non_blocking=True)
+        usual[1:] = torch.maximum(usual[1:], running)
+        is_spike = (levels > usual * self._allowed_factor()).any()
+        return Measured(levels, usual, ~is_spike)
+
+    def describe(self, levels: Sequence[float], usual: Sequence[float]) -> str:
+        """The first layer that is out of bounds, or else the gradient."""
+        ratios = np.array(levels) / np.array(usual)
+        layers = np.flatnonzero(ratios[1:] > self._allowed_factor())
+        if len(layers) == 0:
+            return f"the gradient's norm is {ratios[0]:.2g} times that of recent steps"
+        name = self._meter.names[layers[0]]
+        return f"the input of {name} has {ratios[1 + layers[0]]:.2g} times the mean square of recent steps"
+
+    def accept(self, levels: Sequence[float], frames: list[str]) -> list[str] | None:
+        """Add a committed step. If that shows one of the first steps to have been a spike, return its frames."""
+        self._recent.append(np.array(levels))
+        self._frames.append(frames)
+        self._steps += 1
+        if self._steps > _FIRST_STEPS or len(self._recent) <= _ENOUGH_STEPS:
+            return None
+        return self._expose_early_spikes()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self._steps, "recent": [levels.tolist() for levels in self._recent]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Without a state, or with that of another model, the watch begins anew."""
+        recent = [np.array(levels) for levels in state.get("recent", []) if len(levels) == self.size]
+        self._recent = deque(recent, maxlen=_WINDOW)
+        self._frames = deque(([] for _ in recent), maxlen=_WINDOW)
+        self._steps = state["steps"] if recent else 0
+
+    def _allowed_factor(self) -> float:
+        if not self._recent:
+            return math.inf
+        return self._factor**2 if len(self._recent) < _ENOUGH_STEPS else self._factor
+
+    def _expose_early_spikes(self) -> list[str] | None:
+        latest = list(self._recent)[-_ENOUGH_STEPS:]
+        # The running statistics may be wrecked, so those of a new layer stand in for them.
+        bounds = self._factor * np.max([self._least_usual, *latest], axis=0).clip(min=1)
+        bounds[0] *= self._factor  # gradients do fall steeply at the start
+        spikes = [row for row, levels in enumerate(self._recent) if (levels > bounds).any()]
+        if not spikes:
+            return None
+        frames = [frame for row in spikes for frame in self._frames[row]]
+        for row in reversed(spikes):
+            del self._recent[row]
+            del self._frames[row]
+        self._meter.reset_statistics()
+        return frames
+
+
+def _has_statistics(module: nn.Module) -> bool:
+    return all(module._buffers.get(name) is not None for name in ("running_mean", "running_var"))
+
+
+def _joined(buffers: Sequence[Tensor], indices: Sequence[int]) -> Tensor:
+    return torch.cat([buffers[index].flatten() for index in indices]).float()
