@@ -25,7 +25,7 @@ def run_reporting_errors(args: argparse.Namespace) -> int:
         except PcdetError as error:
             if isinstance(error, ConfigError) and error.path is None:
                 error.path = config_file
-            print(f"error: {error}", file=sys.stderr, flush=True)
+            sys.stderr.write(f"error: {error}\n")  # in one piece, since several ranks may say it at once
             return 1
         except KeyboardInterrupt:
             return INTERRUPTED

@@ -150,8 +150,8 @@ def _extreme_values(surveys: Sequence[Survey]) -> Iterator[Finding]:
     magnitudes = [scan.magnitudes for own in surveys for scan in own.scans]
     for extreme in find_extremes(frames, magnitudes):
         text = (
-            f"{len(extreme.frames)} scans have extreme values of {extreme.feature}, which would wreck BatchNorm's "
-            f"statistics: up to {extreme.largest:.3g}, where most scans stay within {extreme.usual:.3g}"
+            f"extreme values of {extreme.feature} would wreck BatchNorm's statistics: {len(extreme.frames)} of "
+            f"{len(frames)} scans go up to {extreme.largest:.3g}, where most stay within {extreme.usual:.3g}"
         )
         fix = "correct or remove those points, or take those frames out of the split"
         if isinstance(surveys[0].source, CustomSource) and extreme.feature == "intensity":

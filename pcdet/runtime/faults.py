@@ -47,16 +47,13 @@ _TABLE: tuple[tuple[Cause, tuple[type[BaseException], ...], tuple[str, ...]], ..
             r"modified by an inplace operation",
             r"does not require grad",
             r"backward through the graph a second time",
-            # Mixed types
-            r"expected (scalar )?d?type \S+ but (found|got)",
-            r"found dtype \S+ but expected",
-            r"(have|has|be of) the same (scalar |data )?d?type",
-            r"dtypes? (to )?match",
-            r"dtype to be equal",
-            r"mixed dtype",
+            # Mixed types. cuDNN's errors may quote a program that has "dtype=" in it.
+            r"\bdtypes?\b(?!=)",
+            r"scalar types?\b",
+            r"the same (data )?type",
             r"result type \S+ can't be cast",
             r"not implemented for '\w+'",
-            r"to have (one of the following )?scalar type",
+            r"tensors used as indices must be",
             # Tensors where arrays belong
             r"can't convert \S+ device type tensor",
             r"can't call numpy\(\)",

@@ -66,5 +66,6 @@ class LostFrames:
         fix = "restore them, and run the same command again"
         if latest.cause is Cause.OUT_OF_MEMORY:
             fix = "free some memory or lower --workers, and run the same command again"
-        problem = f"{len(self._lost)} of {self._frames} frames are unreadable. The latest: {latest.detail}"
+        cause = latest.detail.partition("\n")[0]
+        problem = f"{len(self._lost)} of {self._frames} frames are unreadable. The latest: {cause}"
         raise TrainingStopped(problem, fix=fix)

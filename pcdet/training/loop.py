@@ -23,6 +23,7 @@ from pcdet.training.feed import LostFrames, ValidationFeed, WatchedFeed, failed_
 from pcdet.training.guard import GuardedStep, StepResult
 from pcdet.training.heartbeat import Note
 from pcdet.training.interruption import Interruption
+from pcdet.training.meeting import read_weight_sizes
 from pcdet.training.optimizers import apply_schedule, build_optimizer
 from pcdet.training.options import RunOptions
 from pcdet.training.rollback import Rollback
@@ -200,13 +201,23 @@ class Trainer:
         self.evidence.incidents.flush()
         self._lost_frames.add(failures)
 
-        ends_in_skips = self.step == self.epochs.steps and state.resume_step < self.step
-        if state.divergence.has_diverged or (ends_in_skips and state.divergence.has_grown):
+        if self._has_diverged(result):
             self.rollback.after_divergence()
             raise _WentBack
         if readings.exposed_spike and self.rollback.after_early_spike():
             raise _WentBack
         return is_interrupted
+
+    def _has_diverged(self, result: StepResult) -> bool:
+        """After the last step there are no more skips to wait for, and no later step to look at its update."""
+        divergence = self.state.divergence
+        if self.step < self.epochs.steps:
+            return divergence.has_diverged
+        if result.committed:
+            sizes = read_weight_sizes([parameter for parameter in self.model.parameters() if parameter.requires_grad])
+            divergence.observe(self.step - 1, self.ranks.gather(sizes)[0], None)
+        ends_in_skips = self.state.resume_step < self.step
+        return divergence.has_diverged or (ends_in_skips and divergence.has_grown)
 
     def _has_news(self) -> bool:
         """The step's one reduction carries this flag. Only if it is set do the ranks talk any further."""

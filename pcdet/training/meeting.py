@@ -103,7 +103,7 @@ class Meeting:
                 self._changes.copy_(torch.cat(changes) * own.trained)
             self._all.masked_fill_(~(is_finite & measured.is_calm), 0)
         if self._ranks.is_first:  # another kind of GPU could round them otherwise, and then decide otherwise
-            self._weight_norms.copy_(torch.stack(torch._foreach_norm(tuple(self.parameters))))
+            self._weight_norms.copy_(_norms(self.parameters))
         row = self._table[self._ranks.rank]
         row.copy_(torch.tensor(own, dtype=row.dtype), non_blocking=True)
         row[-2] = is_finite
@@ -128,6 +128,16 @@ class Meeting:
         for i, change in zip(self._shared, (self._changes / frames).split(self._buffer_sizes or 1), strict=False):
             change = change if buffers[i].is_floating_point() else change.round()
             buffers[i].copy_(self._buffers.saved[i] + change.view_as(buffers[i]).to(buffers[i].dtype))
+
+
+@torch.no_grad()
+def read_weight_sizes(parameters: list[nn.Parameter]) -> list[float]:
+    """Those that a meeting gives, for a moment when there is none."""
+    return list(map(_weight_size, parameters, _norms(parameters).tolist()))
+
+
+def _norms(parameters: list[nn.Parameter]) -> Tensor:
+    return torch.stack(torch._foreach_norm(tuple(parameters)))
 
 
 def _read_together(*vectors: Tensor) -> list[list[float]]:

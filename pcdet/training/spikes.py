@@ -21,6 +21,7 @@ from pcdet.training.snapshot import BufferSnapshot
 _WINDOW = 50  # steps that count as recent
 _ENOUGH_STEPS = 3  # fewer say little about what is usual, so the factor is squared
 _FIRST_STEPS = 10  # which had few or none before them, and so are judged again by those that follow
+_ROUNDING = 1e-6  # of a float32 update, relative, with room to spare
 _LARGEST = 1e30  # levels stop here, so that their sums stay finite
 _LEAST_MEAN_SQUARE = 0.01  # or a layer that wakes from silence would look like a spike
 
@@ -51,6 +52,7 @@ class LevelMeter:
         momentum = 1 - self._retained ** max(1, micro_batches)
         mean = old_mean + (_joined(current, self._means) - old_mean) / momentum
         variance = old_variance + (_joined(current, self._variances) - old_variance) / momentum
+        variance += _ROUNDING * old_variance / momentum  # so that it is never too low, however large the old one
         return self._by_layer(variance + mean.square()), self._by_layer(old_variance + old_mean.square())
 
     @torch.no_grad()
@@ -83,6 +85,7 @@ class SpikeWatch:
         self._least_usual = np.array([max_grad_norm or 1.0] + [_LEAST_MEAN_SQUARE] * len(meter.names))
         self._recent: deque[Array] = deque(maxlen=_WINDOW)
         self._frames: deque[list[str]] = deque(maxlen=_WINDOW)  # this rank's, where known
+        self._provisional: Array | None = None  # rough levels, which stand in until there are enough recent ones
         self._steps = 0
 
     @property
@@ -96,6 +99,8 @@ class SpikeWatch:
         levels = torch.cat([gradient_norm[None].float(), seen])
         levels = levels.nan_to_num(nan=_LARGEST, posinf=_LARGEST).clamp(max=_LARGEST)
         recent = np.max([self._least_usual, *self._recent], axis=0)
+        if self._provisional is not None:
+            recent = np.maximum(recent, self._provisional)
         usual = torch.empty_like(levels).copy_(torch.from_numpy(recent).float(), non_blocking=True)
         usual[1:] = torch.maximum(usual[1:], running)
         is_spike = (levels > usual * self._allowed_factor()).any()
@@ -115,37 +120,49 @@ class SpikeWatch:
         self._recent.append(np.array(levels))
         self._frames.append(frames)
         self._steps += 1
+        if len(self._recent) >= _ENOUGH_STEPS:
+            self._provisional = None
         if self._steps > _FIRST_STEPS or len(self._recent) <= _ENOUGH_STEPS:
             return None
         return self._expose_early_spikes()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"steps": self._steps, "recent": [levels.tolist() for levels in self._recent]}
+        return {
+            "steps": self._steps,
+            "recent": [levels.tolist() for levels in self._recent],
+            "provisional": None if self._provisional is None else self._provisional.tolist(),
+            "size": self.size,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Without a state, or with that of another model, the watch begins anew."""
-        recent = [np.array(levels) for levels in state.get("recent", []) if len(levels) == self.size]
-        self._recent = deque(recent, maxlen=_WINDOW)
-        self._frames = deque(([] for _ in recent), maxlen=_WINDOW)
-        self._steps = state["steps"] if recent else 0
+        if state.get("size") != self.size:
+            state = {"steps": 0, "recent": [], "provisional": None}
+        self._recent = deque(map(np.array, state["recent"]), maxlen=_WINDOW)
+        self._frames = deque(([] for _ in self._recent), maxlen=_WINDOW)
+        self._provisional = None if state["provisional"] is None else np.array(state["provisional"])
+        self._steps = state["steps"]
 
     def _allowed_factor(self) -> float:
+        if self._provisional is not None:
+            return self._factor
         if not self._recent:
             return math.inf
         return self._factor**2 if len(self._recent) < _ENOUGH_STEPS else self._factor
 
     def _expose_early_spikes(self) -> list[str] | None:
-        latest = list(self._recent)[-_ENOUGH_STEPS:]
         # The running statistics may be wrecked, so those of a new layer stand in for them.
-        bounds = self._factor * np.max([self._least_usual, *latest], axis=0).clip(min=1)
+        usual = np.max([self._least_usual, *list(self._recent)[-_ENOUGH_STEPS:]], axis=0).clip(min=1)
+        bounds = self._factor * usual
         bounds[0] *= self._factor  # gradients do fall steeply at the start
         spikes = [row for row, levels in enumerate(self._recent) if (levels > bounds).any()]
         if not spikes:
             return None
         frames = [frame for row in spikes for frame in self._frames[row]]
-        for row in reversed(spikes):
-            del self._recent[row]
-            del self._frames[row]
+        # Levels that were measured on top of wrecked statistics are only upper bounds.
+        self._provisional = usual
+        self._recent.clear()
+        self._frames.clear()
         self._meter.reset_statistics()
         return frames
 

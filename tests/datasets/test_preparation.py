@@ -11,6 +11,7 @@ import shapely
 from pcdet.datasets.kitti import KittiSource
 from pcdet.datasets.kitti.source import KittiSettings
 from pcdet.errors import DataError
+from pcdet.io.leases import leases_ending
 from tests.support.geometry import polygon
 from tests.support.runs import TINY, pcdet
 
@@ -58,6 +59,19 @@ def test_preparation_runs_again_only_when_stale_and_touches_nothing_else(kitti):
         assert prepare(kitti).output.count("Prepared") == 2
     assert len(source(kitti).labels(0)[0]) == 1
     assert len(list(kitti.glob("pcdet_prepared/infos_train-*"))) == 3  # the user's, and the two newest
+
+
+def test_prepared_data_is_kept_while_it_is_in_use_and_no_longer(kitti):
+    with leases_ending():
+        database = source(kitti).object_database([])
+        for frame in ("000000", "000001", "000002"):
+            keep_first_label(kitti, frame)
+            prepare(kitti)
+        assert len(database.points(np.array([0]), np.zeros((1, 3)))) == database.counts[0]
+        assert len(list(kitti.glob("pcdet_prepared/objects_train-*"))) == 3
+    keep_first_label(kitti, "000003")
+    prepare(kitti)
+    assert len(list(kitti.glob("pcdet_prepared/objects_train-*"))) == 2
 
 
 def test_read_only_data_is_prepared_in_the_cache(kitti):

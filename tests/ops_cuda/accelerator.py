@@ -1,6 +1,7 @@
 """A second torch device, `sim`, that computes on the host. Importing this registers it, once for the process.
 
 Like a GPU it refuses to mix devices and to give arrays, and it counts the reads that would make the host wait.
+Its errors are sticky, like CUDA's: after `context.fail`, every call fails until `context.renew`.
 """
 
 from collections import Counter
@@ -26,6 +27,33 @@ ON_HOST = {
     ),
 }
 host_reads, launches, operators = Counter(), Counter(), Counter()
+
+# torch adds this to every CUDA error, whatever its cause.
+HINT = "\nCompile with `TORCH_USE_CUDA_DSA` to enable device-side assertions."
+
+
+class Context:
+    def __init__(self):
+        self.renew()
+
+    def renew(self):
+        """As a new process would."""
+        self.error = None
+        self.first_seen_as = None
+
+    def fail(self, error="device-side assert triggered", first_seen_as=None):
+        """A kernel has gone wrong. The next call reports it, perhaps in a library's words."""
+        self.error = f"CUDA error: {error}{HINT}"
+        self.first_seen_as = first_seen_as
+
+    def check(self):
+        if self.error:
+            message = self.first_seen_as or self.error
+            self.first_seen_as = None
+            raise RuntimeError(message)
+
+
+context = Context()
 
 
 class Remote(torch.Tensor):
@@ -72,6 +100,8 @@ def execute(operator, args, kwargs):
         is_remote, kwargs = kwargs["device"].type == DEVICE.type, kwargs | {"device": HOST}
     elif kwargs.get("device") is not None:
         is_remote = False
+    if not operator.is_view and (is_remote or any(isinstance(tensor, Remote) for tensor in tensors)):
+        context.check()
     operators.update([name] * (is_remote and not operator.is_view and "empty" not in name and name != "_unsafe_view"))
     result = ON_HOST.get(operator, operator)(*stored(args), **stored(kwargs))
     if name.endswith("_") and isinstance(result, torch.Tensor):
@@ -113,6 +143,8 @@ def plugged_in():
         devices = {argument.device for argument in arguments if isinstance(argument, torch.Tensor)}
         if len(devices) > 1:
             raise RuntimeError(f"{kernel.name}: Expected all tensors to be on the same device")
+        if devices == {DEVICE}:
+            context.check()
         launches.update([kernel.name] * (devices == {DEVICE}))
         with unplugged():
             launch(kernel, grid, *stored(arguments), **constants)

@@ -60,6 +60,13 @@ def test_the_simulated_accelerator_trains_resumes_and_evaluates_within_the_budge
     assert torch.load(tmp_path / "run" / "ckpt" / "best.pth")["model_state"]["global_step"].device.type == "cpu"
 
 
+@pytest.mark.long
+def test_sticky_errors_on_the_simulated_accelerator(two_frames, tmp_path):
+    command = [sys.executable, "-m", "tests.ops_cuda.sticky_errors", two_frames, tmp_path]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert "all checks passed" in result.stdout, result.stderr
+
+
 def test_every_shipped_model_stays_within_the_budget_of_host_reads():
     result = subprocess.run(
         [sys.executable, "-m", "tests.ops_cuda.every_model"], cwd=ROOT, capture_output=True, text=True

@@ -4,6 +4,11 @@ import torch
 from pcdet.runtime.faults import classify
 from pcdet.runtime.incident_log import IncidentLog
 from pcdet.runtime.incidents import Action, Cause, Incident
+from pcdet.sparse import SparseConvTensor, SubMConv3d
+
+HINT = "\nCompile with `TORCH_USE_CUDA_DSA` to enable device-side assertions."
+FLOAT = torch.ones(2, 2)
+DOUBLE = FLOAT.double()
 
 
 @pytest.mark.parametrize(
@@ -18,6 +23,10 @@ from pcdet.runtime.incidents import Action, Cause, Incident
         ("your data exceed int32 range. this will be fixed in cumm + nvrtc", Cause.SIZE_LIMIT),
         ("CUDA error: device-side assert triggered", Cause.LOST_DEVICE),
         ("cuda execution failed with error 700", Cause.LOST_DEVICE),
+        (f"CUDA error: out of memory{HINT}", Cause.OUT_OF_MEMORY),
+        (f"CUDA error: no kernel image is available for execution on the device{HINT}", Cause.BUG),
+        (f"CUDA error: invalid configuration argument{HINT}", Cause.UNKNOWN),
+        ("can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu()", Cause.BUG),
     ],
 )
 def test_plain_runtime_errors_are_known_by_their_message(message, cause):
@@ -39,6 +48,43 @@ def test_what_torch_really_raises(mistake, cause):
     with pytest.raises(RuntimeError) as caught:
         mistake()
     assert classify(caught.value) is cause
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: FLOAT @ DOUBLE,
+        lambda: FLOAT[0] @ DOUBLE[0],
+        lambda: FLOAT @ DOUBLE[0],
+        lambda: FLOAT[None] @ DOUBLE[None],
+        lambda: torch.nn.Linear(2, 2)(DOUBLE),
+        lambda: torch.nn.Conv2d(1, 1, 1)(DOUBLE[None]),
+        lambda: torch.nn.Conv2d(1, 1, 1, bias=False)(DOUBLE[None]),
+        lambda: torch.nn.BatchNorm1d(2)(DOUBLE),
+        lambda: torch.nn.LayerNorm(2)(DOUBLE),
+        lambda: torch.nn.Embedding(2, 2)(FLOAT),
+        lambda: torch.nn.functional.binary_cross_entropy(FLOAT, DOUBLE),
+        lambda: torch.nn.functional.cross_entropy(FLOAT, FLOAT[0]),
+        lambda: torch.nn.functional.scaled_dot_product_attention(FLOAT, DOUBLE, DOUBLE),
+        lambda: FLOAT.long().add_(FLOAT),
+        lambda: FLOAT.long().mean(),
+        lambda: FLOAT.long().softmax(0),
+        lambda: FLOAT.clone().index_put_((torch.arange(2),), DOUBLE),
+        lambda: FLOAT.clone().index_add_(0, torch.arange(2), DOUBLE),
+        lambda: FLOAT.scatter(0, FLOAT.long(), DOUBLE),
+        lambda: FLOAT.gather(0, FLOAT),
+        lambda: FLOAT[FLOAT],
+        lambda: FLOAT.lerp(DOUBLE, 0.5),
+        lambda: FLOAT.masked_fill(FLOAT, 0),
+        lambda: torch.where(FLOAT, FLOAT, FLOAT),
+        lambda: FLOAT.clone().requires_grad_().numpy(),
+        lambda: SubMConv3d(2, 2, 3)(SparseConvTensor(DOUBLE, torch.eye(2, 4).int(), [1, 1, 1], 2)),
+    ],
+)
+def test_mixed_types_are_bugs_and_no_reason_to_skip_a_batch(mistake):
+    with pytest.raises((RuntimeError, IndexError, TypeError, ValueError)) as caught:
+        mistake()
+    assert classify(caught.value) is Cause.BUG, caught.value
 
 
 def test_the_log_outlives_a_line_that_was_cut_short(tmp_path):

@@ -2,10 +2,12 @@
 
 A fault is a dict with a `kind` and conditions: `step` (committed so far), `frame`, `rank`, `voxels_above`,
 `frames_above`, `evaluating`, and `times`, which is counted across processes. `backward` delays it until then.
+The kinds are those of `EFFECTS`, and `nan`, `spike` and `grow`, which scale activations, gradients or weights.
 """
 
 import ctypes
 import json
+import multiprocessing
 import os
 import signal
 import time
@@ -22,6 +24,24 @@ def _raise(error):
     raise error
 
 
+def limit_file_size(size):
+    """The kernel then refuses to let any file grow past `size`, much as on a full disk. None lifts the limit."""
+    import resource  # not on Windows
+
+    _, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (hard if size is None else size, hard))
+
+
+def _stall_a_worker(fault):
+    os.kill(multiprocessing.active_children()[0].pid, signal.SIGSTOP)
+
+
+def _fail_in_the_reduction(fault):
+    """As under NCCL, where a kernel's error surfaces only once its rank waits for the others."""
+    torch.distributed.all_reduce = lambda tensor: _raise(RuntimeError(fault["message"]))
+
+
+FACTORS = {"nan": torch.nan, "spike": 1e7}
 EFFECTS = {
     "error": lambda fault: _raise(RuntimeError(fault["message"])),
     "oom": lambda fault: _raise(torch.OutOfMemoryError("CUDA out of memory")),
@@ -33,6 +53,10 @@ EFFECTS = {
     "sigterm": lambda fault: signal.raise_signal(signal.SIGTERM),
     "bad_index": lambda fault: torch.zeros(1).to(fault["device"]).scatter_(0, torch.tensor([9]).to(fault["device"]), 1),
     "sleep": lambda fault: time.sleep(fault["seconds"]),
+    "fill_disk": lambda fault: limit_file_size(fault.get("size", 8192)),
+    "free_disk": lambda fault: limit_file_size(None),
+    "stall_worker": _stall_a_worker,
+    "late_error": _fail_in_the_reduction,
 }
 
 
@@ -71,18 +95,25 @@ class Faults:
         if module is not self.victim:
             return None
         armed, self.armed = self.armed, []
-        output = as_tensor(output) if any(fault["kind"] == "nan" for fault in armed) else output
+        output = as_tensor(output) if any(fault["kind"] in FACTORS for fault in armed) else output
         values = getattr(output, "rows", output)
         for fault in armed:
-            if fault["kind"] == "nan" and fault.get("backward"):
-                values.register_hook(lambda gradient: gradient * torch.nan)
-            elif fault["kind"] == "nan":
-                output = output * torch.nan
+            factor = fault.get("factor", FACTORS.get(fault["kind"]))
+            if fault["kind"] == "grow":
+                for parameter in module.parameters():
+                    parameter.data.mul_(factor)
+            elif factor and fault.get("backward"):
+                values.register_hook(lambda gradient, factor=factor: gradient * factor)
+            elif factor:
+                output = output * factor
             elif fault.get("backward"):
-                values.register_hook(lambda _, fault=fault: EFFECTS[fault["kind"]](fault))
+                values.register_hook(lambda _, fault=fault: self.strike_in_backward(fault))
             else:
                 EFFECTS[fault["kind"]](fault)
         return output
+
+    def strike_in_backward(self, fault):
+        EFFECTS[fault["kind"]](fault)  # a hook's result would replace the gradient
 
 
 if "FAULT_PLAN" in os.environ:

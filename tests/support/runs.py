@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import torch
 
-from pcdet.cli import main
+from pcdet.cli import main, supervisor
+from pcdet.cli.commands import parse
 from pcdet.config import load_config
 from pcdet.datasets.samples import Request
 from pcdet.experiment import Experiment
@@ -79,6 +80,12 @@ class Runner:
     def __init__(self, data, folder):
         self.data, self.folder, self.output, self.processes = data, folder, folder / "run", []
 
+    def move_on(self, name):
+        """To another output folder, with the counts of the faults started anew."""
+        self.folder /= name
+        self.folder.mkdir()
+        self.output = self.folder / "run"
+
     def __enter__(self):
         return self
 
@@ -103,6 +110,27 @@ class Runner:
         finally:
             injected.remove()
 
+    def restart(self, *more, faults=(), validate=False):
+        """In this process, as a supervisor would after a death."""
+        arguments = ["train", *["--no_validation"] * (not validate), *self.arguments(*more)]
+        args = parse(arguments)
+        args.restarted = True
+        printed = io.StringIO()
+        injected = Faults(faults, self.folder)
+        try:
+            with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
+                return Result(supervisor._train(args), printed.getvalue())
+        finally:
+            injected.remove()
+
+    def supervise(self, *more, between=lambda: None, **options):
+        """`train`, then `restart` for as long as a new process is asked for. Returns the result of each."""
+        results = [self.train(*more, **options)]
+        while results[-1].status == supervisor.RESTART_NEEDED and len(results) <= 20:
+            between()
+            results.append(self.restart(*more, **options))
+        return results
+
     def start(self, *more, faults=(), validate=False, command=TRAIN, env=None):
         """In a process group of its own."""
         plugin = "--plugin", SUPPORT / "faults.py"
@@ -125,6 +153,13 @@ class Runner:
 
     def run(self, *more, **options):
         return self.finish(self.start(*more, **options))
+
+    def findings(self):
+        """Of `pcdet check`: the frames of each kind."""
+        report = self.folder / "findings.json"
+        data = "--set", "DATA_CONFIG.DATA_PATH", self.data
+        pcdet("check", "--cfg", TINY, "--output_dir", self.output, "--json", report, *data)
+        return {own["kind"]: own["frames"] for own in json.loads(report.read_text())["findings"]}
 
     def incidents(self):
         path = self.output / "incidents.jsonl"

@@ -63,6 +63,26 @@ def check(ranks, fault, rows, norm):
     return step, batch
 
 
+def check_spike(ranks):
+    """Rank 1's spike costs its own frames alone, and both ranks remember the same levels."""
+    step, batch = check(ranks, "nothing", range(5), "own")
+    for _ in range(3):
+        step(batch)
+    result = step(batch | {"x": batch["x"] * (1e4 if ranks.rank else 1)})
+    assert (result.frames, [own.cause.value for own in result.incidents]) == (2, ["spike"] * ranks.rank)
+    assert step._model[1].running_var.max() < 10
+    first, second = ranks.gather((step.state_dict(), step.readings))
+    assert first == second
+
+
+def check_calling_off(ranks):
+    step, batch = check(ranks, "nothing", range(5), "own")
+    before = copy.deepcopy(step._model.state_dict())
+    result = step.call_off() if ranks.rank else step(batch)
+    assert (result.committed, step.readings.called_off) == (False, True)
+    torch.testing.assert_close(step._model.state_dict(), before, atol=0, rtol=0)
+
+
 with Placement.find("pytorch", None, 0).join(torch.device("cpu")) as ranks:
     group = weakref.ref(torch.distributed.group.WORLD)
     for fault, rows in CASES.items():
@@ -73,5 +93,7 @@ with Placement.find("pytorch", None, 0).join(torch.device("cpu")) as ranks:
         check(ranks, fault, rows, "synchronised")
     with pytest.raises(TypeError if ranks.rank else TrainingStopped, match="a bug"):
         step(batch | {"fault": "bug" if ranks.rank else None})
+    check_spike(ranks)
+    check_calling_off(ranks)
 assert group() is None
 print("all checks passed")

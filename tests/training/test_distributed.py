@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tested on Linux
 
 
 SCRIPTS = ROOT / "tools" / "scripts"
+TWO_RANKS = "bash", SCRIPTS / "dist_train.sh", 2
 
 
 def test_the_guarded_step_on_two_ranks():
@@ -56,9 +57,52 @@ def test_faults_on_one_rank_hang_nobody_and_each_frame_is_evaluated_once(runner,
 
     # A bug on one rank ends both, and torchrun does not start them again.
     result = runner.run("--epochs", 5, faults=plan, command=script)
-    assert result.status != 0
+    assert result.status == 1
     assert "TypeError: a bug in the model" in "".join(result.output.splitlines()[-4:]), result.output
     assert runner.actions().count(("bug", "stop")) == 1
+
+
+@pytest.mark.long
+def test_a_signal_to_one_rank_stops_all_in_good_order(runner):
+    result = runner.run(faults=[{"kind": "sigterm", "rank": 1, "step": 2, "times": 1}], command=TWO_RANKS)
+    assert (result.status, "Stopped after 3 of 6 steps" in result.output) == (143, True), result.output
+    assert runner.restart().status == 0  # as when Slurm requeues it
+    assert runner.incidents() == []
+
+
+@pytest.mark.long
+def test_the_limit_on_unreadable_frames_counts_all_ranks(runner, kitti):
+    runner.data = kitti
+    for frame in range(5):
+        (kitti / "training" / "velodyne" / f"00000{frame}.bin").write_bytes(b"cut off")
+    result = runner.run("--epochs", 1, command=TWO_RANKS)
+    assert (result.status, "5 of 8 frames are unreadable" in result.output) == (1, True), result.output
+
+
+@pytest.mark.long
+def test_a_late_error_sets_aside_the_frames_of_its_own_rank_alone(runner):
+    late = {"kind": "late_error", "message": "CUDA error: device-side assert triggered", "frame": "000003"}
+    result = runner.run(faults=[late], command=TWO_RANKS)
+    assert result.status == 0, result.output
+    deaths = [own for own in runner.incidents() if own["cause"] == "process_death"]
+    assert [(own["action"], "000003" in own["frames"]) for own in deaths] == [("restart", True), ("set_aside", True)]
+
+
+@pytest.mark.long
+def test_two_ranks_go_back_together_and_stop_together(runner):
+    result = runner.run("--set", "OPTIMIZATION.LR", 1e4, command=TWO_RANKS)
+    assert (result.status, "diverged again" in result.output) == (1, True), result.output
+    assert [action for cause, action in runner.actions() if cause == "diverged"] == ["roll_back", "stop"]
+
+
+@pytest.mark.long
+def test_an_error_that_only_the_first_rank_meets_is_no_death(runner):
+    (runner.output / "eval").mkdir(parents=True)
+    (runner.output / "eval" / "eval_with_train").write_text("in the way")
+    result = runner.run("--epochs", 1, validate=True, command=TWO_RANKS)
+    assert (result.status, "cannot write the file" in result.output) == (1, True), result.output
+    assert runner.train("--epochs", 1).status == 0
+    assert runner.incidents() == []
 
 
 @pytest.mark.usefixtures("clean_run")  # or compiling could pass for a hang

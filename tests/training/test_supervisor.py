@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import signal
@@ -7,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.runs import same_tensors, wait_until
+from pcdet.sparse import mosaic
+from tests.support.runs import SUPPORT, TRAIN, same_tensors, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 SLOW = {"kind": "sleep", "seconds": 0.1}
@@ -105,3 +107,79 @@ def test_restarts_have_a_limit(runner):
     result = runner.run("--max_restarts", 1, faults=[{"kind": "kill"}])
     assert result.status == 1
     assert "its 1 restarts are used up" in result.output
+    assert runner.actions() == [("process_death", "restart"), ("process_death", "set_aside")]
+
+
+@pytest.mark.long
+def test_the_same_bits_where_the_2d_backbone_takes_the_cpus_shortcut(runner, monkeypatch):
+    """With fine voxels most of the map is empty. Skips and a roll-back are part of both runs."""
+    flags = "--set", "DATA_CONFIG.DATA_PROCESSOR.2.VOXEL_SIZE", "[0.125, 0.125, 0.16]"
+    flags += "DATA_CONFIG.DATA_PROCESSOR.2.MAX_NUMBER_OF_VOXELS.train", 150, "MODEL.BACKBONE_2D.LAYER_NUMS", "[1, 1]"
+    lasting = [{"kind": "spike", "frame": "000003"}]
+    passing = [
+        {"kind": "error", "message": "once", "backward": True, "step": 1, "times": 1},
+        {"kind": "kill", "backward": True, "step": 2, "times": 1},
+        {"kind": "oom", "backward": True, "step": 5, "times": 1},
+        {"kind": "kill", "step": 7, "times": 1},
+    ]
+    result = runner.run(*flags, *EVERY_STEP, faults=[*passing, *lasting])
+    assert result.status == 0, result.output
+    assert runner.actions().count(("process_death", "restart")) == 2
+    disturbed = runner.weights()
+
+    shortcuts = []
+    convolve = mosaic._convolve
+    monkeypatch.setattr(mosaic, "_convolve", lambda *arguments: shortcuts.append(1) or convolve(*arguments))
+    runner.move_on("undisturbed")
+    assert runner.train(*flags, faults=lasting).status == 0
+    assert len(shortcuts) >= 12
+    assert runner.weights()["global_step"] == 9
+    assert same_tensors(runner.weights(), disturbed)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_signal_ends_the_wait_for_a_stalled_read(runner, clean_run, workers):
+    process = runner.start("--workers", workers, "--plugin", SUPPORT / "deaths.py", env={"STALL_AT_READ": "9"})
+    wait_until((runner.folder / "stalled").exists)
+    wait_until(lambda: json.loads((runner.output / ".run" / "rank_0.json").read_text().split("\n")[0])["step"] == 4)
+    process.terminate()
+    result = runner.finish(process)
+    assert (result.status, "Stopped after 4 of 12 steps" in result.output) == (143, True), result.output
+    wait_until(lambda: not living(process))
+    assert runner.train().status == 0
+    assert same_tensors(runner.weights(), clean_run.weights())
+    assert runner.incidents() == []
+
+
+@pytest.mark.long
+def test_a_stalled_worker_is_replaced_and_dies_with_its_parent(runner, clean_run):
+    plan = [
+        {"kind": "stall_worker", "step": 1, "times": 1},
+        {"kind": "stall_worker", "step": 8, "times": 1},
+        {"kind": "kill", "step": 8, "times": 1},
+    ]
+    process = runner.start("--workers", 1, "--set", "OPTIMIZATION.GUARD.HANG_TIMEOUT", 25, faults=plan)
+    result = runner.finish(process)
+    assert result.status == 0, result.output
+    assert runner.actions() == [("hang", "restart"), ("process_death", "restart")]
+    assert "loader worker" in runner.incidents()[0]["detail"]
+    assert same_tensors(runner.weights(), clean_run.weights())
+    wait_until(lambda: not living(process))
+
+
+@pytest.mark.long
+def test_deaths_in_preparation_are_on_record_and_end_in_a_diagnosis(runner):
+    result = runner.run("--plugin", SUPPORT / "deaths.py", env={"DIE_IN_PREPARATION": "1"})
+    assert (result.status, "died 3 times while it prepared the data" in result.output) == (1, True), result.output
+    assert [action for _, action in runner.actions()] == ["restart", "restart", "stop"]
+    assert runner.train().status == 0
+
+
+@pytest.mark.long
+def test_a_closed_pipe_ends_nothing(runner, clean_run):
+    command = "bash", "-c", 'set -o pipefail; "$@" 2>&1 | head -1', "-", *TRAIN
+    assert runner.run("--logger_iter_interval", 1, command=command).status == 0
+    assert set(runner.actions()) == {("failed_write", "retry")}
+    assert "Epoch 3/3" in next(runner.output.glob("train_*.log")).read_text()
+    assert same_tensors(runner.weights(), clean_run.weights())
