@@ -47,7 +47,8 @@ class Context:
         self.first_seen_as = first_seen_as
 
     def check(self):
-        if self.error:
+        # torch aborts if a device that is written in Python raises within backward, so that waits for its end.
+        if self.error and torch._C._current_graph_task_id() < 0:
             message = self.first_seen_as or self.error
             self.first_seen_as = None
             raise RuntimeError(message)
@@ -125,7 +126,10 @@ class FromPython(TorchFunctionMode):
             return args[0].stored.new_tensor(*args[1:], **kwargs).to(DEVICE)
         if function is torch.tensor and kwargs.get("device") == DEVICE:
             return function(*args, **kwargs | {"device": None}).to(DEVICE)
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        if function is torch.Tensor.backward:
+            context.check()
+        return result
 
 
 @contextmanager
