@@ -19,7 +19,7 @@ test: $(READY)
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 test-long: $(READY)
-	$(BIN)/python -m pytest -m long
+	$(BIN)/python -m pytest -m long --numprocesses 2 --dist worksteal
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.speed $(ARGS)

@@ -3,7 +3,8 @@
     python -m benchmarks.soak output/soak
 
 100 steps are faulty, and the process dies 10 times. The deaths all come in the first half, so that one process
-lives through the second and a leak would show.
+lives through the second and a leak would show. In the second half a loader worker stalls twice, and for 200 steps
+the disk is full: the kernel lets no file of the process grow past 8 kB.
 """
 
 import argparse
@@ -31,7 +32,13 @@ FAULTS: list[tuple[dict[str, Any], str]] = [
     ({"kind": "oom", "times": 1}, "out_of_memory"),
     ({"kind": "oom", "backward": True, "times": 4}, "out_of_memory"),
     ({"kind": "error", "message": "your data exceed int32 range", "backward": True, "times": 1}, "size_limit"),
+    ({"kind": "spike", "times": 1}, "spike"),
+    ({"kind": "spike", "backward": True, "times": 1}, "spike"),
 ]
+STALLS: list[tuple[dict[str, Any], str]] = [
+    ({"kind": "stall_worker", "step": step, "times": 1}, "hang") for step in (1100, 1700)
+]
+FULL_DISK = [{"kind": "fill_disk", "step": 1300}, {"kind": "free_disk", "step": 1500}]
 DEATHS: list[tuple[dict[str, Any], str]] = 2 * [
     ({"kind": "kill", "times": 1}, "process_death"),
     ({"kind": "segfault", "backward": True, "times": 1}, "process_death"),
@@ -47,14 +54,14 @@ def make_plan() -> list[tuple[dict[str, Any], str]]:
     fatal = rng.sample(range(STEPS // 2), len(DEATHS))
     faulty = rng.sample([step for step in range(STEPS - FAULTY_STEPS) if step not in fatal], FAULTY_STEPS)
     chosen = zip(fatal + faulty, DEATHS + rng.choices(FAULTS, k=FAULTY_STEPS), strict=True)
-    return [(fault | {"step": step}, cause) for step, (fault, cause) in chosen]
+    return [(fault | {"step": step}, cause) for step, (fault, cause) in chosen] + STALLS
 
 
 def start(folder: Path, data: Path, plan: list[dict[str, Any]]) -> subprocess.Popen[bytes]:
     folder.mkdir()
     command = [sys.executable, ROOT / "tools" / "train.py", "--cfg", "cfgs/simulated/second_small.yaml"]
     command += ["--output_dir", folder, "--epochs", "20", "--val_interval", "0", "--ckpt_save_time_interval", "5"]
-    command += ["--plugin", ROOT / "tests" / "support" / "faults.py"]
+    command += ["--workers", "1", "--plugin", ROOT / "tests" / "support" / "faults.py"]
     command += ["--set", "DATA_CONFIG.DATA_PATH", data, "OPTIMIZATION.GUARD.HANG_TIMEOUT", "20"]
     env = {"FAULT_PLAN": json.dumps(plan), "FAULT_FOLDER": str(folder), "OMP_NUM_THREADS": "1"}
     with (folder / "printed.txt").open("w") as printed:
@@ -80,7 +87,7 @@ def main() -> int:
     folder.mkdir(parents=True)
     write_dataset(folder / "data", train=200, val=200)
     plan = make_plan()
-    runs = {"clean": [], "faulty": [fault for fault, _ in plan]}
+    runs = {"clean": [], "faulty": [fault for fault, _ in plan] + FULL_DISK}
     processes = {name: start(folder / name, folder / "data", own) for name, own in runs.items()}
     readings: list[tuple[str, float]] = []
     while processes["faulty"].poll() is None:
@@ -97,6 +104,12 @@ def main() -> int:
         f"{cause}: {count} injected, {recorded[cause]} on record": count == recorded[cause]
         for cause, count in injected.items()
     }
+    refused = f"{recorded['failed_save']} saves and {recorded['failed_write']} other outputs"
+    verdicts[f"full disk: {refused} on record"] = recorded["failed_save"] > 0 and recorded["failed_write"] > 0
+    unexpected = recorded.keys() - injected.keys() - {"failed_save", "failed_write", "over_voxel_budget"}
+    verdicts[f"other causes on record: {', '.join(unexpected) or 'none'}"] = not unexpected
+    has_false_alarm = (folder / "clean" / FILE_NAME).exists()
+    verdicts[f"the clean run has {'some' if has_false_alarm else 'no'} incidents"] = not has_false_alarm
     clean, faulty = (json.loads((folder / name / "metrics.json").read_text()) for name in runs)
     for key in ("Car_bev/moderate_R40", "Car_3d/moderate_R40"):
         verdicts[f"{key}: {clean[key]:.2f} clean, {faulty[key]:.2f} faulty"] = (

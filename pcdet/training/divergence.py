@@ -72,7 +72,7 @@ class DivergenceWatch:
 
     def describe(self) -> str:
         growth = {"weights": self._weight_growth, "loss": self._loss_growth}
-        grown = [f"the {name} grew {factor:.2g}-fold" for name, factor in growth.items() if factor > _GROWN]
+        grown = [f"the {name} grew {factor:.3g}-fold" for name, factor in growth.items() if factor > _GROWN]
         return f"{' and '.join(grown)} since step {self.healthy_step}"
 
     def observe(self, step: int, weight_sizes: list[float], loss: float | None) -> None:
@@ -89,7 +89,7 @@ class DivergenceWatch:
             return
 
         self._weight_growth = _growth(self._healthy.weight_sizes, weight_sizes)
-        recent_loss = statistics.median(list(self._losses)[-_SMOOTHED_STEPS:])
+        recent_loss = statistics.median_low(list(self._losses)[-_SMOOTHED_STEPS:])
         self._loss_growth = recent_loss / max(self._healthy_loss, _LEAST_LOSS)
         if max(self._weight_growth, self._loss_growth) <= _GROWN:
             self._grown_at = None

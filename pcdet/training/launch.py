@@ -28,7 +28,7 @@ from pcdet.training.evidence import Evidence
 from pcdet.training.heartbeat import Heartbeat, Note, read_notes
 from pcdet.training.loop import Trainer
 from pcdet.training.options import RunOptions
-from pcdet.training.post_mortem import PREPARATION_DEATHS, post_mortem
+from pcdet.training.post_mortem import START_DEATHS, post_mortem
 from pcdet.training.run_folder import claim, state_folder
 from pcdet.training.settings import Optimization
 from pcdet.training.sync_norm import synchronise_batch_norm
@@ -64,9 +64,9 @@ def train(experiment: Experiment, options: RunOptions, device: torch.device, pla
         stack.enter_context(_noting_the_end(heartbeat, folder, device))
         stack.enter_context(watching_self_checks(SelfCheckWatcher(heartbeat.checking_kernel, quarantine.kernels)))
 
-        if quarantine.cannot_prepare:
-            problem = f"the process died {PREPARATION_DEATHS} times while it prepared the data"
-            fix = "free some memory; `pcdet prepare` and `pcdet check` do that work alone, and show how far it gets"
+        if quarantine.cannot_start:
+            problem = f"the process died {START_DEATHS} times before its first step"
+            fix = "this file says where. If it was killed, free some memory; `pcdet prepare` prepares the data alone"
             raise PcdetError(problem, path=incidents.path, fix=fix)
         heartbeat.take_time(Note(preparing=True))
         samples, evaluator = _prepare_data(experiment, model, settings, options)

@@ -12,7 +12,7 @@ from pcdet.training.heartbeat import Note, ReservedFile, note_file, read_notes, 
 _BATCH_DEATHS = 2  # a GPU's errors surface late, so after one death the batch at hand may be innocent
 _SCORING_DEATHS = 2
 _VALIDATION_DEATHS = 6  # in all of its batches, which would otherwise use up the restarts two by two
-PREPARATION_DEATHS = 3
+START_DEATHS = 3  # in a row, before the first step
 _LONGEST_STACK = 4000  # characters
 
 
@@ -28,17 +28,16 @@ class Quarantine:
     unexplained_steps: list[int] = field(default_factory=list)  # where all ranks died, and none was to blame
 
     @property
-    def cannot_prepare(self) -> bool:
-        return self.deaths.get("preparation", 0) >= PREPARATION_DEATHS
+    def cannot_start(self) -> bool:
+        return self.deaths.get("start", 0) >= START_DEATHS
 
     def frames_at(self, step: int) -> frozenset[str]:
         return frozenset(frame for frame, start in self.training.items() if step >= start)
 
     def blame(self, note: Note, rank: int) -> Action:
         """Count a death against what the rank was doing, and say what follows from it."""
-        if note.preparing:
-            return Action.STOP if self._count("preparation") >= PREPARATION_DEATHS else Action.RESTART
-        self.deaths.pop("preparation", None)
+        if note.step is None:
+            return Action.STOP if self._count("start") >= START_DEATHS else Action.RESTART
         if note.evaluating:
             return self._blame_validation(note, rank)
         if note.frames and self._count(f"{rank} {note.step}") >= _BATCH_DEATHS:
@@ -75,7 +74,10 @@ def post_mortem(folder: Path, restarted: bool, incidents: IncidentLog) -> Quaran
         quarantine = earlier if restarted else Quarantine()
         if dead or not notes:  # or a run without a supervisor would meet two bad kernels in turn for ever
             quarantine.kernels = earlier.kernels
-        for rank, note in _culprits(dead, quarantine).items():
+        culprits = _culprits(dead, quarantine)
+        if all(note.step is not None for note in culprits.values()):
+            quarantine.deaths.pop("start", None)
+        for rank, note in culprits.items():
             stack = stack_file(folder, rank).read()[:_LONGEST_STACK]
             incident = _judge(note, rank, stack, quarantine, restarted)
             place = {"step": note.step, "epoch": note.epoch, "positions": list(note.positions), "rank": rank}
@@ -107,8 +109,8 @@ def _culprits(dead: dict[int, Note], quarantine: Quarantine) -> dict[int, Note]:
     """The others died of these. If no rank stands out, the first stands for all, without its frames."""
     busy = {rank: note for rank, note in dead.items() if not note.waiting}
     silent = {rank: note for rank, note in dead.items() if not note.lost_contact}
-    if preparing := [rank for rank, note in busy.items() if note.preparing]:
-        return {preparing[0]: busy[preparing[0]]}
+    if starting := [rank for rank, note in busy.items() if note.step is None]:  # a signal ends those too
+        return {starting[0]: busy[starting[0]]}
     if busy or not dead:
         return busy
     if 0 < len(silent) < len(dead):

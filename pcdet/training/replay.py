@@ -62,9 +62,10 @@ def replay(output: Path, line: int | None, checkpoint: Path | None, device: torc
 def _largest_value(batch: Batch, features: Sequence[str]) -> str:
     """A spike has no non-finite value to find, and mostly comes from the points."""
     points = batch["points"]  # [P, 1 + C]
-    row, column = divmod(int(points[:, 1:].abs().argmax()), len(features))
+    row, column = divmod(int(points[:, 1:].abs().argmax()), points.shape[1] - 1)
+    feature = features[column] if column < len(features) else f"column {column}"  # a processor may add some
     frame = batch["frame_id"][int(points[row, 0])]
-    return f"The points' largest value is {points[row, 1 + column]:.4g}, as {features[column]} in frame {frame}"
+    return f"The points' largest value is {points[row, 1 + column]:.4g}, as {feature} in frame {frame}"
 
 
 def _choose(path: Path, line: int | None) -> tuple[int, dict[str, Any]]:

@@ -3,6 +3,7 @@
 import errno
 import io
 import json
+import runpy
 import sys
 
 import pytest
@@ -82,6 +83,17 @@ def test_a_run_that_diverges_on_a_full_disk_still_goes_back(runner, clean_run, d
     assert same_tensors(runner.weights(), clean_run.weights())
 
 
+@needs_size_limit
+def test_a_kernel_is_cached_if_there_is_room_and_runs_if_there_is_none(tmp_path, disk):
+    source = tmp_path / "doubling.py"
+    source.write_text("from pcdet.ops.cpu.jit import kernel\n@kernel\ndef double(x):\n    return 2 * x\n")
+    limit_file_size(100)
+    assert runpy.run_path(source, run_name=__name__)["double"](4) == 8
+    limit_file_size(None)
+    kernels = [runpy.run_path(source, run_name=__name__)["double"] for _ in range(2)]
+    assert [(kernel(4), len(kernel.stats.cache_hits)) for kernel in kernels] == [(8, 0), (8, 1)]
+
+
 def test_a_full_standard_output_ends_no_training_but_fails_a_command_that_prints_its_result(runner, monkeypatch):
     monkeypatch.setattr(sys, "stdout", FullStream())
     assert main(["train", "--no_supervisor", "--no_validation", *runner.arguments("--epochs", 1)]) == 0
@@ -139,5 +151,5 @@ def test_a_shortage_in_preparation_is_tried_again_but_not_for_ever(runner, monke
     monkeypatch.setattr(KittiSource, "points", failing(KittiSource.points, range(999)))
     results = runner.supervise()
     assert [result.status for result in results] == [75, 75, 75, 1]
-    assert "while it prepared the data" in results[-1].output
+    assert "before its first step" in results[-1].output
     assert all("MemoryError" in json.dumps(incident) for incident in runner.incidents())

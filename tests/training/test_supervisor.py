@@ -171,8 +171,9 @@ def test_a_stalled_worker_is_replaced_and_dies_with_its_parent(runner, clean_run
 @pytest.mark.long
 def test_deaths_in_preparation_are_on_record_and_end_in_a_diagnosis(runner):
     result = runner.run("--plugin", SUPPORT / "deaths.py", env={"DIE_IN_PREPARATION": "1"})
-    assert (result.status, "died 3 times while it prepared the data" in result.output) == (1, True), result.output
+    assert (result.status, "died 3 times before its first step" in result.output) == (1, True), result.output
     assert [action for _, action in runner.actions()] == ["restart", "restart", "stop"]
+    assert "while preparing the data" in runner.incidents()[0]["detail"]
     assert runner.train().status == 0
 
 

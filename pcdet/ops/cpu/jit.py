@@ -1,9 +1,19 @@
 """How kernels are compiled."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+
+
+class _ForgivingCache(FunctionCache):
+    """numba's own raises if the disk is full, in whatever first calls the kernel."""
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, compiled)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -11,7 +21,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
     numba renews the cache only when the kernel's own file changes, so keep what it calls in that file.
     """
-    try:
-        return numba.njit(function, cache=True, nogil=True, error_model="numpy")
-    except RuntimeError:  # no folder is writable: compile in every process
-        return numba.njit(function, nogil=True, error_model="numpy")
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy")
+    with contextlib.suppress(RuntimeError):  # no folder is writable: compile in every process
+        dispatcher._cache = _ForgivingCache(function)  # what `cache=True` does, with numba's own class
+    return dispatcher
