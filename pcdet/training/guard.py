@@ -251,7 +251,7 @@ class GuardedStep:
         report = Report(trained, work.offered - trained, work.losses.get("loss", 0), *status, *limits)
         unscaling = self._divisor(trained) / max(1, trained) / scale
         try:
-            return self._meeting.meet(report, unscaling, len(work.ladder.passes))
+            return self._meeting.meet(report, unscaling, len(work.ladder.passes), self._skips.in_a_row)
         except Exception as error:  # a GPU's errors surface at the next read, and so do NCCL's
             fault = examine(error, self._device)
             if self._ranks.size > 1 and fault.cause is Cause.UNKNOWN:  # this rank's device works
@@ -316,7 +316,9 @@ class GuardedStep:
         suspects = self._spikes.accept(levels, [names[frame] for frame in work.frames])
         if suspects is None:
             return False
-        detail = "one of the first steps was far beyond those that followed, so BatchNorm's statistics start anew"
+        detail = (
+            "one of the first steps was far beyond those that followed, so the statistics that it wrecked start anew"
+        )
         work.incidents.append(Incident(Cause.SPIKE, Action.ROLL_BACK, suspects, detail=detail))
         self._on_incident(work.incidents[-1])
         return True

@@ -1,21 +1,18 @@
 """The training loop."""
 
-import itertools
-import shlex
 import statistics
 from contextlib import closing
 from typing import NoReturn
 
 from pcdet.console import Progress, log
 from pcdet.datasets.samples import Loaded, Request, Samples
-from pcdet.errors import TrainingStopped
 from pcdet.models import Detector, load_weights
-from pcdet.ops.backend import serving_backend
 from pcdet.ops.device_health import check_device
-from pcdet.runtime.devices import amp_dtype, describe_device, seed_everything
+from pcdet.runtime.devices import amp_dtype, seed_everything
 from pcdet.runtime.faults import RestartNeeded, examine
 from pcdet.runtime.incidents import Incident
 from pcdet.runtime.ranks import Ranks
+from pcdet.training.announcements import announce_nothing_to_train, announce_training
 from pcdet.training.board import Board
 from pcdet.training.epochs import Epochs
 from pcdet.training.evidence import Evidence
@@ -90,7 +87,7 @@ class Trainer:
     def run(self) -> None:
         was_finished = self.step >= self.epochs.steps
         if not was_finished:
-            self._announce()
+            announce_training(self.model, self.samples.source, self.epochs, self.options)
         with self.interruption, closing(self.board):
             try:
                 self._validate_if_due(again=was_finished)
@@ -105,8 +102,8 @@ class Trainer:
                 raise
             self.saver.finish()
             self.saver.announce()
-        if was_finished and not self.options.restarted:
-            self._explain_idleness()
+        if was_finished and self.ranks.is_first and self.saver.saved_path and not self.options.restarted:
+            announce_nothing_to_train(self.saver.saved_path, self.options)
 
     def _train_to_the_end(self) -> None:
         while self.step < self.epochs.steps:
@@ -182,21 +179,12 @@ class Trainer:
 
     def _settle_step(self, result: StepResult) -> bool:
         """Move on to the next step, or back to a healthy one. Returns whether a signal has reached any rank."""
-        state = self.state
         readings = self.guard.readings
-        if result.committed or readings.skipped_frames:
-            state.divergence.observe(self.step, readings.weight_sizes, readings.loss)
+        is_interrupted, failures = self._gather_news() if result.stop_requested else (False, [])
+        self.state.count_step(self.step, readings, lost_frames=bool(failures))
         self.step += 1
         if result.committed:
             self.model.global_step += 1
-            state.trained_steps += 1
-            state.resume_step = self.step
-
-        is_interrupted, failures = self._gather_news() if result.stop_requested else (False, [])
-        had_nothing_to_train = not (result.committed or readings.skipped_frames or failures)
-        if had_nothing_to_train and state.resume_step == self.step - 1:
-            state.resume_step = self.step
-        if result.committed:
             self.saver.save_held_epochs()
         self.evidence.incidents.flush()
         self._lost_frames.add(failures)
@@ -270,28 +258,12 @@ class Trainer:
         epoch, position = self.epochs.place(self.step)
         if not self.validation or position or not self.ranks.gather(self.validation.is_due(epoch, again))[0]:
             return
-        if given_up := self.evidence.quarantine.validations:
-            if self.step < self.epochs.steps:
-                log.warning(f"Epoch {epoch} is not validated, because validation has killed the process")
-                return
-            if self.step in given_up:
-                fix = "run it alone with `pcdet test`, or end without it with --no_validation"
-                raise TrainingStopped("training is complete, but its validation keeps killing the process", fix=fix)
+        if self.validation.is_given_up(epoch, self.step):
+            return
         self.saver.save_progress()
-        if self.ranks.is_first:
-            self.validation.begin(epoch)
-
         feed = ValidationFeed(self.evidence, self.interruption, self.settings.guard.hang_timeout, self.step)
-        found = self.validation.evaluator.detect_all(self.ranks, self.evidence.record, feed)
-        if found is None:
+        if not self.validation.run(epoch, self.step, feed, self.ranks, self.board):
             self._stop()
-        self.evidence.take_up(Note(self.step, evaluating=True, waiting=not self.ranks.is_first), timed=False)
-        if self.ranks.is_first:
-            metrics = {f"val/{name}": value for name, value in self.validation.score(found, epoch).items()}
-            self.board.add(metrics | self.evidence.counters(), self.step)
-            self.board.add_pictures(self.validation.folder(epoch), self.step)
-            self.evidence.take_up(Note(self.step, waiting=self.ranks.size > 1))
-        Ranks().gather(None)  # with no limit for the others, however long the scoring takes
 
     def _stop(self) -> NoReturn:
         self.saver.save_progress()
@@ -301,29 +273,3 @@ class Trainer:
         onward = "there" if saved_step == self.step else f"step {saved_step}"
         log.info(f"Stopped after {self.step} of {self.epochs.steps} steps. The same command goes on from {onward}.")
         raise self.interruption.exception()
-
-    def _announce(self) -> None:
-        source = self.samples.source
-        size = sum(parameter.numel() for parameter in self.model.parameters())
-        ranks = f", one of {self.ranks.size} ranks" if self.ranks.size > 1 else ""
-        log.info(
-            f"Training {self.model.settings.name} ({size / 1e6:.2f} M parameters) on {describe_device(self.device)}"
-            f"{ranks}, with the {serving_backend(self.device)} backend\n"
-            f"  data:   {len(source)} {'simulated ' * source.simulated}frames of {source.split} in {source.root}\n"
-            f"  steps:  {self.epochs.count} epochs of {self.epochs.steps_per_epoch}, "
-            f"with a batch size of {self.epochs.batch_size * self.ranks.size}\n"
-            f"  output: {self.options.output}"
-        )
-
-    def _explain_idleness(self) -> None:
-        if not self.ranks.is_first:
-            return
-        output = self.options.output
-        folders = (output.with_name(f"{output.name}_fine_tuned_{number}") for number in itertools.count(1))
-        unused = next(folder for folder in folders if not folder.exists())
-        weights = str(self.saver.saved_path)
-        command = shlex.join([*self.options.command, "--pretrained_model", weights, "--output_dir", str(unused)])
-        log.warning(
-            "Nothing was trained: this run had already finished. "
-            f"To train on, raise --epochs. To fine-tune its weights, on new frames too, run\n  {command}"
-        )

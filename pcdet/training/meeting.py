@@ -83,19 +83,20 @@ class Meeting:
                 parameter.grad = view
 
     @torch.no_grad()
-    def meet(self, own: Report, unscaling: float, micro_batches: int) -> Minutes:
+    def meet(self, own: Report, unscaling: float, micro_batches: int, skips_in_a_row: int) -> Minutes:
         """Reduce, and read the results in one host read. A rank that is not sound adds nothing to the sums.
 
         Args:
             own: this rank's status.
             unscaling: turns its gradients into those of the mean loss over its frames.
             micro_batches: how often its BatchNorms have run in this step.
+            skips_in_a_row: the steps just before this one that trained nothing.
         """
         buffers = self._buffers.current()
         norm = torch.linalg.vector_norm(self.gradients)
         statistics = [buffers[i].flatten() for i in self._watched if buffers[i].is_floating_point()]
         is_finite = torch.cat([norm[None], *statistics]).isfinite().all()
-        measured = self._spikes.measure(norm * unscaling, micro_batches)
+        measured = self._spikes.measure(norm * unscaling, micro_batches, skips_in_a_row)
         self._levels.copy_(measured.levels * own.trained)
         if self._ranks.size > 1:
             if self._shared:

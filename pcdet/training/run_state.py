@@ -11,7 +11,7 @@ from pcdet.models.weights import apply_weights, load_optimizer_state
 from pcdet.training.checkpoint_folder import Saved
 from pcdet.training.divergence import DivergenceWatch
 from pcdet.training.epochs import Epochs
-from pcdet.training.guard import GuardedStep
+from pcdet.training.guard import GuardedStep, Readings
 
 
 class Origin(NamedTuple):
@@ -43,6 +43,17 @@ class RunState:
 
     def __post_init__(self) -> None:
         self.divergence = DivergenceWatch(self.epochs)
+
+    def count_step(self, step: int, readings: Readings, lost_frames: bool) -> None:
+        """Take note of a step that has run. `lost_frames` says that some rank could not load all of its batch."""
+        has_trained = readings.loss is not None
+        if has_trained or readings.skipped_frames:
+            self.divergence.observe(step, readings.weight_sizes, readings.loss)
+        if has_trained:
+            self.trained_steps += 1
+        had_nothing_to_train = not (has_trained or readings.skipped_frames or lost_frames)
+        if has_trained or (had_nothing_to_train and self.resume_step == step):
+            self.resume_step = step + 1
 
     def as_checkpoint(self, step: int) -> dict[str, Any]:
         """The content of a checkpoint that goes on with `step`. Its tensors are the live ones."""

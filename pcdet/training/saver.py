@@ -119,8 +119,12 @@ class Saver:
 
     def save_held_epochs(self) -> None:
         """A step has trained, so the skips before it are settled."""
-        while self._held_epochs:
-            self._save(self.folder.save_epoch, self._held_epochs.pop(0), offers_rollback=False)
+        if not self._held_epochs:
+            return
+        for content in self._held_epochs:
+            self._save(self.folder.save_epoch, content, offers_rollback=False)
+        self._held_epochs.clear()
+        self.save_progress()  # those files are from amid the skips, whose count a resume would lack
 
     def find_healthy(self) -> Saved | None:
         """The newest checkpoint that has proved healthy. None if the disk has never had room for one."""

@@ -20,7 +20,9 @@ class GuardSettings(Settings):
     thinnest_share: float = Field(default=0.125, gt=0, le=1)  # of a frame's voxels; 1 never thins
     max_skips_in_a_row: NonNegativeInt = 10
     max_skipped_share: float = Field(default=0.2, ge=0, le=1)
-    spike_factor: float | None = Field(default=100, gt=1)  # times the recent steps' levels; None trains on spikes
+    spike_factor: float | None = Field(
+        default=10, gt=1, le=1e9
+    )  # times the recent steps' levels; None trains on spikes
     hang_timeout: PositiveFloat = 600  # seconds
 
 

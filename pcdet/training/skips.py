@@ -30,17 +30,17 @@ class SkipBudget:
     def __init__(self, settings: GuardSettings) -> None:
         self._settings = settings
         self._shares: deque[float] = deque(maxlen=WINDOW)
-        self._in_a_row = 0
+        self.in_a_row = 0
 
     def spend(self, trained: int, skipped: int) -> str | None:
         """Count one step's frames, and say how the budget is exceeded if it is. Empty batches do not count."""
         if trained + skipped == 0:
             return None
         self._shares.append(skipped / (trained + skipped))
-        self._in_a_row = 0 if trained else self._in_a_row + 1
+        self.in_a_row = 0 if trained else self.in_a_row + 1
         settings, steps = self._settings, len(self._shares)
-        if self._in_a_row > settings.max_skips_in_a_row:
-            return f"{self._in_a_row} steps in a row were skipped (MAX_SKIPS_IN_A_ROW is {settings.max_skips_in_a_row})"
+        if self.in_a_row > settings.max_skips_in_a_row:
+            return f"{self.in_a_row} steps in a row were skipped (MAX_SKIPS_IN_A_ROW is {settings.max_skips_in_a_row})"
         # A share means little at the start, so as many skips as may come in a row are always allowed.
         if skipped and (total := sum(self._shares)) > max(
             settings.max_skipped_share * steps, settings.max_skips_in_a_row

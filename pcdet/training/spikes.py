@@ -8,7 +8,7 @@ A step is judged by its *levels*: the norm of its gradient, then the mean square
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from pcdet.geometry import Array
 from pcdet.training.snapshot import BufferSnapshot
 
 _WINDOW = 50  # steps that count as recent
-_ENOUGH_STEPS = 3  # fewer say little about what is usual, so the factor is squared
+_ENOUGH_STEPS = 3  # fewer say little about what is usual
 _FIRST_STEPS = 10  # which had few or none before them, and so are judged again by those that follow
 _ROUNDING = 1e-6  # of a float32 update, relative, with room to spare
 _LARGEST = 1e30  # levels stop here, so that their sums stay finite
@@ -56,12 +56,12 @@ class LevelMeter:
         return self._by_layer(variance + mean.square()), self._by_layer(old_variance + old_mean.square())
 
     @torch.no_grad()
-    def reset_statistics(self) -> None:
+    def reset_statistics(self, layers: Iterable[int]) -> None:
         """To those of a new layer."""
         current = self._buffers.current()
-        for mean, variance in zip(self._means, self._variances, strict=True):
-            current[mean].zero_()
-            current[variance].fill_(1)
+        for layer in layers:
+            current[self._means[layer]].zero_()
+            current[self._variances[layer]].fill_(1)
 
     def _by_layer(self, channels: Tensor) -> Tensor:
         return channels.new_zeros(len(self.names)).index_add_(0, self._layer_of_channel, channels) / self._widths
@@ -87,13 +87,14 @@ class SpikeWatch:
         self._frames: deque[list[str]] = deque(maxlen=_WINDOW)  # this rank's, where known
         self._provisional: Array | None = None  # rough levels, which stand in until there are enough recent ones
         self._steps = 0
+        self._statistics_factor = math.inf  # of the latest step
 
     @property
     def size(self) -> int:
         """How many levels a step has."""
         return len(self._least_usual)
 
-    def measure(self, gradient_norm: Tensor, micro_batches: int) -> Measured:
+    def measure(self, gradient_norm: Tensor, micro_batches: int, skips_in_a_row: int) -> Measured:
         """Judge the step whose forward and backward have just run. Nothing is read from the device."""
         seen, running = self._meter.measure(micro_batches)
         levels = torch.cat([gradient_norm[None].float(), seen])
@@ -103,13 +104,15 @@ class SpikeWatch:
             recent = np.maximum(recent, self._provisional)
         usual = torch.empty_like(levels).copy_(torch.from_numpy(recent).float(), non_blocking=True)
         usual[1:] = torch.maximum(usual[1:], running)
-        is_spike = (levels > usual * self._allowed_factor()).any()
+        gradient_factor, self._statistics_factor = self._allowed_factors(skips_in_a_row)
+        ratios = levels / usual
+        is_spike = (ratios[0] > gradient_factor) | (ratios[1:] > self._statistics_factor).any()
         return Measured(levels, usual, ~is_spike)
 
     def describe(self, levels: Sequence[float], usual: Sequence[float]) -> str:
         """The first layer that is out of bounds, or else the gradient."""
         ratios = np.array(levels) / np.array(usual)
-        layers = np.flatnonzero(ratios[1:] > self._allowed_factor())
+        layers = np.flatnonzero(ratios[1:] > self._statistics_factor)
         if len(layers) == 0:
             return f"the gradient's norm is {ratios[0]:.2g} times that of recent steps"
         name = self._meter.names[layers[0]]
@@ -143,27 +146,36 @@ class SpikeWatch:
         self._provisional = None if state["provisional"] is None else np.array(state["provisional"])
         self._steps = state["steps"]
 
-    def _allowed_factor(self) -> float:
-        if self._provisional is not None:
-            return self._factor
-        if not self._recent:
-            return math.inf
-        return self._factor**2 if len(self._recent) < _ENOUGH_STEPS else self._factor
+    def _allowed_factors(self, skips_in_a_row: int) -> tuple[float, float]:
+        """For the gradient, and for the statistics.
+
+        Gradients vary far more from batch to batch than statistics do, and clipping makes them less harmful.
+        """
+        strict = self._factor
+        lenient = self._factor**2
+        if self._provisional is None and not self._recent:
+            return math.inf, math.inf
+        if self._provisional is None and len(self._recent) < _ENOUGH_STEPS:
+            return lenient**2, lenient**2
+        # The first updates move the statistics fast. And what several batches in a row show is no one frame's fault.
+        if self._steps < _FIRST_STEPS or skips_in_a_row >= _ENOUGH_STEPS:
+            return lenient, lenient
+        return lenient, strict
 
     def _expose_early_spikes(self) -> list[str] | None:
         # The running statistics may be wrecked, so those of a new layer stand in for them.
         usual = np.max([self._least_usual, *list(self._recent)[-_ENOUGH_STEPS:]], axis=0).clip(min=1)
-        bounds = self._factor * usual
-        bounds[0] *= self._factor  # gradients do fall steeply at the start
+        bounds = self._factor**2 * usual
+        bounds[0] *= self._factor**2  # gradients do fall steeply at the start
         spikes = [row for row, levels in enumerate(self._recent) if (levels > bounds).any()]
         if not spikes:
             return None
         frames = [frame for row in spikes for frame in self._frames[row]]
+        self._meter.reset_statistics(np.flatnonzero((np.max(self._recent, axis=0) > bounds)[1:]).tolist())
         # Levels that were measured on top of wrecked statistics are only upper bounds.
         self._provisional = usual
         self._recent.clear()
         self._frames.clear()
-        self._meter.reset_statistics()
         return frames
 
 

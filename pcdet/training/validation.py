@@ -4,14 +4,17 @@ import contextlib
 from pathlib import Path
 
 from pcdet.console import log
-from pcdet.errors import PcdetError
-from pcdet.inference.evaluator import Evaluator, Found
+from pcdet.errors import PcdetError, TrainingStopped
+from pcdet.inference.evaluator import Evaluator, Feed, Found
 from pcdet.inference.watching import evaluated, forget_evaluated, note_evaluated
 from pcdet.io.atomic import write_bytes, write_json
 from pcdet.io.checkpoints import write_checkpoint
 from pcdet.runtime.incidents import Action
+from pcdet.runtime.ranks import Ranks
+from pcdet.training.board import Board
 from pcdet.training.checkpoint_folder import CheckpointFolder
 from pcdet.training.evidence import Evidence
+from pcdet.training.heartbeat import Note
 from pcdet.training.options import RunOptions
 
 _DEFAULT_VALIDATIONS = 10  # in a run
@@ -31,12 +34,35 @@ class Validation:
         regular = self.evaluator.source.labelled and self._interval > 0 and epoch > 0 and epoch % self._interval == 0
         return (regular or epoch >= self._first_of_last) and (again or epoch not in evaluated(self._record))
 
-    def begin(self, epoch: int) -> None:
-        """An epoch counts as validated only once all its files are written, `best.pth` among them."""
-        with contextlib.suppress(PcdetError):  # a full disk, which `score` reports
-            forget_evaluated(self._record, epoch)
+    def is_given_up(self, epoch: int, step: int) -> bool:
+        """Once a validation has kept killing the process, only the last is tried. If that does too, the run stops."""
+        given_up = self._evidence.quarantine.validations
+        if given_up and epoch < self._epochs:
+            log.warning(f"Epoch {epoch} is not validated, because validation has killed the process")
+            return True
+        if step in given_up:
+            fix = "run it alone with `pcdet test`, or end without it with --no_validation"
+            raise TrainingStopped("training is complete, but its validation keeps killing the process", fix=fix)
+        return False
 
-    def score(self, found: Found, epoch: int) -> dict[str, float]:
+    def run(self, epoch: int, step: int, feed: Feed, ranks: Ranks, board: Board) -> bool:
+        """On every rank. Returns False if a signal has cut it short."""
+        if ranks.is_first:  # the epoch counts as validated only once all its files are written, `best.pth` too
+            with contextlib.suppress(PcdetError):  # a full disk, which `_score` reports
+                forget_evaluated(self._record, epoch)
+        found = self.evaluator.detect_all(ranks, self._evidence.record, feed)
+        if found is None:
+            return False
+        self._evidence.take_up(Note(step, evaluating=True, waiting=not ranks.is_first), timed=False)
+        if ranks.is_first:
+            metrics = {f"val/{name}": value for name, value in self._score(found, epoch).items()}
+            board.add(metrics | self._evidence.counters(), step)
+            board.add_pictures(self.folder(epoch), step)
+            self._evidence.take_up(Note(step, waiting=ranks.size > 1))
+        Ranks().gather(None)  # with no limit for the others, however long the scoring takes
+        return True
+
+    def _score(self, found: Found, epoch: int) -> dict[str, float]:
         """Before the last epoch, a full disk does not end the run."""
         try:
             metrics = self.evaluator.score(found, self.folder(epoch))

@@ -12,7 +12,10 @@ import torch
 
 import ops_cuda
 from pcdet.ops import backend
+from pcdet.ops.device_health import DeviceLost
 from pcdet.training import GuardedStep, RestartNeeded
+from pcdet.training.loop import Trainer
+from pcdet.training.post_mortem import Quarantine
 from tests.ops_cuda.accelerator import DEVICE, HINT, context, plugged_in
 from tests.support import faults
 from tests.support.runs import FEW_VOXELS, Runner, pcdet
@@ -77,6 +80,16 @@ def check_a_kernel_that_kills_the_device_in_its_self_check_is_left_out(runner):
         new_process()
         with mock.patch.dict("os.environ", PCDET_BACKEND="torch"):
             assert pcdet("test", *arguments).status == 0
+
+
+def check_that_after_an_unexplained_death_a_rank_asks_its_device_before_it_waits(_):
+    trainer = mock.Mock(device=DEVICE, evidence=mock.Mock(quarantine=Quarantine(unexplained_steps=[7])), step=6)
+    context.fail()
+    Trainer._before_meeting(trainer)  # at any other step that would be a further host read
+    trainer.step = 7
+    with pytest.raises(DeviceLost):
+        Trainer._before_meeting(trainer)
+    assert trainer.evidence.heartbeat.waiting.call_count == 1
 
 
 def check_a_loop_of_your_own_is_told_to_restart(_):

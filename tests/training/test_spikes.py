@@ -17,9 +17,12 @@ from tests.support.runs import pcdet, same_tensors
 
 
 class Toy:
-    def __init__(self, **settings):
+    def __init__(self, frozen_norm=False, **settings):
         torch.manual_seed(0)
         self.model = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8, momentum=0.01), nn.Linear(8, 1))
+        if frozen_norm:
+            self.model.append(nn.BatchNorm1d(1).eval())
+            self.model[3].running_var.fill_(7)
         self.optimizer = torch.optim.Adam(self.model.parameters())
         self.guard = GuardedStep(self.model, self.optimizer, GuardSettings(**settings), loss_fn=self.loss)
 
@@ -89,6 +92,13 @@ def test_unusual_but_sound_data_raises_no_alarm(steps, settings):
     assert [toy.step(seed, **step).incidents for seed, step in enumerate(steps)] == [[]] * len(steps)
 
 
+def test_a_mild_spike_is_skipped_but_a_lasting_change_of_that_size_is_accepted():
+    toy = Toy()
+    scales = [1] * 12 + [5, 1] + [5] * 6  # 25 times the mean square
+    committed = [toy.step(seed, scale).committed for seed, scale in enumerate(scales)]
+    assert committed[12:] == [False, True, False, False, False, True, True, True]
+
+
 def test_the_decision_outlives_a_restart_and_can_be_turned_off():
     first = Toy()
     for seed in range(4):
@@ -101,11 +111,12 @@ def test_the_decision_outlives_a_restart_and_can_be_turned_off():
 
 
 def test_a_spike_in_the_very_first_step_is_found_by_the_next_ones():
-    toy = Toy()
+    toy = Toy(frozen_norm=True)
     results = [toy.step(seed, scale=1e6 if seed == 0 else 1) for seed in range(12)]
     [incident] = [incident for result in results for incident in result.incidents]
     assert (incident.cause, incident.action, incident.frames) == ("spike", "roll_back", ["0a", "0b"])
     assert toy.model[1].running_var.max() < 100
+    assert toy.model[3].running_var == 7
 
 
 @pytest.mark.parametrize("step", [0, 5])
