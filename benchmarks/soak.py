@@ -99,6 +99,8 @@ def main() -> int:
 
     strikes = [folder / "faulty" / f"fault_{number}" for number in range(len(plan))]
     injected = Counter(cause for (_, cause), path in zip(plan, strikes, strict=True) for _ in path.read_text())
+    # An assert is on record twice: the process reports the lost device, and the next one that process's death.
+    injected["lost_device"] = sum("device-side assert" in fault.get("message", "") for fault, _ in DEATHS)
     recorded = Counter(entry["cause"] for entry in parse_lines((folder / "faulty" / FILE_NAME).read_bytes()))
     verdicts = {
         f"{cause}: {count} injected, {recorded[cause]} on record": count == recorded[cause]
