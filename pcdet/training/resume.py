@@ -1,4 +1,4 @@
-"""Chooses the checkpoint that a run goes on from, and says what has changed since it was saved."""
+"""Chooses the checkpoint that a run goes on from, loads it, and says what has changed since it was saved."""
 
 import contextlib
 import hashlib
@@ -6,16 +6,30 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+from torch import nn
+
 from pcdet.console import log
 from pcdet.errors import CheckpointError
 from pcdet.io.checkpoints import read_checkpoint
+from pcdet.models.weights import apply_weights, load_optimizer_state
 from pcdet.runtime.incidents import Incident
 from pcdet.training.checkpoint_folder import CheckpointFolder, Saved
 from pcdet.training.options import RunOptions
-from pcdet.training.run_state import Origin
 
 _ABSENT = "(not set)"
 _SCHEDULE_KEYS = ("OPTIMIZATION.NUM_EPOCHS", "OPTIMIZATION.BATCH", "ranks", "frames")
+
+
+class Origin(NamedTuple):
+    """The file that --ckpt started a run from."""
+
+    path: str | None = None
+    sha256: str | None = None
+
+    @classmethod
+    def of_run(cls, saved: Saved) -> "Origin":
+        return cls(saved.content.get("branched_from"), saved.content.get("branched_from_sha256"))
 
 
 class Start(NamedTuple):
@@ -57,6 +71,16 @@ def _is_origin(given: Path, origin: Origin, folder: CheckpointFolder, restarted:
 
 def _sha256(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def restore(saved: Saved, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    """The weights and the optimiser's moments."""
+    try:
+        apply_weights(model, saved.content["model_state"], saved.path)
+    except CheckpointError as error:
+        fix = "use the config that it was trained with; or start afresh, in a new --output_dir and without --ckpt"
+        raise CheckpointError(f"cannot resume: {error.problem}", path=saved.path, fix=fix) from error
+    load_optimizer_state(model, optimizer, saved.content, saved.path)
 
 
 def list_changes(saved: Saved, now: Mapping[str, Any]) -> list[str]:

@@ -1,28 +1,16 @@
 """Everything that decides how a run goes on, and its form in a checkpoint."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import nn
 
-from pcdet.errors import CheckpointError
-from pcdet.models.weights import apply_weights, load_optimizer_state
 from pcdet.training.checkpoint_folder import Saved
 from pcdet.training.divergence import DivergenceWatch
 from pcdet.training.epochs import Epochs
 from pcdet.training.guard import GuardedStep, Readings
-
-
-class Origin(NamedTuple):
-    """The file that --ckpt started a run from."""
-
-    path: str | None = None
-    sha256: str | None = None
-
-    @classmethod
-    def of_run(cls, saved: Saved) -> "Origin":
-        return cls(saved.content.get("branched_from"), saved.content.get("branched_from_sha256"))
+from pcdet.training.resume import Origin, restore
 
 
 @dataclass
@@ -79,12 +67,7 @@ class RunState:
     def load(self, saved: Saved) -> None:
         """All but the origin, which is the run's and not the checkpoint's."""
         content = saved.content
-        try:
-            apply_weights(self.model, content["model_state"], saved.path)
-        except CheckpointError as error:
-            fix = "use the config that it was trained with; or start afresh, in a new --output_dir and without --ckpt"
-            raise CheckpointError(f"cannot resume: {error.problem}", path=saved.path, fix=fix) from error
-        load_optimizer_state(self.model, self.optimizer, content, saved.path)
+        restore(saved, self.model, self.optimizer)
         self.guard.load_state_dict(content.get("guard_state", {}))
         self.divergence.load_state_dict(content.get("divergence_state", {}))
 
