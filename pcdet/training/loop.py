@@ -243,7 +243,7 @@ class Trainer:
 
     def _check_ending(self) -> None:
         """A run can reach its end within the skip budget, and so can one whose scans have vanished."""
-        untrained = self.step - self.state.resume_step
+        untrained = len(set(range(self.state.resume_step, self.step)).difference(self.state.passed_over or ()))
         allowed = self.settings.guard.max_skips_in_a_row
         if not self.state.trained_steps:
             raise self.guard.diagnosis("every step was skipped")
@@ -256,7 +256,9 @@ class Trainer:
     def _validate_if_due(self, again: bool) -> None:
         """Without `again`, only if a death cut it short."""
         epoch, position = self.epochs.place(self.step)
-        if not self.validation or position or not self.ranks.gather(self.validation.is_due(epoch, again))[0]:
+        if not self.validation or position or not self.state.trained_steps:
+            return
+        if not self.ranks.gather(self.validation.is_due(epoch, again))[0]:
             return
         if self.validation.is_given_up(epoch, self.step):
             return

@@ -39,7 +39,7 @@ def test_an_epoch_that_ends_in_one_skip_has_its_checkpoint_with_its_own_weights(
 
 def test_a_run_that_never_trained_never_succeeds(runner, clean_run):
     flags = "--pretrained_model", clean_run.output / "ckpt" / "checkpoint_epoch_3.pth", "--epochs", 2
-    assert [runner.train(*flags, faults=[{"kind": "nan"}]).status for _ in range(3)] == [1, 1, 1]
+    assert [runner.train(*flags, faults=[{"kind": "nan"}], validate=True).status for _ in range(3)] == [1, 1, 1]
     assert not list(runner.output.glob("ckpt/*"))
 
 
