@@ -33,7 +33,7 @@ def serve(args: argparse.Namespace) -> None:
     set_thread_defaults()  # before torch is imported
 
     from pcdet.config.settings import parse_settings
-    from pcdet.datasets.samples import Request
+    from pcdet.datasets.loading.frame_dataset import Request
     from pcdet.training import GuardedStep
     from pcdet.training.optimizers import build_optimizer
     from pcdet.training.settings import Optimization

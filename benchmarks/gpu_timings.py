@@ -19,7 +19,7 @@ from torch import Tensor
 
 from pcdet.cli import arguments
 from pcdet.config.settings import parse_settings
-from pcdet.datasets.samples import Request
+from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.models import Batch, batch_to_device
 from pcdet.ops import use_backend
 from pcdet.runtime.devices import autocast, choose_device, describe_device

@@ -21,7 +21,7 @@ from ops_cuda import tiles
 from ops_cuda.launch import Kernel
 from pcdet.cli import arguments
 from pcdet.config.settings import parse_settings
-from pcdet.datasets.samples import Request
+from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.ops import cpu
 from pcdet.training import GuardedStep
 from pcdet.training.settings import Optimization

@@ -18,15 +18,15 @@ import torch
 
 from pcdet.cli import arguments
 from pcdet.config.settings import parse_settings
-from pcdet.datasets.samples import Request
+from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.models import Batch, batch_to_device
 from pcdet.runtime.devices import choose_device, describe_device, seed_everything
 from pcdet.training import GuardedStep
-from pcdet.training.divergence import DivergenceWatch
-from pcdet.training.epochs import Epochs
-from pcdet.training.heartbeat import Heartbeat, Note
+from pcdet.training.diagnostics.heartbeat import Heartbeat, Progress
+from pcdet.training.guard.divergence import DivergenceWatch
 from pcdet.training.optimizers import build_optimizer
 from pcdet.training.settings import Optimization
+from pcdet.training.step_schedule import StepSchedule
 
 WARM_UP = 5
 
@@ -43,7 +43,7 @@ def main() -> None:
     other = copy.deepcopy(model)
     optimizer, clip = build_optimizer(model, settings), settings.grad_norm_clip or float("inf")
     guard = GuardedStep(other, build_optimizer(other, settings), max_grad_norm=clip)
-    divergence = DivergenceWatch(Epochs(settings.num_epochs, len(samples), settings.batch_size_per_gpu))
+    divergence = DivergenceWatch(StepSchedule(settings.num_epochs, len(samples), settings.batch_size_per_gpu))
 
     def plain(batch: Batch) -> None:
         optimizer.zero_grad()
@@ -55,7 +55,7 @@ def main() -> None:
 
     def guarded(batch: Batch) -> None:
         for _ in range(2):  # before loading and after
-            heartbeat.working_on(Note(0, 0, [0], batch["frame_id"]))
+            heartbeat.working_on(Progress(0, 0, [0], batch["frame_id"]))
         seed_everything(0)
         guard(batch)
         divergence.observe(len(times[guarded]), guard.readings.weight_sizes, guard.readings.loss)

@@ -29,7 +29,7 @@ TYPES = {"float32": torch.float32, "tf32": torch.float32, "float16": torch.float
 # SECOND's layers reach every tile, and the last is ragged in both directions.
 CHANNELS = [(4, 16), (16, 16), (16, 32), (32, 32), (32, 64), (64, 64), (64, 128), (5, 96)]
 TENSOR_CORES = re.compile(r"wgmma|tcgen05\.mma|mma\.sync")
-PRODUCTS = ("_convolve", "_correlate")
+PRODUCTS = ("_convolve", "_weight_gradient")
 
 
 class Compiled(NamedTuple):

@@ -19,8 +19,8 @@ from pathlib import Path
 import numpy as np
 
 from pcdet.config import load_config
-from pcdet.datasets.loader import load_batches
-from pcdet.datasets.samples import Request
+from pcdet.datasets.loading.frame_dataset import Request
+from pcdet.datasets.loading.workers import load_batches
 from pcdet.datasets.simulated.lidar import scan
 from pcdet.datasets.simulated.street import random_street
 from pcdet.experiment import Experiment

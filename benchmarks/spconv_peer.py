@@ -8,7 +8,7 @@ from torch import nn
 from pcdet import sparse
 from pcdet.models import Batch
 from pcdet.models.backbones_3d.voxel_backbone import VoxelBackBone8x, sparse_shape
-from pcdet.models.blocks import SparseResidual
+from pcdet.models.layers.blocks import SparseResidual
 
 
 class SpconvBackbone(nn.Module):

@@ -13,7 +13,7 @@ _POINTS, _BOXES = 128, 8
 _NOISE = tl.constexpr(4 * torch.finfo(torch.float32).eps)
 
 
-def shared_area(a: Tensor, b: Tensor) -> Tensor:
+def intersection_area(a: Tensor, b: Tensor) -> Tensor:
     """`[N, M, 7]` twice, broadcast or not -> `[N, M]`."""
     areas = a.new_empty(a.shape[:2])
     _shared_areas((blocks(areas.numel(), _BLOCK),), a, b, areas, *areas.shape, *a.stride(), *b.stride(), _BLOCK)

@@ -55,7 +55,7 @@ def weight_gradient(features: Tensor, gradient: Tensor, table: Tensor) -> Tensor
     partial = features.new_empty(chunks, taps, c_in, c_out, dtype=torch.float32)
     operands = features.contiguous(), gradient.contiguous(), sources, targets, counts
     shape = c_in, c_out, tile.m, tile.n, tile.k, precision
-    _correlate(
+    _weight_gradient(
         (chunks * taps, blocks(c_in, tile.m), blocks(c_out, tile.n)),
         *operands,
         partial,
@@ -136,7 +136,7 @@ def _compact(
 
 
 @Kernel
-def _correlate(
+def _weight_gradient(
     x: tl.tensor,
     gradient: tl.tensor,
     sources: tl.tensor,

@@ -15,7 +15,7 @@ Window = Sequence[Shape]  # kernel, stride, padding and dilation, each for z, y 
 _BLOCK = 256
 
 
-def reached_keys(keys: Tensor, shape: Shape, window: Window) -> Tensor:
+def output_keys(keys: Tensor, shape: Shape, window: Window) -> Tensor:
     """One host read, for the number of outputs."""
     axes = list(zip(*window, strict=True))
     out_shape = [(size + 2 * p - d * (k - 1) - 1) // s + 1 for size, (k, s, p, d) in zip(shape, axes, strict=True)]

@@ -66,7 +66,7 @@ def log_to_file(folder: Path, prefix: str, suffix: str = ".log") -> Iterator[Non
         yield
 
 
-class Progress:
+class ProgressBar:
     """Counts steps up to `total` and shows the time left. Use it in a `with` block.
 
     When piped it logs a line every half minute, and every `steps_between_lines` steps if that is given.
@@ -84,7 +84,7 @@ class Progress:
             self._bar = progress.Progress(progress.BarColumn(20), text, transient=True, refresh_per_second=2)
             self._task = self._bar.add_task(title, total=total, completed=done)
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> "ProgressBar":
         if self._bar:
             self._bar.start()
         return self
@@ -110,7 +110,7 @@ class Progress:
 
 def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:
     """Yield `items`, showing progress."""
-    with Progress(title, total) as progress:
+    with ProgressBar(title, total) as progress:
         for item in items:
             yield item
             progress.advance()

@@ -10,7 +10,7 @@ from pcdet.config.paths import find_data_folder
 from pcdet.config.settings import Settings, parse_settings
 from pcdet.config.yaml_format import plain
 from pcdet.datasets import Pipeline
-from pcdet.datasets.samples import Fade, Samples
+from pcdet.datasets.loading.frame_dataset import Fade, FrameDataset
 from pcdet.datasets.source import Source
 from pcdet.models import Detector
 from pcdet.runtime.settings import Runtime
@@ -63,7 +63,7 @@ class Experiment:
         self.config["DATA_CONFIG"]["DATA_PATH"] = str(root)
         return pipeline.source_class(pipeline.settings, root, training, self.class_names)
 
-    def samples(self, training: bool, seed: int = 0) -> Samples:
+    def samples(self, training: bool, seed: int = 0) -> FrameDataset:
         fading, epochs = self._fading, self.config.get("OPTIMIZATION", {}).get("NUM_EPOCHS", 0)
         fade = Fade(fading.disable_aug_list, int(epochs) - fading.num_last_epochs) if fading else None
-        return Samples(self.source(training), self.pipelines[training], seed, fade)
+        return FrameDataset(self.source(training), self.pipelines[training], seed, fade)

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from benchmarks.speed.inputs import SECOND, Inputs
 from benchmarks.speed.measure import Figure, Runs, alternate
-from pcdet.evaluation.kitti_files import evaluate_folders
-from pcdet.training.run_folder import state_folder
+from pcdet.evaluation.kitti.files import evaluate_folders
+from pcdet.training.checkpointing.run_folder import state_folder
 
 _PCDET = sys.executable, "-m", "pcdet"
 

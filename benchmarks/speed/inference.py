@@ -17,7 +17,7 @@ import torch
 from benchmarks.speed.backbones import FRAMES
 from benchmarks.speed.inputs import ROOT, Inputs
 from benchmarks.speed.measure import Figure, alternate, check_equal, per_item, threads
-from pcdet.datasets.samples import Request
+from pcdet.datasets.loading.frame_dataset import Request
 
 _CANDIDATES = 500  # anchors above the threshold, about as many as a trained model has
 

@@ -9,7 +9,7 @@ import torch
 
 from pcdet.config import load_config
 from pcdet.datasets import Scene, collate
-from pcdet.datasets.samples import Request, Samples
+from pcdet.datasets.loading.frame_dataset import FrameDataset, Request
 from pcdet.errors import DataError
 from pcdet.experiment import Experiment
 from pcdet.io.points import read_scan
@@ -35,7 +35,7 @@ class Inputs:
         return Experiment(load_config(SECOND, [("DATA_CONFIG.DATA_PATH", str(self.kitti))]), SECOND)
 
     @cached_property
-    def samples(self) -> Samples:
+    def samples(self) -> FrameDataset:
         return self.experiment.samples(training=True)
 
     def batch(self, *positions: int) -> Batch:

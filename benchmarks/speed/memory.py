@@ -21,7 +21,7 @@ from benchmarks.speed.backbones import FRAMES, run_backbone
 from benchmarks.speed.inputs import Inputs
 from benchmarks.speed.measure import Figure, Job, Runs, alternate, per_item
 from pcdet import sparse
-from pcdet.training.recompute import recomputing
+from pcdet.training.guard.recompute import recomputing
 
 WIDE_ROWS = 290_557  # the input of a strided layer with which spconv has exhausted 24 GB
 

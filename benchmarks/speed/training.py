@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.speed.inputs import Inputs
 from benchmarks.speed.measure import Figure, Runs, alternate, beside_the_limit, threads
 from pcdet.config.settings import parse_settings
-from pcdet.datasets.samples import Request
+from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.models import Batch
 from pcdet.ops import cpu
 from pcdet.training import GuardedStep

@@ -166,10 +166,12 @@ def place_process(args: argparse.Namespace) -> tuple["Placement", "torch.device"
     if args.workers is None:
         args.workers = 0 if device.type == "cpu" else _GPU_WORKERS
     if args.batch_size is not None:
-        if args.batch_size % placement.size:
-            problem = f"--batch_size {args.batch_size} is the total, and {placement.size} ranks cannot share it evenly"
-            raise ConfigError(problem, fix=f"give a multiple of {placement.size}")
-        args.batch_size //= placement.size
+        if args.batch_size % placement.world_size:
+            problem = (
+                f"--batch_size {args.batch_size} is the total, and {placement.world_size} ranks cannot share it evenly"
+            )
+            raise ConfigError(problem, fix=f"give a multiple of {placement.world_size}")
+        args.batch_size //= placement.world_size
     return placement, device
 
 

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pcdet.inspection.check import check_fully
+    from pcdet.checks.check import check_fully
     from pcdet.io.atomic import write_json
 
     experiment = arguments.load_experiment(args)

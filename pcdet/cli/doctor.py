@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from pcdet.inspection.doctor import check_operators, describe_machine
+    from pcdet.checks.doctor import check_operators, describe_machine
     from pcdet.runtime.devices import choose_device
 
     log.info("\n".join(describe_machine()))

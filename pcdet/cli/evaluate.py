@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pcdet.evaluation.kitti_files import evaluate_folders
-    from pcdet.evaluation.nuscenes_files import evaluate_result_file
+    from pcdet.evaluation.kitti.files import evaluate_folders
+    from pcdet.evaluation.nuscenes.files import evaluate_result_file
     from pcdet.io.atomic import write_json
 
     if args.metric == "nuscenes" and args.classes:

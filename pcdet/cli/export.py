@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pcdet.inference.export import export_onnx
+    from pcdet.export.onnx_model import export_onnx
     from pcdet.inference.writers import find_scans
 
     predictor, path = arguments.load_predictor(args), args.out or args.ckpt.with_suffix(".onnx")

@@ -29,11 +29,11 @@ def run(args: argparse.Namespace) -> None:
 
     import torch
 
+    from pcdet.autoconfig.config_text import config_text
+    from pcdet.autoconfig.data_facts import study
+    from pcdet.autoconfig.suggestion import suggest
     from pcdet.config.yaml_format import parse_yaml
     from pcdet.experiment import Experiment
-    from pcdet.inspection.config_text import config_text
-    from pcdet.inspection.data_facts import study
-    from pcdet.inspection.suggestion import suggest
     from pcdet.io.atomic import write_bytes
 
     size = args.size or ("base" if torch.cuda.is_available() else "small")

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from pcdet.runtime.devices import choose_device
-    from pcdet.training.replay import replay
+    from pcdet.training.diagnostics.replay import replay
 
     arguments.load_plugins(args)
     folder = args.run_folder.parent if args.run_folder.is_file() else args.run_folder

@@ -31,8 +31,8 @@ def run(args: argparse.Namespace) -> None:
         raise PcdetError("there is nothing to show", fix="give scans, a folder, or --cfg")
 
     from pcdet.inference.views import Choice, views_of_files, views_of_source
-    from pcdet.inspection.birds_eye import draw_views
-    from pcdet.inspection.recording import record_views
+    from pcdet.visualization.birds_eye import draw_views
+    from pcdet.visualization.rerun_viewer import record_views
 
     predictor = arguments.load_predictor(args) if args.ckpt else None
     choice = Choice(

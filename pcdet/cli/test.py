@@ -12,7 +12,7 @@ from pcdet.console import log, log_to_file
 from pcdet.errors import DataError, PcdetError, raise_together
 
 if TYPE_CHECKING:
-    from pcdet.inference.evaluator import Evaluator
+    from pcdet.evaluation.evaluator import Evaluator
     from pcdet.models import Detector
     from pcdet.runtime.ranks import Ranks
 
@@ -36,13 +36,13 @@ def run(args: argparse.Namespace) -> None:
     if not (args.ckpt or args.eval_all):
         raise PcdetError("no checkpoint is named", fix="give --ckpt FILE, or --eval_all")
 
+    from pcdet.checks.preflight import check_scans
     from pcdet.config.settings import parse_settings
-    from pcdet.inference.evaluator import Evaluator
-    from pcdet.inference.watching import unevaluated
-    from pcdet.inspection.preflight import check_scans
+    from pcdet.evaluation.checkpoint_watcher import unevaluated
+    from pcdet.evaluation.evaluator import Evaluator
     from pcdet.ops.backend import serving_backend
     from pcdet.runtime.devices import amp_dtype, describe_device
-    from pcdet.training.board import Board
+    from pcdet.training.diagnostics.tensorboard_logger import TensorBoardLogger
     from pcdet.training.settings import Optimization
 
     placement, device = arguments.place_process(args)
@@ -68,7 +68,9 @@ def run(args: argparse.Namespace) -> None:
         if not args.eval_all:
             raise_together(_evaluate(evaluator, ranks, args.ckpt, folder)[1])  # saved, but they are not the model's
             return
-        board = stack.enter_context(closing(Board(folder / f"tensorboard_{split}" if ranks.is_first else None)))
+        board = stack.enter_context(
+            closing(TensorBoardLogger(folder / f"tensorboard_{split}" if ranks.is_main else None))
+        )
         epochs, failures = range(args.start_epoch, settings.num_epochs + 1 if settings else 0), []
         places = args.ckpt_dir or output / "ckpt", folder / f"eval_list_{split}.txt"
         for number, path in unevaluated(*places, epochs, 60 * args.max_waiting_mins, ranks):
@@ -113,7 +115,7 @@ def _evaluate(
             fix = "set PCDET_BACKEND=torch, which uses none of pcdet's kernels"
         raise PcdetError(f"the evaluation cannot go on: {error}", fix=fix) from error
     everyone = [failure for own in ranks.gather(failures) for failure in own]
-    if not ranks.is_first or found is None:
+    if not ranks.is_main or found is None:
         return {}, []
     metrics = evaluator.score(found, folder)
     evaluator.draw(found, folder / "preview.png")

@@ -1,9 +1,29 @@
 """Config files: loading, merging, overrides, validation and registries."""
 
-from pcdet.config.global_config import cfg, cfg_from_list, cfg_from_yaml_file, log_config_to_file, merge_new_config
+from typing import TYPE_CHECKING
+
+from pcdet.compat import lazy_names
 from pcdet.config.loading import load_config
 from pcdet.config.registry import load_plugin
 from pcdet.config.settings import Settings
+
+if TYPE_CHECKING:
+    from pcdet.compat.global_config import cfg
+    from pcdet.compat.global_config import cfg_from_list as cfg_from_list
+    from pcdet.compat.global_config import cfg_from_yaml_file as cfg_from_yaml_file
+    from pcdet.compat.global_config import log_config_to_file as log_config_to_file
+    from pcdet.compat.global_config import merge_new_config as merge_new_config
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "cfg": "global_config",
+            "cfg_from_list": "global_config",
+            "cfg_from_yaml_file": "global_config",
+            "log_config_to_file": "global_config",
+            "merge_new_config": "global_config",
+        },
+    )
 
 __all__ = [
     "Settings",

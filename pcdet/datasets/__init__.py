@@ -1,24 +1,33 @@
 """Data sets, augmentation, processing and loading."""
 
+from typing import TYPE_CHECKING
+
+from pcdet.compat import lazy_names
 from pcdet.datasets import (  # noqa: F401  (they register)
     custom,
     kitti,
     nuscenes,
+)
+from pcdet.datasets.loading.collation import collate as collate
+from pcdet.datasets.pipeline import Pipeline as Pipeline
+from pcdet.datasets.scene import Scene as Scene
+from pcdet.datasets.source import SOURCES
+from pcdet.datasets.transforms import (  # noqa: F401  (they register)
+    gt_sampling,
     object_augmentation,
-    pasting,
-    processing,
+    processors,
     pyramid_augmentation,
     virtual_discard,
     world_augmentation,
 )
-from pcdet.datasets.collate import collate as collate
-from pcdet.datasets.dataset import DatasetTemplate as DatasetTemplate
-from pcdet.datasets.dataset import build_dataloader as build_dataloader
-from pcdet.datasets.pipeline import Pipeline as Pipeline
-from pcdet.datasets.scene import Scene as Scene
-from pcdet.datasets.source import SOURCES
-from pcdet.datasets.steps import Step as Step
-from pcdet.datasets.steps import register_augmentation as register_augmentation
-from pcdet.datasets.steps import register_processor as register_processor
+from pcdet.datasets.transforms.steps import Step as Step
+from pcdet.datasets.transforms.steps import register_augmentation as register_augmentation
+from pcdet.datasets.transforms.steps import register_processor as register_processor
+
+if TYPE_CHECKING:
+    from pcdet.compat.dataset_template import DatasetTemplate as DatasetTemplate
+    from pcdet.compat.dataset_template import build_dataloader as build_dataloader
+else:
+    __getattr__ = lazy_names(__name__, {"DatasetTemplate": "dataset_template", "build_dataloader": "dataset_template"})
 
 __all__ = SOURCES.classes  # type: ignore[misc]  # a dict, as in OpenPCDet

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from pcdet.geometry import Array
 from pcdet.ops import points_in_boxes
+from pcdet.structures.geometry import Array
 
 _LARGEST_MASK = 32 << 20  # pairs of a box and a point, at one byte each
 

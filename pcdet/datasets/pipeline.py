@@ -7,15 +7,14 @@ import numpy as np
 from numpy.random import Generator
 
 from pcdet.config.settings import parse_settings
-from pcdet.datasets.foreign import source_class
-from pcdet.datasets.processing import Grid
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import DataSettings
 from pcdet.datasets.source import Source
-from pcdet.datasets.steps import AUGMENTATIONS, PROCESSORS, Step, StepContext
+from pcdet.datasets.transforms.processors import Grid
+from pcdet.datasets.transforms.steps import AUGMENTATIONS, PROCESSORS, Step, StepContext
 from pcdet.errors import ConfigError
-from pcdet.geometry import wrap_angle
 from pcdet.models import Layout
+from pcdet.structures.geometry import wrap_angle
 
 _AUGMENTATIONS = "DATA_CONFIG.DATA_AUGMENTOR.AUG_CONFIG_LIST"
 
@@ -29,6 +28,8 @@ class Pipeline:
     def __init__(
         self, data_cfg: Mapping[str, Any], class_names: Sequence[str], training: bool, kind: type[Source] | None = None
     ) -> None:
+        from pcdet.compat.template_source import source_class
+
         self.source_class = kind or source_class(data_cfg.get("DATASET"))
         self.settings: DataSettings = parse_settings(self.source_class.Settings, data_cfg, "DATA_CONFIG")
         self.training = training

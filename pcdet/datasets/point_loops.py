@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pcdet.geometry import Array
 from pcdet.ops.cpu.jit import kernel
+from pcdet.structures.geometry import Array
 
 
 def moved(points: Array, target_from_source: Array) -> Array:

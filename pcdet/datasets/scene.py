@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pcdet.geometry import Array
 from pcdet.ops import Voxels
+from pcdet.structures.geometry import Array
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.random import Generator
 
 from pcdet.config.registry import Registry
-from pcdet.datasets.object_database import ObjectDatabase
+from pcdet.datasets.cache.object_database import ObjectDatabase
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import DataSettings
-from pcdet.geometry import Array
+from pcdet.structures.geometry import Array
 
 SIMULATED_MARK = "SIMULATED.txt"
 

@@ -1,8 +1,9 @@
 """Metrics: arrays in, numbers out."""
 
-from pcdet.evaluation.kitti import KittiReport, evaluate_kitti
-from pcdet.evaluation.lidar import FrameBoxes, LidarMetric, LidarReport, evaluate_lidar
+from pcdet.evaluation.kitti.metric import KittiReport, evaluate_kitti
+from pcdet.evaluation.lidar.metric import LidarMetric, LidarReport, evaluate_lidar
 from pcdet.io.kitti_labels import KittiObjects, read_objects
+from pcdet.structures.boxes import FrameBoxes
 
 __all__ = [
     "FrameBoxes",

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pcdet.geometry import Array
 from pcdet.ops.cpu.jit import kernel
+from pcdet.structures.geometry import Array
 
 
 def same_frame_pairs(frames_of_a: Array, frames_of_b: Array) -> tuple[Array, Array]:

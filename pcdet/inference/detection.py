@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from pcdet.evaluation import FrameBoxes
 from pcdet.models import Batch, Detections, Detector, batch_to_device
 from pcdet.models.batch_parts import frame_names, frame_sizes, select_frames
 from pcdet.runtime.devices import autocast, free_memory
 from pcdet.runtime.faults import RestartNeeded, examine
 from pcdet.runtime.incidents import Action, Cause, Incident
+from pcdet.structures.boxes import FrameBoxes
 
 
 def detect(

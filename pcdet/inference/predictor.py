@@ -8,21 +8,21 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 
+from pcdet.checks.scan_profile import differences
 from pcdet.config.settings import parse_settings
 from pcdet.datasets import Scene, collate
 from pcdet.datasets.custom.conventions import ScanSettings
 from pcdet.datasets.scene import finite_points, within
 from pcdet.errors import CheckpointError, PcdetError
 from pcdet.experiment import Experiment
-from pcdet.geometry import Array, wrap_angle
 from pcdet.inference.detection import as_arrays, detect
-from pcdet.inspection.likeness import differences
 from pcdet.io.checkpoints import read_checkpoint
 from pcdet.io.scans import Cloud, read_cloud
 from pcdet.models.weights import apply_weights
 from pcdet.ops.backend import on_the_host
 from pcdet.runtime.devices import choose_device
 from pcdet.runtime.incidents import Incident
+from pcdet.structures.geometry import Array, wrap_angle
 
 Threshold = float | Literal["suggested"] | None
 USUAL_THRESHOLD = 0.3  # for a class that has no suggested one

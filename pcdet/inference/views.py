@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pcdet.checks.scan_profile import spread_over
 from pcdet.datasets.custom.project import Frame, read_project
 from pcdet.datasets.scene import finite_points
 from pcdet.datasets.source import Source
 from pcdet.errors import DataError, nearest
-from pcdet.evaluation import FrameBoxes
 from pcdet.inference.predictor import Predictor, Threshold
 from pcdet.inference.writers import find_scans
-from pcdet.inspection.birds_eye import NO_BOXES, View
-from pcdet.inspection.likeness import spread_over
 from pcdet.io.scans import read_cloud
+from pcdet.structures.boxes import FrameBoxes
+from pcdet.visualization.birds_eye import NO_BOXES, View
 
 
 class Choice(NamedTuple):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pcdet.geometry import Array
 from pcdet.io.labels.boxes import check_box_count
 from pcdet.io.rows import Row, read_rows
+from pcdet.structures.geometry import Array
 
 COLUMNS = (
     *("truncated", "occluded", "alpha", "left", "top", "right", "bottom"),

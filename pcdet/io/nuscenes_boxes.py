@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pcdet.geometry import Array
 from pcdet.io.atomic import atomic_write
 from pcdet.io.documents import expecting, read_json
+from pcdet.structures.geometry import Array
 
 CLASSES = (
     *("car", "truck", "bus", "trailer", "construction_vehicle"),

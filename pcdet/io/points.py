@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from pcdet.errors import DataError
-from pcdet.geometry import Array
+from pcdet.structures.geometry import Array
 
 MAX_POINTS = 100_000_000  # in a scan of any format
 _FLOAT32 = np.dtype("<f4")

@@ -1,12 +1,23 @@
 """One detector class, assembled from the slots of a config's MODEL block."""
 
+from typing import TYPE_CHECKING
+
+from pcdet.compat import lazy_names
 from pcdet.models import backbones_2d, backbones_3d, dense_heads, keypoints, map_to_bev, roi_heads, vfe  # noqa: F401  (they register)
 from pcdet.models.batch import Batch, batch_to_device
 from pcdet.models.component import Component, DenseHead, Layout, register
 from pcdet.models.detector import Detector
-from pcdet.models.network import build_network, load_data_to_gpu, model_fn_decorator
-from pcdet.models.post_processing import Candidates, Detections
+from pcdet.models.postprocess.selection import Candidates, Detections
 from pcdet.models.weights import load_weights
+
+if TYPE_CHECKING:
+    from pcdet.compat.network import build_network as build_network
+    from pcdet.compat.network import load_data_to_gpu as load_data_to_gpu
+    from pcdet.compat.network import model_fn_decorator as model_fn_decorator
+else:
+    __getattr__ = lazy_names(
+        __name__, {"build_network": "network", "load_data_to_gpu": "network", "model_fn_decorator": "network"}
+    )
 
 __all__ = [
     "Batch",

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from pcdet.config.registry import Registry
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
-from pcdet.models.post_processing import Candidates, Detections
+from pcdet.models.postprocess.selection import Candidates, Detections
 from pcdet.ops import VoxelGrid
 
 C = TypeVar("C", bound=type)

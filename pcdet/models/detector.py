@@ -13,11 +13,10 @@ from pcdet.config.settings import Settings, parse_settings
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
 from pcdet.models.component import REGISTRIES, SLOTS, Component, DenseHead, Layout
-from pcdet.models.foreign import adopt
 from pcdet.models.grid_check import check_grid
 from pcdet.models.keypoints.point_head import PointHeadSimple
-from pcdet.models.mirroring import mirrored
-from pcdet.models.post_processing import Candidates, Detections, PostProcessing, count_recalled, select_detections
+from pcdet.models.postprocess.selection import Candidates, Detections, PostProcessing, count_recalled, select_detections
+from pcdet.models.postprocess.tta import mirrored
 from pcdet.models.roi_heads.proposals import Rois
 from pcdet.models.roi_heads.roi_head import RoIHead
 
@@ -56,6 +55,8 @@ class Detector(nn.Module):
                 if issubclass(kind := REGISTRIES[slot].classes[block["NAME"]], Component):
                     component = REGISTRIES[slot].build(block, f"MODEL.{slot}", layout)
                 else:
+                    from pcdet.compat.modules import adopt
+
                     component = adopt(kind, slot, block, self.layout, list(self.children()))
                 self.add_module(attribute, component)
                 layout = component.layout
@@ -87,24 +88,24 @@ class Detector(nn.Module):
             batch = component(batch)
         return batch, self.dense_head(batch)
 
-    def _exactly(self) -> AbstractContextManager[Any]:
+    def _full_precision(self) -> AbstractContextManager[Any]:
         """Geometry and losses are kept out of half precision."""
         device = self.global_step.device.type
         return torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext()
 
     def _propose(self, predictions: Any) -> Rois:
-        with self._exactly(), torch.no_grad():
+        with self._full_precision(), torch.no_grad():
             return self.roi_head.propose(self.dense_head.candidates(predictions))
 
     def _losses(self, predictions: Any, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor], Block]:
-        with self._exactly():
+        with self._full_precision():
             stages = {"rpn_loss": self.dense_head.losses(predictions, batch)}
             if self.settings.point_head:
                 stages["point_loss"] = self.point_head.losses(batch)
         if self.settings.roi_head:
             matched = self.roi_head.targets(self._propose(predictions), batch["gt_boxes"])
             answers = self.roi_head(batch, matched.rois.boxes)
-            with self._exactly():
+            with self._full_precision():
                 stages["rcnn_loss"] = self.roi_head.losses(answers, matched)
         sums = {name: torch.stack(list(terms.values())).sum() for name, terms in stages.items()}
         detached = {name: term.detach() for terms in (*stages.values(), sums) for name, term in terms.items()}
@@ -113,7 +114,7 @@ class Detector(nn.Module):
     def _detections(self, predictions: Any, batch: Batch) -> tuple[list[Detections], dict[str, int]]:
         settings, rois = self.settings.post_processing, self._propose(predictions) if self.settings.roi_head else None
         answers = self.roi_head(batch, rois.boxes) if rois else []
-        with self._exactly():
+        with self._full_precision():
             decoded = self.roi_head.decode(answers, rois) if rois else self.dense_head.decode(predictions)
             detections = select_detections(decoded, settings) if isinstance(decoded, Candidates) else decoded
             if "gt_boxes" not in batch:

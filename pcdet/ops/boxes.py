@@ -24,7 +24,7 @@ def _shared_footprint(a: Tensor, b: Tensor, aligned: bool) -> tuple[Tensor, Tens
         raise ValueError(f"aligned boxes must be equally many, not {len(a)} and {len(b)}")
     dtype = torch.promote_types(a.dtype, b.dtype)
     a, b = a.to(dtype)[:, None], b.to(dtype)[:, None] if aligned else b.to(dtype)[None]
-    return backend_for(a).shared_area(*torch.broadcast_tensors(a, b)), a, b
+    return backend_for(a).intersection_area(*torch.broadcast_tensors(a, b)), a, b
 
 
 def _over_union(shared: Tensor, size_a: Tensor, size_b: Tensor, aligned: bool) -> Tensor:
@@ -56,10 +56,10 @@ def nms_bev(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     if threshold < 0:
         raise ValueError(f"the IoU threshold cannot be negative: {threshold}")
     order = scores.argsort(descending=True, stable=True)
-    return order[survivors(boxes[order], threshold)]
+    return order[nms_mask(boxes[order], threshold)]
 
 
-def survivors(boxes: Tensor, threshold: float) -> Tensor:
+def nms_mask(boxes: Tensor, threshold: float) -> Tensor:
     """The same for boxes that are sorted best first, as a bool mask."""
     return backend_for(boxes).nms_sorted(_checked(boxes, 7, "boxes"), threshold)
 

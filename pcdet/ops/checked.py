@@ -11,7 +11,7 @@ import torch
 
 from pcdet.console import log
 from pcdet.ops.device_health import DeviceLost, check_device, is_fatal, is_shortage
-from pcdet.ops.probes import PROBES, compare_with_twin, make_arguments
+from pcdet.ops.probes import PROBES, compare_with_reference, make_arguments
 
 
 class SelfCheckWatcher(NamedTuple):
@@ -104,7 +104,7 @@ class Checked:
     def _compare(self, operator: str, variant: tuple[Any, ...], device: torch.device) -> str | None:
         try:
             arguments = make_arguments(operator, variant)
-            return compare_with_twin(operator, getattr(self.kernels, operator), arguments, device)
+            return compare_with_reference(operator, getattr(self.kernels, operator), arguments, device)
         except Exception as error:
             if is_fatal(error):
                 raise DeviceLost(str(error)) from error

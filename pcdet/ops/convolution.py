@@ -25,9 +25,9 @@ class Neighbours:
         return Neighbours(backend_for(self.table).transpose_table(self.table, self.input_rows), len(self.table))
 
 
-def reached_keys(keys: Tensor, shape: Shape, window: Window) -> Tensor:
+def output_keys(keys: Tensor, shape: Shape, window: Window) -> Tensor:
     """The sorted keys of all outputs that read at least one of the sorted input `keys`."""
-    return backend_for(keys).reached_keys(keys, shape, window)
+    return backend_for(keys).output_keys(keys, shape, window)
 
 
 def neighbour_table(keys: Tensor, shape: Shape, out_keys: Tensor, out_shape: Shape, window: Window) -> Tensor:

@@ -50,7 +50,7 @@ class _Inputs:
 
     def search(self, window: Window) -> Arguments:
         keys, shape, _ = self.sites(window)
-        return keys, shape, reference.reached_keys(keys, shape, window), window.output_shape(shape), window
+        return keys, shape, reference.output_keys(keys, shape, window), window.output_shape(shape), window
 
     def transposition(self, taps: int) -> Arguments:
         return self._table(taps), self._rows
@@ -119,10 +119,10 @@ PROBES = {
     ),
     "max_pool": Probe(lambda x, t: (x.dtype, t.shape[1], x.shape[1]), _Inputs.pooling, _POOLS),
     "max_pool_gradient": Probe(lambda g, _, t: (g.dtype, t.shape[1], g.shape[1]), _Inputs.unpooling, _POOLS),
-    "reached_keys": Probe(lambda *arguments: arguments[-1:], _Inputs.sites, _WINDOWS),
+    "output_keys": Probe(lambda *arguments: arguments[-1:], _Inputs.sites, _WINDOWS),
     "neighbour_table": Probe(lambda *arguments: arguments[-1:], _Inputs.search, _WINDOWS),
     "transpose_table": Probe(lambda t, _: (t.shape[1],), _Inputs.transposition, [(27,)]),
-    "shared_area": Probe(lambda *_: (), _Inputs.pairs_of_boxes, [()]),
+    "intersection_area": Probe(lambda *_: (), _Inputs.pairs_of_boxes, [()]),
     "nms_sorted": Probe(lambda *_: (), _Inputs.suppression, [()]),
     "points_in_boxes": Probe(lambda *_: (), _Inputs.points_and_boxes, [()]),
     "voxelize": Probe(lambda points, *more: (points.shape[1], more[3]), _Inputs.points, [(4, 5)]),
@@ -145,7 +145,7 @@ def moved(arguments: Arguments, device: torch.device) -> Arguments:
 
 
 @torch.no_grad()
-def compare_with_twin(
+def compare_with_reference(
     operator: str, kernel: Callable[..., Any], arguments: Arguments, device: torch.device
 ) -> str | None:
     """How `kernel` on `device` differs from the twin on the CPU, if it does."""

@@ -41,28 +41,28 @@ class Ranks:
 
     def __init__(self, before_waiting: Callable[[], None] = lambda: None) -> None:
         joined = dist.is_available() and dist.is_initialized()
-        self.rank, self.size = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
+        self.rank, self.world_size = (dist.get_rank(), dist.get_world_size()) if joined else (0, 1)
         self._before_waiting = before_waiting
 
     @property
-    def is_first(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
-    def add_up(self, tensor: torch.Tensor) -> None:
+    def all_reduce(self, tensor: torch.Tensor) -> None:
         """In place."""
         self._together(dist.all_reduce, tensor)
 
-    def copy_from_first(self, tensor: torch.Tensor) -> None:
+    def broadcast(self, tensor: torch.Tensor) -> None:
         self._together(dist.broadcast, tensor, 0)
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
-        values = [value] * self.size
+        values = [value] * self.world_size
         self._together(dist.all_gather_object, values, value)
         return values
 
     def _together(self, collective: Callable[..., Any], *arguments: Any) -> None:
-        if self.size > 1:
+        if self.world_size > 1:
             self._before_waiting()
             with _talking():
                 collective(*arguments)
@@ -73,7 +73,7 @@ class Placement:
     """Where a launcher put this process."""
 
     rank: int = 0
-    size: int = 1
+    world_size: int = 1
     local_rank: int = 0
     address: str = ""  # of the rendezvous, as a URL
 
@@ -96,17 +96,19 @@ class Placement:
 
     @contextmanager
     def join(self, device: torch.device) -> Iterator[Ranks]:
-        if self.size > 1:
+        if self.world_size > 1:
             # An optimiser would import it later, and its default arguments would then keep the group alive.
             # That group's threads can abort the process as Python exits.
             importlib.import_module("torch.distributed.nn")
             with _talking():
-                store, _, _ = next(dist.rendezvous(self.address, self.rank, self.size, timeout=_PATIENCE))
+                store, _, _ = next(dist.rendezvous(self.address, self.rank, self.world_size, timeout=_PATIENCE))
                 fresh = dist.PrefixStore(self._agree_on_prefix(store), store)
                 backend = "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
-                dist.init_process_group(backend, store=fresh, rank=self.rank, world_size=self.size, timeout=_PATIENCE)
+                dist.init_process_group(
+                    backend, store=fresh, rank=self.rank, world_size=self.world_size, timeout=_PATIENCE
+                )
         yield Ranks()
-        if self.size > 1:  # not after an error, when it could wait for a rank that is gone
+        if self.world_size > 1:  # not after an error, when it could wait for a rank that is gone
             dist.destroy_process_group()
 
     def _agree_on_prefix(self, store: Any) -> str:
@@ -120,7 +122,7 @@ class Placement:
             prefix = store.get(f"pcdet/answer/{own}").decode()
             store.set(f"{prefix}/arrived/{self.rank}", "")
             return prefix
-        for rank in range(1, self.size):
+        for rank in range(1, self.world_size):
             while not store.check([f"{own}/arrived/{rank}"]):  # the token may still be a dead rank's
                 store.set(f"pcdet/answer/{store.get(f'pcdet/token/{rank}').decode()}", own)
                 time.sleep(0.01)

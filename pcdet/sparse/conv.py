@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pcdet.ops.convolution import sparse_convolution
 from pcdet.sparse.coordinates import Coordinates, SparseTensorError
-from pcdet.sparse.tensor import Path, SparseConvTensor
+from pcdet.sparse.tensor import IndicePair, SparseConvTensor
 from pcdet.sparse.windowed import Size, WindowedLayer
 
 
@@ -85,7 +85,7 @@ class SparseConvolution(WindowedLayer):
         features = sparse_convolution(sites.to_sites(x._features), self._matrices(), path.neighbours.transposed)
         return x._derive(self._biased(path.source.to_rows(features)), path.source)
 
-    def _path_to_undo(self, x: SparseConvTensor, sites: Coordinates) -> Path:
+    def _path_to_undo(self, x: SparseConvTensor, sites: Coordinates) -> IndicePair:
         layer = f"the inverse layer with indice_key {self.indice_key!r}"
         path = x.indice_dict.get(self.indice_key or "")
         if path is None:

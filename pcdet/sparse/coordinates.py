@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pcdet.ops.convolution import Neighbours, neighbour_table, reached_keys
+from pcdet.ops.convolution import Neighbours, neighbour_table, output_keys
 from pcdet.ops.window import Shape, Window, decode_keys, encode_keys
 from pcdet.sparse.row_order import RowOrder
 
@@ -98,7 +98,7 @@ class Coordinates:
                     f"a kernel of {list(window.kernel[-axes:])} with padding {list(window.padding[-axes:])} "
                     f"does not fit the spatial shape {list(self.spatial_shape)}"
                 )
-            keys = reached_keys(self.keys, self.grid, window)
+            keys = output_keys(self.keys, self.grid, window)
             neighbours = Neighbours(neighbour_table(self.keys, self.grid, keys, grid, window), len(self.keys))
             self._regular[window] = Coordinates(keys, grid[-axes:], self.batch_size), neighbours
         return self._regular[window]

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from pcdet.sparse.fusion import can_fuse, norm_relu, suits_cpu_kernels
+from pcdet.sparse.fused_norm import can_fuse, norm_relu, suits_cpu_kernels
 from pcdet.sparse.tensor import SparseConvTensor
 
 

@@ -14,7 +14,7 @@ from pcdet.sparse.coordinates import Coordinates, SparseTensorError
 from pcdet.sparse.single_row import safe_for_batch_norm
 
 
-class Path(NamedTuple):
+class IndicePair(NamedTuple):
     """What a layer with an `indice_key` did, so that an inverse layer can go back."""
 
     source: Coordinates
@@ -38,7 +38,7 @@ class SparseConvTensor:
         batch_size: int,
         grid: Tensor | None = None,
         voxel_num: Tensor | None = None,
-        indice_dict: Mapping[str, Path] | None = None,
+        indice_dict: Mapping[str, IndicePair] | None = None,
         benchmark: bool = False,
     ) -> None:
         self._coordinates = Coordinates.from_indices(indices, spatial_shape, batch_size)

@@ -7,7 +7,7 @@ from torch import Tensor
 from pcdet.ops.window import Window
 from pcdet.sparse.coordinates import Coordinates, SparseTensorError, as_three_axes
 from pcdet.sparse.modules import SparseModule
-from pcdet.sparse.tensor import Path, SparseConvTensor
+from pcdet.sparse.tensor import IndicePair, SparseConvTensor
 
 Size = int | Iterable[int]  # one value for all axes, or one for each
 
@@ -52,11 +52,11 @@ class WindowedLayer(SparseModule):
             raise SparseTensorError(f"{type(self).__name__} got a tensor with {len(x.spatial_shape)} axes")
         return x._sites()
 
-    def _regular_path(self, source: Coordinates) -> Path:
+    def _regular_path(self, source: Coordinates) -> IndicePair:
         target, neighbours = source.regular(self._window)
-        return Path(source, target, self._window, neighbours)
+        return IndicePair(source, target, self._window, neighbours)
 
-    def _arrive(self, x: SparseConvTensor, features: Tensor, path: Path) -> SparseConvTensor:
+    def _arrive(self, x: SparseConvTensor, features: Tensor, path: IndicePair) -> SparseConvTensor:
         """The output at the end of `path`, which is remembered under `indice_key`."""
         output = x._derive(features, path.target)
         if self.indice_key is not None:

@@ -3,7 +3,7 @@
 from pcdet.errors import TrainingStopped
 from pcdet.runtime.faults import RestartNeeded
 from pcdet.runtime.incidents import Action, Cause, Incident
-from pcdet.training.guard import GuardedStep, StepResult
+from pcdet.training.guard.step import GuardedStep, StepResult
 from pcdet.training.settings import GuardSettings
 
 __all__ = [

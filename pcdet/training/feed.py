@@ -2,13 +2,13 @@
 
 from collections.abc import Generator, Iterable, Iterator
 
-from pcdet.datasets.loader import load_batches
-from pcdet.datasets.samples import Loaded, Request, Samples
+from pcdet.datasets.loading.frame_dataset import FrameDataset, LoadedBatch, Request
+from pcdet.datasets.loading.workers import load_batches
 from pcdet.errors import TrainingStopped
-from pcdet.inference.evaluator import Feed
+from pcdet.evaluation.evaluator import Feed
 from pcdet.runtime.incidents import Action, Cause, Incident
-from pcdet.training.evidence import Evidence
-from pcdet.training.heartbeat import Note
+from pcdet.training.diagnostics.heartbeat import Progress
+from pcdet.training.diagnostics.incident_recorder import IncidentRecorder
 from pcdet.training.interruption import Interruption
 
 _WORKER_PATIENCE = 0.9  # of HANG_TIMEOUT, so that a stalled worker is replaced before the watchdog strikes
@@ -18,34 +18,36 @@ _MOST_LOST = 0.5  # share of the frames
 class WatchedFeed(Feed):
     """A stalled worker is replaced, and a signal ends any wait for a batch."""
 
-    def __init__(self, evidence: Evidence, interruption: Interruption, hang_timeout: float) -> None:
+    def __init__(self, evidence: IncidentRecorder, interruption: Interruption, hang_timeout: float) -> None:
         self._evidence = evidence
         self._interruption = interruption
         self._patience = _WORKER_PATIENCE * hang_timeout
 
-    def open(self, samples: Samples, requests: Iterable[Request], workers: int) -> Generator[Loaded, None, None]:
+    def open(
+        self, samples: FrameDataset, requests: Iterable[Request], workers: int
+    ) -> Generator[LoadedBatch, None, None]:
         return load_batches(samples, requests, workers, self._patience, self._evidence.heartbeat.renew)
 
-    def next(self, batches: Iterator[Loaded], frames: list[str]) -> Loaded | None:
+    def next(self, batches: Iterator[LoadedBatch], frames: list[str]) -> LoadedBatch | None:
         return self._interruption.unless_requested(lambda: next(batches))
 
 
 class ValidationFeed(WatchedFeed):
     """For the validation after `step`."""
 
-    def __init__(self, evidence: Evidence, interruption: Interruption, hang_timeout: float, step: int) -> None:
+    def __init__(self, evidence: IncidentRecorder, interruption: Interruption, hang_timeout: float, step: int) -> None:
         super().__init__(evidence, interruption, hang_timeout)
         self._step = step
 
     def without(self) -> frozenset[str]:
         return frozenset(self._evidence.quarantine.evaluation)
 
-    def next(self, batches: Iterator[Loaded], frames: list[str]) -> Loaded | None:
-        self._evidence.take_up(Note(self._step, frames=frames, evaluating=True))
+    def next(self, batches: Iterator[LoadedBatch], frames: list[str]) -> LoadedBatch | None:
+        self._evidence.set_context(Progress(self._step, frames=frames, evaluating=True))
         return super().next(batches, frames)
 
 
-def failed_loads(loaded: Loaded) -> list[Incident]:
+def failed_loads(loaded: LoadedBatch) -> list[Incident]:
     """The incidents that cost a frame which would otherwise have been trained on."""
     return [own for own in loaded.incidents if own.cause is Cause.UNREADABLE or own.action is Action.SKIP]
 

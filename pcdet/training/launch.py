@@ -7,15 +7,15 @@ from pathlib import Path
 
 import torch
 
+from pcdet.checks.check import check_quickly
+from pcdet.checks.preflight import check_labels, check_scans
+from pcdet.checks.scan_profile import profile_of
 from pcdet.config.settings import parse_settings
 from pcdet.console import log, log_to_file
-from pcdet.datasets.samples import Samples
+from pcdet.datasets.loading.frame_dataset import FrameDataset
 from pcdet.errors import PcdetError, TrainingStopped
+from pcdet.evaluation.evaluator import Evaluator
 from pcdet.experiment import Experiment
-from pcdet.inference.evaluator import Evaluator
-from pcdet.inspection.check import check_quickly
-from pcdet.inspection.likeness import profile_of
-from pcdet.inspection.preflight import check_labels, check_scans
 from pcdet.models import Detector
 from pcdet.ops.checked import SelfCheckWatcher, watching_self_checks
 from pcdet.runtime.devices import amp_dtype, seed_everything
@@ -24,14 +24,14 @@ from pcdet.runtime.incident_log import IncidentLog
 from pcdet.runtime.incidents import Action, Cause, Incident
 from pcdet.runtime.ranks import LostContact, Placement
 from pcdet.streams import reporting_failed_writes
-from pcdet.training.evidence import Evidence
-from pcdet.training.heartbeat import Heartbeat, Note, read_notes
-from pcdet.training.loop import Trainer
+from pcdet.training.checkpointing.run_folder import claim, state_folder
+from pcdet.training.diagnostics.heartbeat import Heartbeat, Progress, read_notes
+from pcdet.training.diagnostics.incident_recorder import IncidentRecorder
+from pcdet.training.diagnostics.post_mortem import START_DEATHS, post_mortem
 from pcdet.training.options import RunOptions
-from pcdet.training.post_mortem import START_DEATHS, post_mortem
-from pcdet.training.run_folder import claim, state_folder
 from pcdet.training.settings import Optimization
 from pcdet.training.sync_norm import synchronise_batch_norm
+from pcdet.training.trainer import Trainer
 from pcdet.training.validation import Validation
 
 
@@ -39,7 +39,7 @@ def train(experiment: Experiment, options: RunOptions, device: torch.device, pla
     settings = parse_settings(Optimization, experiment.config.get("OPTIMIZATION", {}), "OPTIMIZATION")
     seed_everything(options.seed)
     model = experiment.build_model().to(device)
-    if options.sync_batch_norm and placement.size > 1:
+    if options.sync_batch_norm and placement.world_size > 1:
         synchronise_batch_norm(model)
     folder = state_folder(options.output)
     incidents = IncidentLog(options.output, placement.rank)
@@ -57,7 +57,7 @@ def train(experiment: Experiment, options: RunOptions, device: torch.device, pla
         ranks = stack.enter_context(placement.join(device))
         # torchrun counts a restart only on the machines where a rank failed.
         options = dataclasses.replace(options, restarted=any(ranks.gather(options.restarted)))
-        quarantine = ranks.gather(post_mortem(folder, options.restarted, incidents) if ranks.is_first else None)[0]
+        quarantine = ranks.gather(post_mortem(folder, options.restarted, incidents) if ranks.is_main else None)[0]
         assert quarantine is not None
         timeout = settings.guard.hang_timeout if options.supervised else None
         heartbeat = stack.enter_context(Heartbeat(folder, placement.rank, timeout))
@@ -68,17 +68,22 @@ def train(experiment: Experiment, options: RunOptions, device: torch.device, pla
             problem = f"the process died {START_DEATHS} times before its first step"
             fix = "this file says where. If it was killed, free some memory; `pcdet prepare` prepares the data alone"
             raise PcdetError(problem, path=incidents.path, fix=fix)
-        heartbeat.take_time(Note(preparing=True))
+        heartbeat.take_time(Progress(preparing=True))
         samples, evaluator = _prepare_data(experiment, model, settings, options)
-        if ranks.is_first and not options.restarted:
+        if ranks.is_main and not options.restarted:
             check_quickly(model, samples, *([evaluator.samples] if evaluator else []))
-        run = {"seed": options.seed, "frames": len(samples), "ranks": ranks.size, "sync_bn": options.sync_batch_norm}
+        run = {
+            "seed": options.seed,
+            "frames": len(samples),
+            "ranks": ranks.world_size,
+            "sync_bn": options.sync_batch_norm,
+        }
         facts = {"config": experiment.config, "run": run, "scan_profile": profile_of(samples.source)}
-        heartbeat.take_time(Note(preparing=True, waiting=ranks.size > 1))
+        heartbeat.take_time(Progress(preparing=True, waiting=ranks.world_size > 1))
         ranks.gather(None)  # before any wait is timed
-        heartbeat.take_time(Note())
+        heartbeat.take_time(Progress())
 
-        evidence = Evidence(incidents, heartbeat, quarantine, model, facts, experiment.config_file)
+        evidence = IncidentRecorder(incidents, heartbeat, quarantine, model, facts, experiment.config_file)
         validation = Validation(evaluator, options, settings.num_epochs, evidence) if evaluator else None
         Trainer(model, samples, validation, settings, options, evidence).run()
 
@@ -95,7 +100,7 @@ def record_last_death(output: Path) -> Path | None:
 
 def _prepare_data(
     experiment: Experiment, model: Detector, settings: Optimization, options: RunOptions
-) -> tuple[Samples, Evaluator | None]:
+) -> tuple[FrameDataset, Evaluator | None]:
     samples = experiment.samples(training=True, seed=options.seed)
     check_scans(samples)
     check_labels(samples)
@@ -119,9 +124,9 @@ def _noting_the_end(heartbeat: Heartbeat, folder: Path, device: torch.device) ->
             heartbeat.sign_off()
             raise stop from None
         if isinstance(error, RestartNeeded) or fault.needs_new_process or fault.cause is Cause.OUT_OF_MEMORY:
-            last_words = str(error) if lost_contact or type(error) is RestartNeeded else fault.detail
-            heartbeat.dying(last_words, lost_contact)
-            raise RestartNeeded(last_words) from error
+            fatal_error = str(error) if lost_contact or type(error) is RestartNeeded else fault.detail
+            heartbeat.dying(fatal_error, lost_contact)
+            raise RestartNeeded(fatal_error) from error
         heartbeat.sign_off(describe(error))
         raise
     except BaseException:  # a signal
@@ -133,6 +138,6 @@ def _noting_the_end(heartbeat: Heartbeat, folder: Path, device: torch.device) ->
 def _stop_of_another_rank(folder: Path) -> TrainingStopped | None:
     """A rank that has stopped with a diagnosis is not dead, and a restart would only repeat its error."""
     for rank, note in read_notes(folder).items():
-        if note.signed_off and note.last_words:
-            return TrainingStopped(f"rank {rank} stopped: {note.last_words}")
+        if note.signed_off and note.fatal_error:
+            return TrainingStopped(f"rank {rank} stopped: {note.fatal_error}")
     return None

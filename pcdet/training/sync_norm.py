@@ -15,7 +15,7 @@ class _AddUp(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor) -> Tensor:
         total = values.clone(memory_format=torch.contiguous_format)
-        Ranks().add_up(total)
+        Ranks().all_reduce(total)
         return total
 
     @staticmethod

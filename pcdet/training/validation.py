@@ -5,23 +5,23 @@ from pathlib import Path
 
 from pcdet.console import log
 from pcdet.errors import PcdetError, TrainingStopped
-from pcdet.inference.evaluator import Evaluator, Feed, Found
-from pcdet.inference.watching import evaluated, forget_evaluated, note_evaluated
+from pcdet.evaluation.checkpoint_watcher import evaluated, forget_evaluated, note_evaluated
+from pcdet.evaluation.evaluator import Evaluator, Feed, Found
 from pcdet.io.atomic import write_bytes, write_json
 from pcdet.io.checkpoints import write_checkpoint
 from pcdet.runtime.incidents import Action
 from pcdet.runtime.ranks import Ranks
-from pcdet.training.board import Board
-from pcdet.training.checkpoint_folder import CheckpointFolder
-from pcdet.training.evidence import Evidence
-from pcdet.training.heartbeat import Note
+from pcdet.training.checkpointing.checkpoint_folder import CheckpointFolder
+from pcdet.training.diagnostics.heartbeat import Progress
+from pcdet.training.diagnostics.incident_recorder import IncidentRecorder
+from pcdet.training.diagnostics.tensorboard_logger import TensorBoardLogger
 from pcdet.training.options import RunOptions
 
 _DEFAULT_VALIDATIONS = 10  # in a run
 
 
 class Validation:
-    def __init__(self, evaluator: Evaluator, options: RunOptions, epochs: int, evidence: Evidence) -> None:
+    def __init__(self, evaluator: Evaluator, options: RunOptions, epochs: int, evidence: IncidentRecorder) -> None:
         self.evaluator, self._output, self._epochs = evaluator, options.output, epochs
         self._checkpoints, self._evidence = CheckpointFolder(options.output / "ckpt"), evidence
         self._record = options.output / "eval" / "eval_with_train" / f"eval_list_{evaluator.source.split}.txt"
@@ -45,20 +45,20 @@ class Validation:
             raise TrainingStopped("training is complete, but its validation keeps killing the process", fix=fix)
         return False
 
-    def run(self, epoch: int, step: int, feed: Feed, ranks: Ranks, board: Board) -> bool:
+    def run(self, epoch: int, step: int, feed: Feed, ranks: Ranks, board: TensorBoardLogger) -> bool:
         """On every rank. Returns False if a signal has cut it short."""
-        if ranks.is_first:  # the epoch counts as validated only once all its files are written, `best.pth` too
+        if ranks.is_main:  # the epoch counts as validated only once all its files are written, `best.pth` too
             with contextlib.suppress(PcdetError):  # a full disk, which `_score` reports
                 forget_evaluated(self._record, epoch)
         found = self.evaluator.detect_all(ranks, self._evidence.record, feed)
         if found is None:
             return False
-        self._evidence.take_up(Note(step, evaluating=True, waiting=not ranks.is_first), timed=False)
-        if ranks.is_first:
+        self._evidence.set_context(Progress(step, evaluating=True, waiting=not ranks.is_main), timed=False)
+        if ranks.is_main:
             metrics = {f"val/{name}": value for name, value in self._score(found, epoch).items()}
             board.add(metrics | self._evidence.counters(), step)
             board.add_pictures(self.folder(epoch), step)
-            self._evidence.take_up(Note(step, waiting=ranks.size > 1))
+            self._evidence.set_context(Progress(step, waiting=ranks.world_size > 1))
         Ranks().gather(None)  # with no limit for the others, however long the scoring takes
         return True
 

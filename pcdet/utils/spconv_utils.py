@@ -1,11 +1,5 @@
-"""`spconv`, for modules that were written against it."""
+"""OpenPCDet's import path for `pcdet.compat.spconv_utils`."""
 
-from torch import Tensor
-
-from pcdet import sparse as spconv
+from pcdet.compat.spconv_utils import replace_feature, spconv
 
 __all__ = ["replace_feature", "spconv"]
-
-
-def replace_feature(out: spconv.SparseConvTensor, new_features: Tensor) -> spconv.SparseConvTensor:
-    return out.replace_feature(new_features)

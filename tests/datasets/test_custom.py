@@ -9,17 +9,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pcdet.checks.label_conventions import READINGS
 from pcdet.datasets.custom.project import read_project
 from pcdet.errors import DataError
 from pcdet.experiment import Experiment
-from pcdet.geometry import footprints
-from pcdet.inspection.readings import READINGS
 from pcdet.io.labels import tools
 from pcdet.io.labels.boxes import Labels
 from pcdet.io.labels.text import read_text_labels
 from pcdet.io.labels.tools import read_json_labels
 from pcdet.io.scans import read_cloud
 from pcdet.ops import points_in_boxes
+from pcdet.structures.geometry import footprints
 from tests.support.geometry import random_boxes
 
 BOX = [1.5, -2, 0.5, 4, 2, 1, 0.25]

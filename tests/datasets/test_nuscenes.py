@@ -10,10 +10,11 @@ import pytest
 import torch
 
 from pcdet.config import load_config
-from pcdet.datasets import Pipeline, Scene, store
-from pcdet.datasets.loader import _Pickler
+from pcdet.datasets import Pipeline, Scene
+from pcdet.datasets.cache import store
+from pcdet.datasets.loading.frame_dataset import Request
+from pcdet.datasets.loading.workers import _Pickler
 from pcdet.datasets.nuscenes.splits import official_scenes
-from pcdet.datasets.samples import Request
 from pcdet.errors import DataError
 from pcdet.experiment import Experiment
 from pcdet.ops import points_in_boxes

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from pcdet.datasets.nuscenes.catalogue import read_catalogue
-from pcdet.evaluation.nuscenes import evaluate_nuscenes
-from pcdet.inference.evaluator import Evaluator
+from pcdet.evaluation.evaluator import Evaluator
+from pcdet.evaluation.nuscenes.metric import evaluate_nuscenes
 from pcdet.io.nuscenes_boxes import GlobalBoxes, read_results
 from tests.support.nuscenes_tables import VERSION, write_tables
 from tests.support.runs import SUPPORT, drives_experiment, pcdet

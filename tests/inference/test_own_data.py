@@ -14,8 +14,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from pcdet.datasets.custom.project import read_project
 from pcdet.errors import PcdetError
+from pcdet.export.onnx_model import export_onnx
 from pcdet.inference import Cloud, Predictor, UnfamiliarScanWarning
-from pcdet.inference.export import export_onnx
 from pcdet.ops import voxelize
 from tests.support.runs import drives_experiment, pcdet
 

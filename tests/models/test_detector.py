@@ -3,7 +3,7 @@ import re
 import pytest
 import torch
 
-from pcdet.datasets.samples import Request
+from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.errors import CheckpointError, ConfigError
 from pcdet.models import load_weights
 from pcdet.models.batch_parts import frame_sizes, select_frames

@@ -12,11 +12,11 @@ import torch
 from pcdet.config import load_config
 from pcdet.datasets import Pipeline, Scene, collate
 from pcdet.models import Detector
-from pcdet.models.box_coder import direction_bin, encode_boxes
 from pcdet.models.dense_heads import transfusion_head
 from pcdet.models.dense_heads.transfusion_head import TransFusionHead
 from pcdet.models.roi_heads.local_frame import into_frame
 from pcdet.models.roi_heads.proposals import Rois, match
+from pcdet.models.targets.box_coder import direction_bin, encode_boxes
 from tests.support.runs import ROOT
 
 pytestmark = pytest.mark.filterwarnings("error::pcdet.config.settings.UnknownKeyWarning")

@@ -6,10 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pcdet.models.box_fusion import BoxFusion, fuse
-from pcdet.models.post_processing import Candidates
+from pcdet.models.postprocess.box_fusion import BoxFusion, fuse
+from pcdet.models.postprocess.selection import Candidates
 from pcdet.models.roi_heads.local_frame import into_frame, out_of_frame
-from pcdet.models.roi_heads.proposals import Matched, ProposalNms, Rois, Sampling, match, propose, sample
+from pcdet.models.roi_heads.proposals import ProposalNms, Rois, RoITargets, Sampling, match, propose, sample
 from tests.support.geometry import iou, random_boxes
 
 
@@ -48,7 +48,7 @@ def test_the_shares_of_foreground_and_of_hard_and_easy_background(available, dra
     kinds = torch.tensor([0.8, 0.3, 0.05])
     overlap = kinds.repeat_interleave(torch.tensor(available))[None]
     boxes = torch.arange(float(sum(available)))[None, :, None].expand(-1, -1, 7)
-    got = sample(Matched(Rois(boxes, overlap.long()), overlap, -boxes), Sampling(ROI_PER_IMAGE=20))
+    got = sample(RoITargets(Rois(boxes, overlap.long()), overlap, -boxes), Sampling(ROI_PER_IMAGE=20))
     assert tuple((kinds == got.iou.T).sum(0).tolist()) == drawn
     assert torch.equal(got.truth, -got.rois.boxes)
     assert torch.equal(got.iou, overlap[0, got.rois.boxes[..., 0].long()])

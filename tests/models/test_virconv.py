@@ -7,7 +7,7 @@ from pcdet.config import load_config
 from pcdet.datasets import Pipeline, Scene, collate
 from pcdet.datasets.kitti.virtual_points import REAL
 from pcdet.models.backbones_3d.virconv_backbone import IMAGE_SIZE, NoiseResistantBlock, discard, pixels
-from pcdet.models.grouping import voxel_centres
+from pcdet.models.layers.grouping import voxel_centres
 from pcdet.training import GuardedStep
 from tests.support.runs import ROOT
 from tests.support.shrunk import CAMERA, shrunk

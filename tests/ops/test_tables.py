@@ -17,8 +17,8 @@ def test_tables_over_many_tiles_and_in_the_largest_grids(shape, window):
     """The sites lie at both ends of each axis, so that a window that wrapped around would meet them."""
     columns = [torch.randint(-12, 12, (6000,)) % size for size in (2, *shape)]
     keys, out_shape = encode_keys(*columns, shape).unique(), window.output_shape(shape)
-    reached = reference.reached_keys(keys, shape, window)
-    assert torch.equal(cpu.reached_keys(keys, shape, window), reached)
+    reached = reference.output_keys(keys, shape, window)
+    assert torch.equal(cpu.output_keys(keys, shape, window), reached)
     expected = reference.neighbour_table(keys, shape, reached, out_shape, window)
     for threads in (2, 1):
         torch.set_num_threads(threads)

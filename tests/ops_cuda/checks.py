@@ -21,15 +21,15 @@ from ops_cuda.convolution import row_order
 from pcdet import sparse
 from pcdet.ops import boxes_iou_bev, reference, use_backend
 from pcdet.ops.backend import backend_for
-from pcdet.ops.probes import compare_with_twin, make_arguments, moved
+from pcdet.ops.probes import compare_with_reference, make_arguments, moved
 from pcdet.ops.window import Window
 from tests.support import dense
 
 AWKWARD_ROWS = 0, 1, 129, 700
 
 
-def same_as_twin(operator, arguments, device):
-    problem = compare_with_twin(operator, getattr(ops_cuda, operator), arguments, device)
+def same_as_reference(operator, arguments, device):
+    problem = compare_with_reference(operator, getattr(ops_cuda, operator), arguments, device)
     assert problem is None, f"{operator} on {[getattr(value, 'shape', value) for value in arguments]}: {problem}"
 
 
@@ -59,25 +59,25 @@ def kernels_only(device):
 def check_products(device):
     for operator, dtype in itertools.product(("convolve", "weight_gradient"), dtypes(device)):
         for channels, rows in itertools.product(((5, 96), (96, 5)), AWKWARD_ROWS):
-            same_as_twin(operator, make_arguments(operator, (dtype, 3, *channels), rows), device)
+            same_as_reference(operator, make_arguments(operator, (dtype, 3, *channels), rows), device)
 
 
 def check_every_tile(device):
     for operator, channels in itertools.product(("convolve", "weight_gradient"), (16, 32, 64, 130)):
         for allowed in (False, True):
             with tf32(allowed):
-                same_as_twin(operator, make_arguments(operator, (torch.float32, 3, channels, channels)), device)
+                same_as_reference(operator, make_arguments(operator, (torch.float32, 3, channels, channels)), device)
     with mock.patch.object(tiles, "capability", return_value=(7, 5)):
-        same_as_twin("convolve", make_arguments("convolve", (torch.float16, 3, 64, 64)), device)
+        same_as_reference("convolve", make_arguments("convolve", (torch.float16, 3, 64, 64)), device)
 
 
 def check_long_chunks_and_dead_taps(device):
     features, gradient, table = make_arguments("weight_gradient", (torch.float32, 3, 5, 96), 1700)
     table[:, 1], table[200:900] = -1, -1
     with mock.patch("ops_cuda.convolution._PROGRAMS", 12):
-        same_as_twin("weight_gradient", (features, gradient, table), device)
-    same_as_twin("convolve", (features, torch.randn(3, 5, 96), table), device)
-    same_as_twin("convolve", (features[:0], torch.randn(3, 5, 96), table[200:900]), device)
+        same_as_reference("weight_gradient", (features, gradient, table), device)
+    same_as_reference("convolve", (features, torch.randn(3, 5, 96), table), device)
+    same_as_reference("convolve", (features[:0], torch.randn(3, 5, 96), table[200:900]), device)
 
 
 def check_rows_with_the_same_taps_come_together(device):
@@ -88,7 +88,9 @@ def check_rows_with_the_same_taps_come_together(device):
     del table
     gc.collect()
     assert kept() is None
-    same_as_twin("convolve", make_arguments("convolve", (torch.float32, 75, 5, 5), 40), device)  # more taps than bits
+    same_as_reference(
+        "convolve", make_arguments("convolve", (torch.float32, 75, 5, 5), 40), device
+    )  # more taps than bits
 
 
 def check_sums_are_kept_in_float32(device):
@@ -107,7 +109,7 @@ def check_the_same_bits_on_every_run(device):
 
 def check_pooling(device):
     for operator, dtype, rows in itertools.product(("max_pool", "max_pool_gradient"), dtypes(device), AWKWARD_ROWS[:3]):
-        same_as_twin(operator, make_arguments(operator, (dtype, 3, 37), rows), device)
+        same_as_reference(operator, make_arguments(operator, (dtype, 3, 37), rows), device)
     features, table = torch.tensor([[1, math.nan, 0], [1, 5, math.nan]]), torch.tensor([[-1, 0, 1]], dtype=torch.int32)
     maxima, winners = ops_cuda.max_pool(features.to(device), table.to(device))
     assert (maxima.isnan().tolist(), winners.tolist()) == ([[False, True, True]], [[1, 1, 2]])
@@ -121,23 +123,23 @@ def check_tables(device):
     rng = random.Random(0)
     for rows in 2 * AWKWARD_ROWS:
         window = random_window(rng)
-        same_as_twin("reached_keys", make_arguments("reached_keys", (window,), rows), device)
-        same_as_twin("neighbour_table", make_arguments("neighbour_table", (window,), rows), device)
-        same_as_twin("transpose_table", make_arguments("transpose_table", (3,), rows), device)
+        same_as_reference("output_keys", make_arguments("output_keys", (window,), rows), device)
+        same_as_reference("neighbour_table", make_arguments("neighbour_table", (window,), rows), device)
+        same_as_reference("transpose_table", make_arguments("transpose_table", (3,), rows), device)
     keys, *others = make_arguments("neighbour_table", (window,))
-    same_as_twin("neighbour_table", (keys[:0], *others), device)
+    same_as_reference("neighbour_table", (keys[:0], *others), device)
 
 
 def check_boxes(device):
-    for operator, rows in itertools.product(("shared_area", "nms_sorted", "points_in_boxes"), (0, 1, 32, 300)):
-        same_as_twin(operator, make_arguments(operator, (), rows), device)
+    for operator, rows in itertools.product(("intersection_area", "nms_sorted", "points_in_boxes"), (0, 1, 32, 300)):
+        same_as_reference(operator, make_arguments(operator, (), rows), device)
     boxes, _ = make_arguments("nms_sorted", (), 300)
     boxes[:, :2] *= 8  # far apart, so that late boxes survive too
-    same_as_twin("nms_sorted", (boxes, 0.01), device)
+    same_as_reference("nms_sorted", (boxes, 0.01), device)
     with kernels_only(device):
         own = boxes.to(device)
         assert (boxes_iou_bev(own, own, aligned=True) > 0.9999).all()
-        apart = reference.shared_area(*torch.broadcast_tensors(boxes[:9, None], boxes)) == 0
+        apart = reference.intersection_area(*torch.broadcast_tensors(boxes[:9, None], boxes)) == 0
         assert torch.equal(boxes_iou_bev(own[:9], own).cpu() == 0, apart)
         for column in (0, 3, 6):
             broken = own[:1].index_fill(1, torch.tensor([column], device=device), math.nan)
@@ -148,8 +150,8 @@ def check_voxels(device):
     for rows in AWKWARD_ROWS:
         points, *others = make_arguments("voxelize", (5, 3), rows)
         points[3::17, 0], points[5::19, 4], points[7::23, 2] = math.nan, math.inf, -math.inf
-        same_as_twin("voxelize", (points, *others), device)
-        same_as_twin("voxelize", (points, *others[:-1], 1000), device)
+        same_as_reference("voxelize", (points, *others), device)
+        same_as_reference("voxelize", (points, *others[:-1], 1000), device)
 
 
 def check_layers_against_dense_float64(device):
@@ -211,9 +213,9 @@ def check_sampling_queries_and_grouping(device):
     ]
     cases += [(name, (dtype, 5)) for name in ("gather_rows", "sum_rows") for dtype in dtypes(device)]
     for (operator, variant), rows in itertools.product(cases, (0, 1, 300)):
-        same_as_twin(operator, make_arguments(operator, variant, rows), device)
-    same_as_twin("farthest_points", make_arguments("farthest_points", (), 4000), device)  # more than one block
-    same_as_twin("sum_rows", make_arguments("sum_rows", (torch.float32, 96), 50), device)
+        same_as_reference(operator, make_arguments(operator, variant, rows), device)
+    same_as_reference("farthest_points", make_arguments("farthest_points", (), 4000), device)  # more than one block
+    same_as_reference("sum_rows", make_arguments("sum_rows", (torch.float32, 96), 50), device)
 
 
 def check_the_tensors_own_device_and_stream(device):

@@ -14,8 +14,8 @@ import ops_cuda
 from pcdet.ops import backend
 from pcdet.ops.device_health import DeviceLost
 from pcdet.training import GuardedStep, RestartNeeded
-from pcdet.training.loop import Trainer
-from pcdet.training.post_mortem import Quarantine
+from pcdet.training.diagnostics.post_mortem import Quarantine
+from pcdet.training.trainer import Trainer
 from tests.ops_cuda.accelerator import DEVICE, HINT, context, plugged_in
 from tests.support import faults
 from tests.support.runs import FEW_VOXELS, Runner, pcdet

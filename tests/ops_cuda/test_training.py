@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from pcdet.datasets.samples import Request
+from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.ops import backend, use_backend
 from pcdet.ops.probes import PROBES
 from tests.support import dense
@@ -54,7 +54,7 @@ def test_the_simulated_accelerator_trains_resumes_and_evaluates_within_the_budge
     assert f"with the {name} backend" in report["output"]
     assert "falls back" not in report["output"]
     expected = (
-        {"_convolve", "_correlate", "_search", "_candidates", "_transpose", "_sweep"} if name == "cuda" else set()
+        {"_convolve", "_weight_gradient", "_search", "_candidates", "_transpose", "_sweep"} if name == "cuda" else set()
     )
     assert expected <= report["launches"].keys()
     assert torch.load(tmp_path / "run" / "ckpt" / "best.pth")["model_state"]["global_step"].device.type == "cpu"
@@ -84,7 +84,7 @@ def test_a_wrong_kernel_and_one_that_fails_are_caught_and_training_goes_on(
 
     right = ops_cuda.convolve
     monkeypatch.setattr(ops_cuda, "convolve", lambda *arguments: right(*arguments) * 1.01)
-    monkeypatch.setattr("ops_cuda.convolution._correlate", refused)
+    monkeypatch.setattr("ops_cuda.convolution._weight_gradient", refused)
     runner.data, flags = two_frames, (*FEW_VOXELS, "OPTIMIZATION.OPTIMIZER", "sgd", "--epochs", 2)
     monkeypatch.setenv("PCDET_BACKEND", "cuda")
     result = runner.train(*flags)

@@ -8,11 +8,11 @@ import os
 import signal
 from pathlib import Path
 
-from pcdet.datasets.samples import Samples
+from pcdet.datasets.loading.frame_dataset import FrameDataset
 from pcdet.experiment import Experiment
 
 
-class StallingSamples(Samples):
+class StallingSamples(FrameDataset):
     """A subclass, so that it travels to the loader's workers."""
 
     draws = 0
@@ -28,6 +28,6 @@ class StallingSamples(Samples):
 if "STALL_AT_READ" in os.environ:
     import pcdet.experiment
 
-    pcdet.experiment.Samples = StallingSamples
+    pcdet.experiment.FrameDataset = StallingSamples
 if "DIE_IN_PREPARATION" in os.environ:
     Experiment.source = lambda *_: os.kill(os.getpid(), signal.SIGKILL)

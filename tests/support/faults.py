@@ -17,7 +17,7 @@ import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from pcdet.models import Detector
-from pcdet.sparse.mosaic import as_tensor
+from pcdet.models.layers.deduplicated_map import as_tensor
 
 
 def _raise(error):

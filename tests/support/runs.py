@@ -17,7 +17,7 @@ import torch
 from pcdet.cli import main, supervisor
 from pcdet.cli.commands import parse
 from pcdet.config import load_config
-from pcdet.datasets.samples import Request
+from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.experiment import Experiment
 from tests.support.faults import Faults
 

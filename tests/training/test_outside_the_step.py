@@ -10,9 +10,9 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pcdet.cli import main
-from pcdet.datasets import samples
 from pcdet.datasets.kitti import KittiSource
-from pcdet.inference.evaluator import Evaluator
+from pcdet.datasets.loading import frame_dataset
+from pcdet.evaluation.evaluator import Evaluator
 from pcdet.training import validation
 from tests.support.faults import limit_file_size
 from tests.support.runs import pcdet, same_tensors
@@ -102,8 +102,8 @@ def test_a_full_standard_output_ends_no_training_but_fails_a_command_that_prints
 
 
 def test_a_passing_shortage_in_the_loader_changes_no_bit(runner, clean_run, monkeypatch):
-    monkeypatch.setattr(samples.Samples, "_process", failing(samples.Samples._process, {5}))
-    monkeypatch.setattr(samples, "collate", failing(samples.collate, {7}))
+    monkeypatch.setattr(frame_dataset.FrameDataset, "_process", failing(frame_dataset.FrameDataset._process, {5}))
+    monkeypatch.setattr(frame_dataset, "collate", failing(frame_dataset.collate, {7}))
     assert runner.train().status == 0
     assert runner.actions() == [("out_of_memory", "retry")] * 2
     assert same_tensors(runner.weights(), clean_run.weights())
@@ -111,8 +111,10 @@ def test_a_passing_shortage_in_the_loader_changes_no_bit(runner, clean_run, monk
 
 def test_a_lasting_shortage_in_the_loader_stops_the_run_and_loses_no_step(runner, clean_run, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(samples, "_PAUSES", [0])
-        patch.setattr(samples.Samples, "_process", failing(samples.Samples._process, range(6, 999)))
+        patch.setattr(frame_dataset, "_PAUSES", [0])
+        patch.setattr(
+            frame_dataset.FrameDataset, "_process", failing(frame_dataset.FrameDataset._process, range(6, 999))
+        )
         result = runner.train()
     assert (result.status, "free some memory" in result.output) == (1, True)
     assert runner.train().status == 0

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pcdet.sparse import mosaic
+from pcdet.models.layers import deduplicated_map
 from tests.support.runs import SUPPORT, TRAIN, same_tensors, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -128,8 +128,8 @@ def test_the_same_bits_where_the_2d_backbone_takes_the_cpus_shortcut(runner, mon
     disturbed = runner.weights()
 
     shortcuts = []
-    convolve = mosaic._convolve
-    monkeypatch.setattr(mosaic, "_convolve", lambda *arguments: shortcuts.append(1) or convolve(*arguments))
+    convolve = deduplicated_map._convolve
+    monkeypatch.setattr(deduplicated_map, "_convolve", lambda *arguments: shortcuts.append(1) or convolve(*arguments))
     runner.move_on("undisturbed")
     assert runner.train(*flags, faults=lasting).status == 0
     assert len(shortcuts) >= 12

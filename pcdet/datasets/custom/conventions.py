@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import AfterValidator, Field
 
 from pcdet.config.settings import Settings
-from pcdet.geometry import Array
 from pcdet.io.scans import Cloud
+from pcdet.structures.geometry import Array
 
 
 def _rising(bounds: tuple[float, float]) -> tuple[float, float]:

@@ -1,6 +1,6 @@
 """OpenPCDet's `python -m pcdet.datasets.custom.custom_dataset create_custom_infos FILE`, which is `pcdet prepare`."""
 
-from pcdet.datasets.dataset import SourceDataset as CustomDataset
+from pcdet.compat.dataset_template import SourceDataset as CustomDataset
 
 __all__ = ["CustomDataset"]
 

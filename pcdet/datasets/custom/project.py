@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pcdet.datasets.cache.parallel import read_all
 from pcdet.datasets.custom.layout import EPISODE_FILE, TRACKLET_FILE, Entry, find_frames
 from pcdet.datasets.kitti.camera import Camera, read_camera
 from pcdet.datasets.kitti.preparation import USUAL_IMAGE_SIZE, image_size
-from pcdet.datasets.parallel import read_all
 from pcdet.io.kitti_labels import read_objects
 from pcdet.io.labels.boxes import Labels, as_labels
 from pcdet.io.labels.text import read_text_labels

@@ -8,19 +8,19 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
+from pcdet.datasets.cache.object_database import ObjectDatabase, collect_objects, read_database
+from pcdet.datasets.cache.parallel import in_parallel
+from pcdet.datasets.cache.store import digest, prepared, read_arrays, write_arrays
 from pcdet.datasets.custom.conventions import LabelSettings, ScanSettings
 from pcdet.datasets.custom.project import read_project
 from pcdet.datasets.custom.splits import Span, split_frames
-from pcdet.datasets.object_database import ObjectDatabase, collect_objects, read_database
-from pcdet.datasets.parallel import in_parallel
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import DataSettings
 from pcdet.datasets.source import SOURCES, Source
-from pcdet.datasets.store import digest, prepared, read_arrays, write_arrays
 from pcdet.errors import ConfigError, DataError
-from pcdet.geometry import Array
 from pcdet.io.labels.boxes import Labels, name_key
 from pcdet.io.scans import Cloud, read_cloud
+from pcdet.structures.geometry import Array
 
 _UNLABELLED = Labels(np.zeros((0, 7)), np.zeros(0, str))
 

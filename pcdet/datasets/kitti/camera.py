@@ -9,9 +9,9 @@ import numpy as np
 
 from pcdet.datasets.point_loops import in_image
 from pcdet.errors import DataError
-from pcdet.geometry import Array, rotate_xy, transform_points, wrap_angle
 from pcdet.io.kitti_labels import KittiObjects
 from pcdet.io.rows import read_rows
+from pcdet.structures.geometry import Array, rotate_xy, transform_points, wrap_angle
 
 _SHAPES = {"P2": (3, 4), "R0_rect": (3, 3), "Tr_velo_to_cam": (3, 4)}
 _KEYS = {key.lower(): key for key in _SHAPES} | {"r_rect": "R0_rect", "tr_velo_cam": "Tr_velo_to_cam"}

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pcdet.datasets.cache.store import read_arrays, write_arrays
 from pcdet.datasets.kitti.camera import Camera
-from pcdet.datasets.store import read_arrays, write_arrays
-from pcdet.geometry import Array
 from pcdet.io.kitti_labels import DONT_CARE, NO_OBJECTS, KittiObjects
+from pcdet.structures.geometry import Array
 
 NO_PLANE = np.full(4, np.nan)
 

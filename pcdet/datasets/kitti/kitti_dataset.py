@@ -1,6 +1,6 @@
 """OpenPCDet's `python -m pcdet.datasets.kitti.kitti_dataset create_kitti_infos FILE`, which is `pcdet prepare`."""
 
-from pcdet.datasets.dataset import SourceDataset as KittiDataset
+from pcdet.compat.dataset_template import SourceDataset as KittiDataset
 
 __all__ = ["KittiDataset"]
 

@@ -7,16 +7,16 @@ import numpy as np
 from PIL import Image
 
 from pcdet.console import log
+from pcdet.datasets.cache.object_database import ObjectDatabase, collect_objects, read_database
+from pcdet.datasets.cache.parallel import read_all
+from pcdet.datasets.cache.store import prepared
 from pcdet.datasets.kitti.camera import read_camera, read_plane
 from pcdet.datasets.kitti.infos import NO_PLANE, Frame, Infos
 from pcdet.datasets.kitti.splits import frames_folder, split_frames
-from pcdet.datasets.object_database import ObjectDatabase, collect_objects, read_database
-from pcdet.datasets.parallel import read_all
 from pcdet.datasets.scene import Scene
-from pcdet.datasets.store import prepared
 from pcdet.errors import DataError
-from pcdet.geometry import Array
 from pcdet.io.kitti_labels import DONT_CARE, MAX_OCCLUSION, MAX_TRUNCATION, MIN_HEIGHT, KittiObjects, read_objects
+from pcdet.structures.geometry import Array
 
 USUAL_IMAGE_SIZE = (1242, 375)
 _SUFFIXES = {"velodyne": ".bin", "calib": ".txt", "label_2": ".txt", "image_2": ".png", "planes": ".txt"}

@@ -11,17 +11,17 @@ from numpy.random import Generator
 
 from pcdet.config.settings import Settings
 from pcdet.console import log
+from pcdet.datasets.cache.object_database import ObjectDatabase, read_openpcdet_database
 from pcdet.datasets.kitti import openpcdet_infos, virtual_points
 from pcdet.datasets.kitti.infos import Infos
 from pcdet.datasets.kitti.preparation import frame_file, split_database, split_infos
 from pcdet.datasets.kitti.splits import frames_folder
-from pcdet.datasets.object_database import ObjectDatabase, read_openpcdet_database
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import DataSettings
 from pcdet.datasets.source import SOURCES, Source
 from pcdet.errors import ConfigError, DataError
-from pcdet.geometry import Array
 from pcdet.io.points import check_scan, read_scan
+from pcdet.structures.geometry import Array
 
 
 class VirtualPoints(Settings):

@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from pcdet.console import log
-from pcdet.datasets.store import cache_folder, is_writable
+from pcdet.datasets.cache.store import cache_folder, is_writable
 from pcdet.errors import DataError, first_few
 from pcdet.io.atomic import write_bytes
 from pcdet.io.rows import read_rows

@@ -9,16 +9,16 @@ import numpy as np
 from PIL import Image
 
 from pcdet.console import log
+from pcdet.datasets.cache.parallel import in_parallel
+from pcdet.datasets.cache.store import prepared
 from pcdet.datasets.kitti.camera import Camera
 from pcdet.datasets.kitti.infos import Frame, Infos
 from pcdet.datasets.kitti.preparation import frame_file
-from pcdet.datasets.parallel import in_parallel
 from pcdet.datasets.scene import finite_points
-from pcdet.datasets.store import prepared
 from pcdet.errors import DataError, raise_together
-from pcdet.geometry import Array, first_in_each_cell, transform_points
 from pcdet.io.points import read_scan
 from pcdet.io.scans import read_cloud
+from pcdet.structures.geometry import Array, first_in_each_cell, transform_points
 
 VIRTUAL, REAL = 1, 2
 FEATURES = ("x", "y", "z", "intensity", "red", "green", "blue", "tag")

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from pcdet.datasets.cache.store import prepared, read_arrays, write_arrays
 from pcdet.datasets.nuscenes.infos import Infos
 from pcdet.datasets.nuscenes.tables import NAMES, Tables
-from pcdet.datasets.store import prepared, read_arrays, write_arrays
 from pcdet.errors import DataError
-from pcdet.geometry import Array
 from pcdet.io.nuscenes_boxes import GlobalBoxes
+from pcdet.structures.geometry import Array
 
 
 @dataclass(frozen=True)

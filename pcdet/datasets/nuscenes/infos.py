@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pcdet.datasets.store import prepared, read_arrays, write_arrays
-from pcdet.geometry import Array
+from pcdet.datasets.cache.store import prepared, read_arrays, write_arrays
 from pcdet.io.documents import expecting, uncollected
 from pcdet.io.pickles import read_pickle
+from pcdet.structures.geometry import Array
 
 
 @dataclass(frozen=True)

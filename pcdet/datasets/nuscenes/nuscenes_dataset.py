@@ -1,6 +1,6 @@
 """OpenPCDet's `python -m pcdet.datasets.nuscenes.nuscenes_dataset --cfg_file FILE`, which is `pcdet prepare`."""
 
-from pcdet.datasets.dataset import SourceDataset as NuScenesDataset
+from pcdet.compat.dataset_template import SourceDataset as NuScenesDataset
 
 __all__ = ["NuScenesDataset"]
 

@@ -9,17 +9,17 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field, NonNegativeInt
 
+from pcdet.datasets.cache.object_database import ObjectDatabase, collect_objects, read_database, read_openpcdet_database
+from pcdet.datasets.cache.store import prepared
 from pcdet.datasets.nuscenes.catalogue import Catalogue, find_tables, read_catalogue
 from pcdet.datasets.nuscenes.infos import read_openpcdet_infos
 from pcdet.datasets.nuscenes.splits import split_scenes
-from pcdet.datasets.object_database import ObjectDatabase, collect_objects, read_database, read_openpcdet_database
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import DataSettings, Features
 from pcdet.datasets.source import SOURCES, Source
-from pcdet.datasets.store import prepared
 from pcdet.errors import ConfigError, DataError, first_few
-from pcdet.geometry import Array, transform_points
 from pcdet.io.points import check_scan, read_scan
+from pcdet.structures.geometry import Array, transform_points
 
 _COLUMNS = ("x", "y", "z", "intensity", "timestamp")  # a file's fifth is the ring, which gives way to the time lag
 _EGO_RADIUS = 1.0  # metres; in earlier scans, the car's own returns would trail behind it

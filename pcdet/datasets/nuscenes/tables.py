@@ -9,9 +9,9 @@ import numpy as np
 from pcdet.console import log
 from pcdet.datasets.nuscenes.infos import Infos
 from pcdet.errors import DataError
-from pcdet.geometry import Array, headings, rotation_matrices
 from pcdet.io.documents import expecting, read_json
 from pcdet.io.nuscenes_boxes import BICYCLE_RACK, MAX_BYTES, GlobalBoxes
+from pcdet.structures.geometry import Array, headings, rotation_matrices
 
 NAMES = (
     *("scene", "sample", "sensor", "calibrated_sensor", "sample_data", "ego_pose"),

@@ -13,8 +13,8 @@ from pcdet.datasets.kitti.splits import list_path
 from pcdet.datasets.simulated.files import claim_folder, write_file
 from pcdet.datasets.simulated.lidar import LEAST_HITS, Scan, scan
 from pcdet.datasets.simulated.street import Street, random_street
-from pcdet.geometry import Array
 from pcdet.io.kitti_labels import KittiObjects, format_objects
+from pcdet.structures.geometry import Array
 
 CAMERA = Camera(
     camera_from_lidar=np.array([[0, -1, 0, 0], [0, 0, -1, -0.08], [1, 0, 0, -0.27], [0, 0, 0, 1]]),

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pcdet.datasets.simulated.street import CLUTTER, Street
-from pcdet.geometry import Array, rotate_xy
+from pcdet.structures.geometry import Array, rotate_xy
 
 # Elevations and azimuths.
 AHEAD = np.radians(np.linspace(-24.0, 2.0, 64)), np.radians(np.arange(-45.0, 45.0, 0.35))

@@ -15,7 +15,7 @@ from pcdet.datasets.simulated.files import claim_folder, write_file
 from pcdet.datasets.simulated.lidar import ALL_AROUND, scan
 from pcdet.datasets.simulated.street import random_street
 from pcdet.errors import DataError
-from pcdet.geometry import Array, quaternions, rotate_xy, turns_about_z
+from pcdet.structures.geometry import Array, quaternions, rotate_xy, turns_about_z
 
 VERSION = "v1.0-trainval"
 SAMPLES_PER_SCENE, _SCANS_PER_SAMPLE, _SECONDS_PER_SCAN = 4, 3, 0.1

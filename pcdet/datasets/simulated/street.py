@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
-from pcdet.geometry import Array, rotate_xy
 from pcdet.ops import boxes_iou_bev
+from pcdet.structures.geometry import Array, rotate_xy
 
 CLUTTER = -1
 _SENSOR_HEIGHT = 1.73  # metres

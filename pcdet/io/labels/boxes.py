@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pcdet.errors import DataError
-from pcdet.geometry import Array
+from pcdet.structures.geometry import Array
 
 MAX_BOXES = 10_000  # in a frame
 MAX_NAME = 200  # characters

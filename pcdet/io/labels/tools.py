@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pcdet.geometry import wrap_angle
 from pcdet.io.documents import expecting, read_json
 from pcdet.io.labels.boxes import Entry, Labels, as_labels, check_box_count
+from pcdet.structures.geometry import wrap_angle
 
 _SIZES = ("length", "width", "height")
 

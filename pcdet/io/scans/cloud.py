@@ -9,9 +9,9 @@ from typing import BinaryIO
 import numpy as np
 
 from pcdet.errors import DataError
-from pcdet.geometry import Array
 from pcdet.io.points import check_point_count
 from pcdet.io.rows import split_rows, with_plain_separators
+from pcdet.structures.geometry import Array
 
 MAX_COLUMNS = 1024
 MAX_TEXT_BYTES = 2 << 30

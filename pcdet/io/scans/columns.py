@@ -8,11 +8,11 @@ import numpy as np
 
 from pcdet.config.text import read_text
 from pcdet.errors import DataError
-from pcdet.geometry import Array
 from pcdet.io.npy import NPY_ERRORS
 from pcdet.io.points import check_point_count, read_scan
 from pcdet.io.rows import split_rows
 from pcdet.io.scans.cloud import MAX_COLUMNS, MAX_TEXT_BYTES, Cloud, check_claim, parse_table
+from pcdet.structures.geometry import Array
 
 _WIDTHS = range(3, 17)  # that a .bin file is tried with
 _SAMPLED_VALUES = 1 << 15

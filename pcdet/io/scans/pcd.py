@@ -8,7 +8,6 @@ import lzf
 import numpy as np
 
 from pcdet.errors import DataError
-from pcdet.geometry import Array
 from pcdet.io.documents import expecting
 from pcdet.io.points import check_point_count
 from pcdet.io.scans.cloud import (
@@ -20,6 +19,7 @@ from pcdet.io.scans.cloud import (
     read_records,
     read_text_table,
 )
+from pcdet.structures.geometry import Array
 
 _LZF_GAIN = 88  # the most that it can shrink data
 

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from pcdet.config import settings as config
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import dense_block
 from pcdet.models.component import Component, Layout, register
-from pcdet.sparse.mosaic import Mosaic, MosaicSequential, concatenate
+from pcdet.models.layers.blocks import dense_block
+from pcdet.models.layers.deduplicated_map import DeduplicatedMap, DeduplicatedSequential, concatenate
 
 
 @register("BACKBONE_2D")
@@ -55,10 +55,10 @@ class BaseBEVBackbone(Component):
         )
 
     def forward(self, batch: Batch) -> Batch:
-        x: Mosaic | Tensor = batch["spatial_features"]
+        x: DeduplicatedMap | Tensor = batch["spatial_features"]
         outputs = []
         if self._scattered and all(getattr(own, "takes_mosaics", False) for own in (*self.blocks, *self.deblocks)):
-            x = Mosaic.of(batch["spatial_features"])
+            x = DeduplicatedMap.of(batch["spatial_features"])
         for level, block in enumerate(self.blocks):
             x = block(x)
             outputs.append(self.deblocks[level](x) if self.deblocks else x)
@@ -111,10 +111,12 @@ def _block(c_in: int, c_out: int, stride: int, more_layers: int) -> nn.Sequentia
     layers = [nn.Identity(), *dense_block(nn.Conv2d(c_in, c_out, 3, stride, padding=1, bias=False))]
     for _ in range(more_layers):
         layers += dense_block(nn.Conv2d(c_out, c_out, 3, padding=1, bias=False))
-    return MosaicSequential(*layers)
+    return DeduplicatedSequential(*layers)
 
 
 def _resample(c_in: int, c_out: int, factor: Fraction, conv_for_no_stride: bool) -> nn.Sequential:
     if factor > 1 or (factor == 1 and not conv_for_no_stride):
-        return MosaicSequential(*dense_block(nn.ConvTranspose2d(c_in, c_out, int(factor), int(factor), bias=False)))
-    return MosaicSequential(*dense_block(nn.Conv2d(c_in, c_out, int(1 / factor), int(1 / factor), bias=False)))
+        return DeduplicatedSequential(
+            *dense_block(nn.ConvTranspose2d(c_in, c_out, int(factor), int(factor), bias=False))
+        )
+    return DeduplicatedSequential(*dense_block(nn.Conv2d(c_in, c_out, int(1 / factor), int(1 / factor), bias=False)))

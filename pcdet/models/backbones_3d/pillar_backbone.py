@@ -6,8 +6,8 @@ from torch import nn
 from pcdet import sparse
 from pcdet.config import settings as config
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import dense_block, dense_unit, sparse_stage, submanifold_unit
 from pcdet.models.component import Component, Layout, register
+from pcdet.models.layers.blocks import dense_block, dense_unit, sparse_stage, submanifold_unit
 
 
 @register("BACKBONE_3D")

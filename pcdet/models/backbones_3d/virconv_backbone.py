@@ -9,9 +9,9 @@ from pcdet.config import settings as config
 from pcdet.errors import ConfigError
 from pcdet.models.backbones_3d.voxel_backbone import STRIDES, Widths, output_depth, stage_layouts, voxel_tensor
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import sparse_block
 from pcdet.models.component import Component, Layout, register
-from pcdet.models.grouping import voxel_centres
+from pcdet.models.layers.blocks import sparse_block
+from pcdet.models.layers.grouping import voxel_centres
 from pcdet.ops import VoxelGrid
 
 IMAGE_SIZE = (1400, 600)  # pixels; what projects beyond counts as on the border

@@ -8,8 +8,8 @@ from pcdet.config import settings as config
 from pcdet.errors import ConfigError
 from pcdet.models.backbones_3d.voxel_backbone import voxel_tensor
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import HEAD_NORM, sparse_block, sparse_stage, submanifold_unit
 from pcdet.models.component import Component, Layout, register
+from pcdet.models.layers.blocks import HEAD_NORM, sparse_block, sparse_stage, submanifold_unit
 
 Kernel = Literal[3, 5, 7]
 

@@ -7,10 +7,11 @@ from torch import Tensor, nn
 
 from pcdet.config import settings as config
 from pcdet.models.batch import Batch
-from pcdet.models.box_coder import decode_boxes, direction_bin, encode_boxes, turn_into_bin
 from pcdet.models.component import DenseHead, Layout, register
-from pcdet.models.dense_heads.anchors import IGNORED, Anchors, AnchorSettings, Matches
-from pcdet.models.losses import (
+from pcdet.models.postprocess.selection import Candidates
+from pcdet.models.targets.anchors import IGNORED, Anchors, AnchorSettings, Matches
+from pcdet.models.targets.box_coder import decode_boxes, direction_bin, encode_boxes, turn_into_bin
+from pcdet.models.targets.losses import (
     code_error,
     code_weights,
     label_boxes,
@@ -18,8 +19,7 @@ from pcdet.models.losses import (
     smooth_l1_loss,
     worth_computing,
 )
-from pcdet.models.post_processing import Candidates
-from pcdet.sparse.fusion import side_by_side
+from pcdet.sparse.fused_norm import side_by_side
 
 PRIOR_LOGIT = -math.log(99)  # every anchor scores 0.01 before training
 

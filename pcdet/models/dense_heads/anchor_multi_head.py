@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from pcdet.config import settings as config
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import HEAD_NORM, dense_block, kaiming_
 from pcdet.models.component import Layout, register
 from pcdet.models.dense_heads.anchor_head import PRIOR_LOGIT, AnchorHead, AnchorPredictions, per_anchor
+from pcdet.models.layers.blocks import HEAD_NORM, dense_block, kaiming_
 
 _BRANCH = r"^(\w+)\s*:\s*([1-9]\d?)$"  # reg:2
 

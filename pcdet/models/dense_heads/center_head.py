@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from pcdet.config import settings as config
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import HEAD_NORM, dense_block, kaiming_
 from pcdet.models.component import DenseHead, Layout, register
 from pcdet.models.dense_heads.branches import Branches, with_prior
-from pcdet.models.dense_heads.centers import Centers, HeatmapSettings, centred_within, decode_centers, find_centers
-from pcdet.models.losses import code_error, code_weights, heatmap_focal_loss, label_boxes
-from pcdet.models.post_processing import Candidates, Detections, Fraction, Nms, refuse_nan, suppress
+from pcdet.models.layers.blocks import HEAD_NORM, dense_block, kaiming_
+from pcdet.models.postprocess.selection import Candidates, Detections, Fraction, Nms, refuse_nan, suppress
+from pcdet.models.targets.centers import Centers, HeatmapSettings, centred_within, decode_centers, find_centers
+from pcdet.models.targets.losses import code_error, code_weights, heatmap_focal_loss, label_boxes
 
 
 class CenterAssigner(HeatmapSettings):

@@ -11,11 +11,11 @@ from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
 from pcdet.models.component import DenseHead, Layout, register
 from pcdet.models.dense_heads.branches import Branches, with_prior
-from pcdet.models.dense_heads.centers import Centers, HeatmapSettings, centred_within, decode_centers, find_centers
-from pcdet.models.dense_heads.hungarian import Costs, assign, matching_costs
 from pcdet.models.dense_heads.query_decoder import QueryDecoder
-from pcdet.models.losses import code_error, code_weights, heatmap_focal_loss, label_boxes, sigmoid_focal_loss
-from pcdet.models.post_processing import Detections, Fraction, refuse_nan
+from pcdet.models.postprocess.selection import Detections, Fraction, refuse_nan
+from pcdet.models.targets.centers import Centers, HeatmapSettings, centred_within, decode_centers, find_centers
+from pcdet.models.targets.hungarian import Costs, assign, matching_costs
+from pcdet.models.targets.losses import code_error, code_weights, heatmap_focal_loss, label_boxes, sigmoid_focal_loss
 
 _BRANCH_WIDTH = 64
 _SMALL_CLASSES = {"nuScenes": (8, 9), "Waymo": (1, 2), None: ()}  # neighbouring cells can each hold one of these

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from pcdet import sparse
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import HEAD_NORM, sparse_block
 from pcdet.models.component import Layout, register
 from pcdet.models.dense_heads.center_head import CenterHeads, CenterPredictions, CenterTargets
-from pcdet.models.dense_heads.centers import Centers
+from pcdet.models.layers.blocks import HEAD_NORM, sparse_block
+from pcdet.models.targets.centers import Centers
 
 
 @register("DENSE_HEAD")

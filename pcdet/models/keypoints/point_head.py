@@ -6,9 +6,9 @@ from torch import Tensor, nn
 
 from pcdet.config import settings as config
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import fully_connected
 from pcdet.models.component import Component, Layout, register
-from pcdet.models.losses import sigmoid_focal_loss
+from pcdet.models.layers.blocks import fully_connected
+from pcdet.models.targets.losses import sigmoid_focal_loss
 from pcdet.ops import points_in_boxes
 
 _MARGIN = 1e-5  # metres

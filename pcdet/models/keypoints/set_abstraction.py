@@ -8,11 +8,11 @@ from pcdet.config import settings as config
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
 from pcdet.models.component import Component, Layout, register
-from pcdet.models.grouping import Balls, SetAbstraction, voxel_centres
+from pcdet.models.layers.grouping import BallQuerySettings, SetAbstraction, voxel_centres
 from pcdet.ops.neighbours import farthest_points, frame_starts, group_rows
 
 
-class SourceBalls(Balls):
+class SourceSettings(BallQuerySettings):
     downsample_factor: PositiveInt | None = None  # these two are worked out if absent, and checked if present
     input_channels: PositiveInt | None = None
 
@@ -27,7 +27,7 @@ class VoxelSetAbstraction(Component):
         num_keypoints: int = Field(ge=2)
         num_output_features: PositiveInt
         features_source: tuple[str, ...] = Field(min_length=1)
-        sa_layer: dict[str, SourceBalls] = {}  # noqa: RUF012  (pydantic copies defaults)
+        sa_layer: dict[str, SourceSettings] = {}  # noqa: RUF012  (pydantic copies defaults)
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
         pooled = [name for name in settings.features_source if name != "bev"]

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from pcdet.geometry import wrap_angle
-from pcdet.models.box_coder import SMALLEST_SIZE
+from pcdet.models.targets.box_coder import SMALLEST_SIZE
+from pcdet.structures.geometry import wrap_angle
 
 
 def _turned(xyz: Tensor, angle: Tensor) -> Tensor:

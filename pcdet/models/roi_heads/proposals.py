@@ -7,9 +7,9 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from pcdet.config.settings import Settings
-from pcdet.models.post_processing import Candidates, Fraction, Nms, refuse_nan
+from pcdet.models.postprocess.selection import Candidates, Fraction, Nms, refuse_nan
 from pcdet.ops import boxes_iou_3d
-from pcdet.ops.boxes import survivors
+from pcdet.ops.boxes import nms_mask
 
 
 class ProposalNms(Nms):
@@ -42,7 +42,7 @@ class Rois(NamedTuple):
     labels: Tensor  # [B, R] int64, from 1; 0 for padding
 
 
-class Matched(NamedTuple):
+class RoITargets(NamedTuple):
     rois: Rois
     iou: Tensor  # [B, R]
     truth: Tensor  # [B, R, 7]: the label that each overlaps most
@@ -55,7 +55,7 @@ def propose(candidates: Candidates, nms: ProposalNms, check: bool) -> Rois:
     usable = candidates.boxes.isfinite().all(2) & logits.isfinite()
     logits, rows = logits.where(usable, -torch.inf).topk(min(nms.nms_pre_maxsize, logits.shape[1]))
     boxes = take(candidates.boxes[..., :7], rows).where(logits.isfinite()[..., None], 0)
-    kept = torch.stack([survivors(own, nms.nms_thresh) for own in boxes]) & logits.isfinite()
+    kept = torch.stack([nms_mask(own, nms.nms_thresh) for own in boxes]) & logits.isfinite()
     order = (~kept).to(torch.uint8).argsort(stable=True)[:, : nms.nms_post_maxsize]
     labels = (take(classes, rows) + 1) * kept
     return Rois(take(boxes * kept[..., None], order), take(labels, order))
@@ -66,16 +66,16 @@ def take(values: Tensor, rows: Tensor) -> Tensor:
     return values[torch.arange(len(rows), device=rows.device)[:, None], rows]
 
 
-def match(rois: Rois, gt_boxes: Tensor, settings: Sampling) -> Matched:
+def match(rois: Rois, gt_boxes: Tensor, settings: Sampling) -> RoITargets:
     """`gt_boxes: [B, M, 8]`, with M at least 1."""
     iou = torch.stack([boxes_iou_3d(*frame) for frame in zip(rois.boxes, gt_boxes, strict=True)])
     if settings.sample_roi_by_each_class:
         iou = iou.where(rois.labels[..., None] == gt_boxes[:, None, :, -1], -1)
     best, rows = iou.max(2)
-    return Matched(rois, best.clamp(min=0), take(gt_boxes[..., :7], rows))
+    return RoITargets(rois, best.clamp(min=0), take(gt_boxes[..., :7], rows))
 
 
-def sample(matched: Matched, settings: Sampling) -> Matched:
+def sample(matched: RoITargets, settings: Sampling) -> RoITargets:
     """Foreground without replacement, then hard and easy background with it. An absent kind leaves its places."""
     iou, count = matched.iou, settings.roi_per_image
     is_foreground = iou >= min(settings.reg_fg_thresh, settings.cls_fg_thresh)
@@ -92,4 +92,4 @@ def sample(matched: Matched, settings: Sampling) -> Matched:
 
     background = front + any_of(hard).where(place < front_places + hard_places, hard + any_of(easy))
     rows = take(order, place.where(hard + easy > 0, any_of(front)).where(place < front_places, background))
-    return Matched(Rois(*(take(own, rows) for own in matched.rois)), take(iou, rows), take(matched.truth, rows))
+    return RoITargets(Rois(*(take(own, rows) for own in matched.rois)), take(iou, rows), take(matched.truth, rows))

@@ -4,14 +4,14 @@ from torch import Tensor
 
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import fully_connected
 from pcdet.models.component import Layout, register
-from pcdet.models.grouping import Balls, SetAbstraction
+from pcdet.models.layers.blocks import fully_connected
+from pcdet.models.layers.grouping import BallQuerySettings, SetAbstraction
 from pcdet.models.roi_heads.local_frame import grid_points
-from pcdet.models.roi_heads.roi_head import Answer, RoIHead, Widths, initialise, output_stack
+from pcdet.models.roi_heads.roi_head import RoIHead, RoIPrediction, Widths, initialise, output_stack
 
 
-class Pooling(Balls):
+class Pooling(BallQuerySettings):
     grid_size: PositiveInt = 6
 
 
@@ -43,6 +43,6 @@ class PVRCNNHead(RoIHead):
         pooled = self.roi_grid_pool_layer(keypoints.flatten(0, 1), features, starts, grid_points(rois, self._size))
         return pooled.unflatten(0, (-1, self._size**3))
 
-    def forward(self, batch: Batch, rois: Tensor) -> list[Answer]:
+    def forward(self, batch: Batch, rois: Tensor) -> list[RoIPrediction]:
         shared = self.shared_fc_layer(self.pool(batch, rois).mT.flatten(1)[..., None])
-        return [Answer(self.cls_layers(shared), self.reg_layers(shared))]
+        return [RoIPrediction(self.cls_layers(shared), self.reg_layers(shared))]

@@ -8,13 +8,13 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from pcdet.config import settings as config
-from pcdet.models.blocks import fully_connected
-from pcdet.models.box_coder import decode_boxes, encode_boxes
 from pcdet.models.component import Component, Layout
-from pcdet.models.losses import code_weights, label_boxes, smooth_l1_loss
-from pcdet.models.post_processing import Candidates, Fraction
+from pcdet.models.layers.blocks import fully_connected
+from pcdet.models.postprocess.selection import Candidates, Fraction
 from pcdet.models.roi_heads.local_frame import as_anchors, into_frame, lattice, out_of_frame
-from pcdet.models.roi_heads.proposals import Matched, ProposalNms, Rois, Sampling, match, propose, sample
+from pcdet.models.roi_heads.proposals import ProposalNms, Rois, RoITargets, Sampling, match, propose, sample
+from pcdet.models.targets.box_coder import decode_boxes, encode_boxes
+from pcdet.models.targets.losses import code_weights, label_boxes, smooth_l1_loss
 
 Widths = tuple[PositiveInt, ...]
 
@@ -44,7 +44,7 @@ class Loss(config.Settings):
     loss_weights: LossWeights = LossWeights()
 
 
-class Answer(NamedTuple):
+class RoIPrediction(NamedTuple):
     """For the B * R RoIs."""
 
     logits: Tensor  # [B * R, 1]
@@ -75,10 +75,10 @@ class RoIHead(Component):
         return propose(candidates, nms.train if self.training else nms.test, check=not self.training)
 
     @torch.no_grad()
-    def targets(self, rois: Rois, gt_boxes: Tensor) -> Matched:
+    def targets(self, rois: Rois, gt_boxes: Tensor) -> RoITargets:
         return sample(match(rois, label_boxes(gt_boxes, 7), self.settings.target_config), self.settings.target_config)
 
-    def losses(self, answers: list[Answer], matched: Matched) -> dict[str, Tensor]:
+    def losses(self, answers: list[RoIPrediction], matched: RoITargets) -> dict[str, Tensor]:
         """Each is a mean over the RoIs at hand, so in a split batch over those of its part."""
         terms: dict[str, Tensor] = {}
         for weight, answer in zip(self.answer_weights, answers, strict=True):
@@ -86,7 +86,7 @@ class RoIHead(Component):
                 terms[name] = terms.get(name, 0) + weight * term
         return terms
 
-    def _losses(self, logits: Tensor, codes: Tensor | None, matched: Matched) -> dict[str, Tensor]:
+    def _losses(self, logits: Tensor, codes: Tensor | None, matched: RoITargets) -> dict[str, Tensor]:
         sampling, loss, rois = self.settings.target_config, self.settings.loss_config, matched.rois.boxes
         quality = (matched.iou - sampling.cls_bg_thresh) / (sampling.cls_fg_thresh - sampling.cls_bg_thresh)
         entropy = nn.functional.binary_cross_entropy_with_logits(logits, quality.clamp(0, 1))
@@ -111,14 +111,14 @@ class RoIHead(Component):
             terms["rcnn_loss_overlap"] = weights.rcnn_overlap_weight * total(_overlap_loss(boxes, local)) / (count + 1)
         return terms
 
-    def decode(self, answers: list[Answer], rois: Rois) -> Candidates:
+    def decode(self, answers: list[RoIPrediction], rois: Rois) -> Candidates:
         """A box keeps its RoI's class, and takes its score from this stage alone. Padding gives no box."""
         logits, codes = self._shaped(answers[0], rois)
         boxes = rois.boxes if codes is None else out_of_frame(decode_boxes(codes, as_anchors(rois.boxes)), rois.boxes)
         classes = torch.arange(1, len(self.layout.class_names) + 1, device=logits.device)
         return Candidates(boxes, logits[..., None].where(rois.labels[..., None] == classes, -torch.inf))
 
-    def _shaped(self, answer: Answer, rois: Rois) -> tuple[Tensor, Tensor | None]:
+    def _shaped(self, answer: RoIPrediction, rois: Rois) -> tuple[Tensor, Tensor | None]:
         """By frame, and out of half precision."""
         shape, dtype = rois.labels.shape, self.code_weights.dtype
         codes = None if answer.codes is None else answer.codes.reshape(*shape, 7).to(dtype)

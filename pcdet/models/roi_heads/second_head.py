@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from pcdet.config import settings as config
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import fully_connected
 from pcdet.models.component import Layout, register
-from pcdet.models.roi_heads.roi_head import Answer, RoIHead, Widths, initialise, output_stack
+from pcdet.models.layers.blocks import fully_connected
+from pcdet.models.roi_heads.roi_head import RoIHead, RoIPrediction, Widths, initialise, output_stack
 
 
 class Pooling(config.Settings):
@@ -53,5 +53,7 @@ class SECONDHead(RoIHead):
         )
         return sampled.unflatten(2, (-1, self._size)).transpose(1, 2).flatten(0, 1)
 
-    def forward(self, batch: Batch, rois: Tensor) -> list[Answer]:
-        return [Answer(self.iou_layers(self.shared_fc_layer(self.pool(batch, rois).flatten(1)[..., None])), None)]
+    def forward(self, batch: Batch, rois: Tensor) -> list[RoIPrediction]:
+        return [
+            RoIPrediction(self.iou_layers(self.shared_fc_layer(self.pool(batch, rois).flatten(1)[..., None])), None)
+        ]

@@ -3,9 +3,9 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import fully_connected
 from pcdet.models.component import Layout, register
-from pcdet.models.roi_heads.roi_head import Answer, RoIHead, initialise
+from pcdet.models.layers.blocks import fully_connected
+from pcdet.models.roi_heads.roi_head import RoIHead, RoIPrediction, initialise
 from pcdet.models.roi_heads.voxel_rcnn_head import GridPool, ScoreAndBox, VoxelSettings
 
 
@@ -38,7 +38,7 @@ class TEDMHead(RoIHead):
         self.fine = _Branch(settings, layout, settings.roi_grid_pool.grid_size)
         self.joint = ScoreAndBox().add_outputs(4 * settings.shared_fc[-1], settings)
 
-    def forward(self, batch: Batch, rois: Tensor) -> list[Answer]:
+    def forward(self, batch: Batch, rois: Tensor) -> list[RoIPrediction]:
         coarse, fine = self.coarse(batch, rois), self.fine(batch, rois)
         joint = self.joint.answer(torch.cat([coarse, fine], dim=1))
         return [joint, self.coarse.answer(coarse), self.fine.answer(fine)] if self.training else [joint]

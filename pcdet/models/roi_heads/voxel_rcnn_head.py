@@ -6,11 +6,11 @@ from torch import Tensor, nn
 
 from pcdet.config import settings as config
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import fully_connected
 from pcdet.models.component import Layout, register
-from pcdet.models.grouping import VoxelPool, Windows
+from pcdet.models.layers.blocks import fully_connected
+from pcdet.models.layers.grouping import VoxelPool, Windows
 from pcdet.models.roi_heads.local_frame import grid_points
-from pcdet.models.roi_heads.roi_head import Answer, RoIHead, Widths, initialise
+from pcdet.models.roi_heads.roi_head import RoIHead, RoIPrediction, Widths, initialise
 
 
 class Pooling(config.Settings):
@@ -60,8 +60,8 @@ class ScoreAndBox(nn.Module):
         initialise(self.reg_fc_layers, self.reg_pred_layer, last_std=0.001)
         return self
 
-    def answer(self, x: Tensor) -> Answer:
-        return Answer(self.cls_pred_layer(self.cls_fc_layers(x)), self.reg_pred_layer(self.reg_fc_layers(x)))
+    def answer(self, x: Tensor) -> RoIPrediction:
+        return RoIPrediction(self.cls_pred_layer(self.cls_fc_layers(x)), self.reg_pred_layer(self.reg_fc_layers(x)))
 
 
 @register("ROI_HEAD")
@@ -81,5 +81,5 @@ class VoxelRCNNHead(RoIHead, ScoreAndBox):
     def pool(self, batch: Batch, rois: Tensor) -> Tensor:
         return self.roi_grid_pool_layers(batch, rois)
 
-    def forward(self, batch: Batch, rois: Tensor) -> list[Answer]:
+    def forward(self, batch: Batch, rois: Tensor) -> list[RoIPrediction]:
         return [self.answer(self.shared_fc_layer(self.pool(batch, rois).flatten(1)))]

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from pcdet.config import settings as config
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
-from pcdet.models.blocks import BACKBONE_NORM
 from pcdet.models.component import Component, Layout, register
+from pcdet.models.layers.blocks import BACKBONE_NORM
 from pcdet.sparse.single_row import safe_for_batch_norm
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcdet.geometry import Array
 from pcdet.ops.cpu.jit import kernel
+from pcdet.structures.geometry import Array
 
 _NOISE = 4 * np.finfo(np.float64).eps
 
 
-def shared_area(a: Tensor, b: Tensor) -> Tensor:
+def intersection_area(a: Tensor, b: Tensor) -> Tensor:
     areas = torch.empty(a.shape[:2], dtype=a.dtype)
     _shared_areas(a.numpy(), b.numpy(), areas.numpy())
     return areas

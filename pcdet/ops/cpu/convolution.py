@@ -17,10 +17,10 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 from torch import Tensor
 
-from pcdet.geometry import Array
 from pcdet.ops.cpu.jit import kernel
 from pcdet.ops.cpu.memory import empty_rows
 from pcdet.ops.cpu.threads import in_pieces
+from pcdet.structures.geometry import Array
 
 
 def _vector_unit() -> tuple[int, int]:
@@ -57,7 +57,9 @@ def weight_gradient(features: Tensor, gradient: Tensor, table: Tensor) -> Tensor
     parts = min(1 << (rows // _PART).bit_length(), _MAX_PARTS)  # a power of two shares out evenly among threads
     partial = x.new_empty(parts, taps, x.shape[1], g.shape[1])
     groups = min(taps, -(-partial[0].nbytes // _TASK_BYTES))
-    in_pieces(_correlate, parts * groups, 1, groups, x.numpy(), g.numpy(), table.contiguous().numpy(), partial.numpy())
+    in_pieces(
+        _weight_gradient, parts * groups, 1, groups, x.numpy(), g.numpy(), table.contiguous().numpy(), partial.numpy()
+    )
     return partial.sum(0)[:, : features.shape[1], : gradient.shape[1]].to(features.dtype)
 
 
@@ -226,7 +228,7 @@ def _convolve(first_row: int, last_row: int, x: Array, w: Array, table: Array, o
 
 
 @kernel
-def _correlate(
+def _weight_gradient(
     first_task: int, last_task: int, groups: int, x: Array, gradient: Array, table: Array, partial: Array
 ) -> None:
     """A task sums one group of taps over one part of the rows."""

@@ -2,8 +2,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcdet.geometry import Array
 from pcdet.ops.cpu.jit import kernel
+from pcdet.structures.geometry import Array
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 

@@ -2,11 +2,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcdet.geometry import Array
 from pcdet.ops.cpu.jit import kernel
 from pcdet.ops.cpu.memory import empty_rows
 from pcdet.ops.cpu.threads import in_pieces
 from pcdet.ops.window import Shape
+from pcdet.structures.geometry import Array
 
 _BLOCK = 64  # points whose distances are taken at once, in vectors
 _QUERIES = 64  # the fewest that are worth a thread

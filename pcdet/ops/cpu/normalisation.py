@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from pcdet.geometry import Array
 from pcdet.ops.cpu.jit import kernel
 from pcdet.ops.cpu.memory import empty_rows
 from pcdet.ops.cpu.threads import in_pieces
+from pcdet.structures.geometry import Array
 
 _TILE = 1024  # rows
 

@@ -11,18 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcdet.geometry import Array
 from pcdet.ops import reference
 from pcdet.ops.cpu.jit import kernel
 from pcdet.ops.cpu.threads import in_pieces
 from pcdet.ops.window import Shape, Window
+from pcdet.structures.geometry import Array
 
 _TILE = 256  # rows of the table that stay in the nearest cache while their taps are filled in
 _BEYOND = np.iinfo(np.int64).max  # ends the keys, so that a cursor needs no bounds check
 _ONE = np.uint64(1)  # numba tests a signed index for being negative, which a cursor would wait for at every step
 
 
-def reached_keys(keys: Tensor, shape: Shape, window: Window) -> Tensor:
+def output_keys(keys: Tensor, shape: Shape, window: Window) -> Tensor:
     candidates = _candidates(
         keys.contiguous().numpy(), shape, window.output_shape(shape), tuple(zip(*window, strict=True))
     )

@@ -10,7 +10,7 @@ def _into_frame(x: Tensor, y: Tensor, heading: Tensor) -> tuple[Tensor, Tensor]:
     return x * cos + y * sin, y * cos - x * sin
 
 
-def shared_area(a: Tensor, b: Tensor) -> Tensor:
+def intersection_area(a: Tensor, b: Tensor) -> Tensor:
     """`[N, M, 7]` twice -> `[N, M]`: the area that the footprints share."""
     rows = max(1, _PAIRS_AT_ONCE // max(1, a.shape[1]))
     return torch.cat([_shared_area(*pair) for pair in zip(a.split(rows), b.split(rows), strict=True)])
@@ -53,7 +53,7 @@ def nms_sorted(boxes: Tensor, threshold: float) -> Tensor:
     x, y, radius = boxes[:, 0], boxes[:, 1], boxes[:, 3:5].norm(dim=1) / 2
     near = torch.hypot(x[:, None] - x, y[:, None] - y) <= radius[:, None] + radius
     better, worse = near.triu(1).nonzero().unbind(1)
-    shared, area = shared_area(boxes[better, None], boxes[worse, None])[:, 0], boxes[:, 3] * boxes[:, 4]
+    shared, area = intersection_area(boxes[better, None], boxes[worse, None])[:, 0], boxes[:, 3] * boxes[:, 4]
     suppresses = torch.zeros_like(near)
     suppresses[better, worse] = shared > threshold * (area[better] + area[worse] - shared)
 

@@ -16,7 +16,7 @@ def _keys_within(batch: Tensor, position: list[Tensor], shape: Shape) -> Tensor:
     return encode_keys(batch, position[0], position[1], position[2], shape).where(inside, -1)
 
 
-def reached_keys(keys: Tensor, shape: Shape, window: Window) -> Tensor:
+def output_keys(keys: Tensor, shape: Shape, window: Window) -> Tensor:
     batch, *position = decode_keys(keys, shape)[..., None].unbind(1)
     scaled = [p - offset for p, offset in zip(position, _tap_offsets(window, keys.device), strict=True)]
     outputs = [(p // s).where(p % s == 0, -1) for p, s in zip(scaled, window.stride, strict=True)]

@@ -1,5 +1,5 @@
 """OpenPCDet's path to `VFETemplate`."""
 
-from pcdet.models.foreign import VFETemplate
+from pcdet.compat.modules import VFETemplate
 
 __all__ = ["VFETemplate"]

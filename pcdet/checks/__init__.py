@@ -1,0 +1,1 @@
+"""`pcdet check`, the pre-flight before training, and `pcdet doctor`."""

@@ -1,0 +1,1 @@
+"""Prepared data on disk, and the object database of ground-truth sampling."""

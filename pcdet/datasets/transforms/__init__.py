@@ -1,0 +1,1 @@
+"""Augmentations and processors: the steps that map one scene to another."""

@@ -1,1 +1,0 @@
-"""Checks before training, and pictures."""

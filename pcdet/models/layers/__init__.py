@@ -1,0 +1,1 @@
+"""Building blocks that several components share, and the CPU's shortcut over empty map cells."""

@@ -1,0 +1,1 @@
+"""From scored boxes to detections: NMS, box fusion and test-time flips."""

@@ -1,0 +1,1 @@
+"""Box coders, target assigners and losses."""

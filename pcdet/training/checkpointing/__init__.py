@@ -1,0 +1,1 @@
+"""Saving a run, resuming it, and taking it back to a healthy state."""

@@ -1,0 +1,58 @@
+"""TensorBoard. Its own writer ends for good, with a traceback, when the disk is full; so the file is written here."""
+
+import io
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from tensorboard.compat.proto import event_pb2, summary_pb2
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from pcdet.streams import GrowingFile
+
+_SECONDS_BETWEEN_FLUSHES = 10
+
+
+class TensorBoardLogger:
+    """Writes nothing if `folder` is None. While the disk is full, the curves wait in memory."""
+
+    def __init__(self, folder: Path | None, first_step: int | None = None) -> None:
+        self._records = None
+        self._flushed_at = time.monotonic()
+        if folder is not None:
+            name = f"events.out.tfevents.{time.time():.6f}"  # TensorBoard reads the files in the order of their names
+            self._records = RecordWriter(GrowingFile(folder / name))
+            self._write(file_version="brain.Event:2")
+            if first_step is not None:
+                self.go_back(first_step)
+            self._records.flush()
+
+    def go_back(self, step: int) -> None:
+        """What is added after `step` from now on replaces what was there."""
+        self._write(step=step + 1, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START))
+
+    def add(self, values: Mapping[str, float], step: int) -> None:
+        scalars = [{"tag": name, "simple_value": value} for name, value in values.items()]
+        self._write(step=step, summary=summary_pb2.Summary(value=scalars))
+
+    def add_pictures(self, folder: Path, step: int) -> None:
+        """The PNG files of a validation."""
+        for path in sorted(folder.glob("*.png")):
+            content = path.read_bytes()
+            width, height = Image.open(io.BytesIO(content)).size
+            image = {"width": width, "height": height, "encoded_image_string": content}
+            self._write(step=step, summary=summary_pb2.Summary(value=[{"tag": f"val/{path.stem}", "image": image}]))
+
+    def close(self) -> None:
+        if self._records:
+            self._records.flush()
+
+    def _write(self, **fields: Any) -> None:
+        if self._records is None:
+            return
+        self._records.write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())
+        if time.monotonic() - self._flushed_at >= _SECONDS_BETWEEN_FLUSHES:
+            self._flushed_at = time.monotonic()
+            self._records.flush()
