@@ -18,11 +18,11 @@ from pathlib import Path
 
 import numpy as np
 
+from harness.mistakes import MISTAKES, plant
 from pcdet.datasets.custom.project import read_project
 from pcdet.io.labels.boxes import Labels
 from pcdet.io.labels.text import format_text_labels
 from pcdet.io.scans import read_cloud
-from tests.support.mistakes import MISTAKES, plant
 
 _NAMES = {"Car": "auto", "Van": "minibus", "Truck": "lorry", "Pedestrian": "walker", "Cyclist": "bike rider"}
 _SENSOR_HEIGHT = 1.73  # metres

@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 
 ROOT = Path(__file__).resolve().parents[1]
-SUPPORT = ROOT / "tests" / "support"
+SUPPORT = ROOT / "harness"
 FOR_TRAINING = ("easydict", "filelock", "matplotlib", "numba", "PIL", "platformdirs", "pydantic", "tensorboard", "yaml")
 LEAST_DEMO_AP = 50
 LARGE_GPU = 11 << 30  # bytes, for crash D
@@ -50,7 +50,7 @@ class Parts:
         self._run("pcdet", "doctor", "--device", self.device)
 
     def kernels(self) -> None:
-        self._run("tests.ops_cuda.checks", self.device)
+        self._run("harness.kernel_checks", self.device)
 
     def crash_c_out_of_memory(self) -> None:
         # Its layer is too wide for the interpreter.

@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import ops_cuda
+from harness import accelerator
 from ops_cuda import tiles
 from ops_cuda.launch import Kernel
 from pcdet.cli import arguments
@@ -25,7 +26,6 @@ from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.ops import cpu
 from pcdet.training import GuardedStep
 from pcdet.training.settings import Optimization
-from tests.ops_cuda import accelerator
 
 
 class Counting:

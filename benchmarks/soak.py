@@ -61,7 +61,7 @@ def start(folder: Path, data: Path, plan: list[dict[str, Any]]) -> subprocess.Po
     folder.mkdir()
     command = [sys.executable, ROOT / "tools" / "train.py", "--cfg", "cfgs/simulated/second_small.yaml"]
     command += ["--output_dir", folder, "--epochs", "20", "--val_interval", "0", "--ckpt_save_time_interval", "5"]
-    command += ["--workers", "1", "--plugin", ROOT / "tests" / "support" / "faults.py"]
+    command += ["--workers", "1", "--plugin", ROOT / "harness" / "faults.py"]
     command += ["--set", "DATA_CONFIG.DATA_PATH", data, "OPTIMIZATION.GUARD.HANG_TIMEOUT", "20"]
     env = {"FAULT_PLAN": json.dumps(plan), "FAULT_FOLDER": str(folder), "OMP_NUM_THREADS": "1"}
     with (folder / "printed.txt").open("w") as printed:

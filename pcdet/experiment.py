@@ -57,11 +57,18 @@ class Experiment:
         return Detector(self.config.get("MODEL", {}), self.pipelines[False].layout)
 
     def source(self, training: bool) -> Source:
-        """The training or the test frames, prepared if need be. `config` gets the data folder that was found."""
+        """The training or the test frames, prepared if need be."""
         pipeline = self.pipelines[training]
-        root = find_data_folder(pipeline.settings.data_path, self.config_file)
-        self.config["DATA_CONFIG"]["DATA_PATH"] = str(root)
-        return pipeline.source_class(pipeline.settings, root, training, self.class_names)
+        return pipeline.source_class(pipeline.settings, self.data_folder(), training, self.class_names)
+
+    def data_folder(self) -> Path:
+        """The folder that DATA_PATH names."""
+        return find_data_folder(self.pipelines[True].settings.data_path, self.config_file)
+
+    def resolved_config(self) -> dict[str, Any]:
+        """The config with the data folder that was found, so that a stored copy works from any directory."""
+        data_config = self.config["DATA_CONFIG"] | {"DATA_PATH": str(self.data_folder())}
+        return self.config | {"DATA_CONFIG": data_config}
 
     def samples(self, training: bool, seed: int = 0) -> FrameDataset:
         fading, epochs = self._fading, self.config.get("OPTIMIZATION", {}).get("NUM_EPOCHS", 0)

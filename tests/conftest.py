@@ -6,9 +6,9 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from harness.runs import Runner
 from pcdet.datasets.simulated import custom_layout, kitti_layout, nuscenes_layout
 from pcdet.ops import use_backend
-from tests.support.runs import Runner
 
 # Triton reads this when a kernel is defined. `make gpu-check` runs the kernels on a GPU.
 os.environ["TRITON_INTERPRET"] = "1"

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from benchmarks.speed.measure import Figure, Runs, alternate, check_equal
-from tests.support.runs import ROOT, TINY
+from harness.runs import ROOT, TINY
 
 
 def test_peers_take_turns_and_the_first_round_does_not_count():

@@ -7,9 +7,9 @@ import shutil
 import pytest
 import torch
 
+from harness.runs import ROOT, tiny_batch, tiny_experiment
 from pcdet.config import load_config
 from pcdet.experiment import Experiment
-from tests.support.runs import ROOT, tiny_batch, tiny_experiment
 
 
 def example(page, language, target):

@@ -7,7 +7,7 @@ import torch
 
 from pcdet.models import Batch, Detections, Detector, batch_to_device
 from pcdet.models.batch_parts import frame_names, frame_sizes, select_frames
-from pcdet.runtime.devices import autocast, free_memory
+from pcdet.runtime.devices import autocast, device_of, free_memory
 from pcdet.runtime.faults import RestartNeeded, examine
 from pcdet.runtime.incidents import Action, Cause, Incident
 from pcdet.structures.boxes import FrameBoxes
@@ -20,7 +20,7 @@ def detect(
 
     A failing batch is retried once, then halved. Frames do not affect each other in evaluation mode.
     """
-    device, size = model.global_step.device, batch["batch_size"]
+    device, size = device_of(model), batch["batch_size"]
     for retried in (False, True):
         try:
             return list(_forward(model, batch, amp_dtype))
@@ -48,7 +48,7 @@ def as_arrays(found: Detections | None, class_names: Sequence[str]) -> FrameBoxe
 
 @torch.no_grad()
 def _forward(model: Detector, batch: Batch, amp_dtype: torch.dtype | None) -> list[Detections]:
-    device, unlabelled = model.global_step.device, batch.copy()
+    device, unlabelled = device_of(model), batch.copy()
     unlabelled.pop("gt_boxes", None)
     with autocast(device, amp_dtype):
         detections, _ = model(batch_to_device(unlabelled, device))

@@ -20,7 +20,7 @@ from pcdet.io.checkpoints import read_checkpoint
 from pcdet.io.scans import Cloud, read_cloud
 from pcdet.models.weights import apply_weights
 from pcdet.ops.backend import on_the_host
-from pcdet.runtime.devices import choose_device
+from pcdet.runtime.devices import choose_device, device_of
 from pcdet.runtime.incidents import Incident
 from pcdet.structures.geometry import Array, wrap_angle
 
@@ -107,7 +107,7 @@ class Predictor:
         """`points` are finite, and in the model's frame. `origin` is added to the boxes."""
         found, incidents = None, list[Incident]()
         if within(points, self.data_settings.point_cloud_range).any():
-            with self.experiment.runtime.applied(self.model.global_step.device):
+            with self.experiment.runtime.applied(device_of(self.model)):
                 scene = Scene("scan", points, np.zeros((0, 7), np.float32), np.zeros(0, str))
                 with on_the_host():
                     scene = self._pipeline(scene, np.random.default_rng(0))

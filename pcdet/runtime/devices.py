@@ -11,6 +11,11 @@ from pcdet.errors import ConfigError
 from pcdet.ops.device_health import check_device
 
 
+def device_of(model: torch.nn.Module) -> torch.device:
+    """The device that holds the model's weights."""
+    return next(model.parameters()).device
+
+
 def choose_device(name: str | None, local_rank: int = 0) -> torch.device:
     """The named device. By default this rank's GPU, or the CPU if there is none."""
     fix = "use --device cpu, cuda or cuda:N"

@@ -18,7 +18,7 @@ from pcdet.evaluation.evaluator import Evaluator
 from pcdet.experiment import Experiment
 from pcdet.models import Detector
 from pcdet.ops.checked import SelfCheckWatcher, watching_self_checks
-from pcdet.runtime.devices import amp_dtype, seed_everything
+from pcdet.runtime.devices import amp_dtype, device_of, seed_everything
 from pcdet.runtime.faults import RestartNeeded, describe, examine
 from pcdet.runtime.incident_log import IncidentLog
 from pcdet.runtime.incidents import Action, Cause, Incident
@@ -78,7 +78,7 @@ def train(experiment: Experiment, options: RunOptions, device: torch.device, pla
             "ranks": ranks.world_size,
             "sync_bn": options.sync_batch_norm,
         }
-        facts = {"config": experiment.config, "run": run, "scan_profile": profile_of(samples.source)}
+        facts = {"config": experiment.resolved_config(), "run": run, "scan_profile": profile_of(samples.source)}
         heartbeat.take_time(Progress(preparing=True, waiting=ranks.world_size > 1))
         ranks.gather(None)  # before any wait is timed
         heartbeat.take_time(Progress())
@@ -106,7 +106,7 @@ def _prepare_data(
     check_labels(samples)
     if not options.validate:
         return samples, None
-    half = amp_dtype(model.global_step.device, settings.amp_dtype) if settings.use_amp else None
+    half = amp_dtype(device_of(model), settings.amp_dtype) if settings.use_amp else None
     frames = experiment.samples(training=False)
     metric = experiment.config.get("EVALUATION", {})
     return samples, Evaluator(model, frames, settings.batch_size_per_gpu, options.workers, half, metric)

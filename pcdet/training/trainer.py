@@ -8,7 +8,7 @@ from pcdet.console import ProgressBar, log
 from pcdet.datasets.loading.frame_dataset import FrameDataset, LoadedBatch, Request
 from pcdet.models import Detector, load_weights
 from pcdet.ops.device_health import check_device
-from pcdet.runtime.devices import amp_dtype, seed_everything
+from pcdet.runtime.devices import amp_dtype, device_of, seed_everything
 from pcdet.runtime.faults import RestartNeeded, examine
 from pcdet.runtime.incidents import Incident
 from pcdet.runtime.ranks import Ranks
@@ -55,7 +55,7 @@ class Trainer:
         self.settings = settings
         self.options = options
         self.evidence = evidence
-        self.device = model.global_step.device
+        self.device = device_of(model)
         self.ranks = Ranks(evidence.heartbeat.waiting)
         self.epochs = StepSchedule(
             settings.num_epochs, len(samples), settings.batch_size_per_gpu, self.ranks.world_size

@@ -4,12 +4,12 @@ import shutil
 import numpy as np
 import pytest
 
+from harness.mistakes import MISTAKES, plant
+from harness.runs import pcdet
 from pcdet.autoconfig.data_facts import _held_out
 from pcdet.config import load_config
 from pcdet.io.labels.boxes import Labels
 from pcdet.io.labels.text import format_text_labels, read_text_labels
-from tests.support.mistakes import MISTAKES, plant
-from tests.support.runs import pcdet
 
 
 def init(data, folder, *flags):

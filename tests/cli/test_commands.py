@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from harness.runs import ROOT, SUPPORT, TINY, pcdet
 from pcdet.cli.commands import parse
-from tests.support.runs import ROOT, SUPPORT, TINY, pcdet
 
 
 def assert_refused(result, *texts):

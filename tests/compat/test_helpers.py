@@ -6,12 +6,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.geometry import iou, random_boxes
 from pcdet.datasets.kitti.camera import read_camera
 from pcdet.io.kitti_labels import read_objects
 from pcdet.ops.iou3d_nms import iou3d_nms_utils as overlaps
 from pcdet.ops.roiaware_pool3d import roiaware_pool3d_utils as pooling
 from pcdet.utils import box_utils, calibration_kitti, common_utils, object3d_kitti
-from tests.support.geometry import iou, random_boxes
 
 BOX = np.array([[10, 0, 1, 4, 2, 1, math.pi / 2]], np.float32)
 

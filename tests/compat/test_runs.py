@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from harness.runs import TINY, pcdet, same_tensors, tiny_experiment
 from pcdet.config.settings import parse_settings
 from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.io.checkpoints import read_checkpoint
@@ -14,7 +15,6 @@ from pcdet.training.checkpointing.checkpoint_folder import Saved
 from pcdet.training.checkpointing.resume import restore
 from pcdet.training.optimizers import apply_schedule, build_optimizer
 from pcdet.training.settings import Optimization
-from tests.support.runs import TINY, pcdet, same_tensors, tiny_experiment
 
 
 def leaf_groups(model):

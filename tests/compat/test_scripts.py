@@ -11,12 +11,12 @@ import pytest
 import torch
 from easydict import EasyDict
 
+from harness.runs import SUPPORT, TINY, pcdet, tiny_batch, tiny_experiment
 from pcdet.config import cfg_from_list, cfg_from_yaml_file, load_plugin, log_config_to_file
 from pcdet.datasets import DatasetTemplate, build_dataloader
 from pcdet.inference import Predictor
 from pcdet.models import build_network, load_data_to_gpu, model_fn_decorator
 from pcdet.utils import common_utils
-from tests.support.runs import SUPPORT, TINY, pcdet, tiny_batch, tiny_experiment
 
 PLUGIN = SUPPORT / "openpcdet_style.py"
 OWN_DATA = "DATA_CONFIG: {DATASET: Cubes, DATA_PATH: ., FRAMES: 4, DATA_AUGMENTOR: {DISABLE_AUG_LIST: [gt_sampling]}}"

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.runs import tiny_experiment
 from pcdet.config import load_config
 from pcdet.config.settings import UnknownKeyWarning
 from pcdet.config.yaml_format import format_yaml, parse_yaml
 from pcdet.errors import ConfigError
 from pcdet.experiment import Experiment
-from tests.support.runs import tiny_experiment
 
 
 def write(path, text):

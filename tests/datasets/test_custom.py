@@ -9,6 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.geometry import random_boxes
 from pcdet.checks.label_conventions import READINGS
 from pcdet.datasets.custom.project import read_project
 from pcdet.errors import DataError
@@ -20,7 +21,6 @@ from pcdet.io.labels.tools import read_json_labels
 from pcdet.io.scans import read_cloud
 from pcdet.ops import points_in_boxes
 from pcdet.structures.geometry import footprints
-from tests.support.geometry import random_boxes
 
 BOX = [1.5, -2, 0.5, 4, 2, 1, 0.25]
 LINE = "1.5 -2 0.5 4 2 1 0.25"

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 import torch
 
+from harness.nuscenes_tables import VERSION, write_tables
+from harness.runs import ROOT, TINY_DRIVES, drives_experiment, pcdet, same_tensors
 from pcdet.config import load_config
 from pcdet.datasets import Pipeline, Scene
 from pcdet.datasets.cache import store
@@ -18,8 +20,6 @@ from pcdet.datasets.nuscenes.splits import official_scenes
 from pcdet.errors import DataError
 from pcdet.experiment import Experiment
 from pcdet.ops import points_in_boxes
-from tests.support.nuscenes_tables import VERSION, write_tables
-from tests.support.runs import ROOT, TINY_DRIVES, drives_experiment, pcdet, same_tensors
 
 
 @pytest.fixture

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
+from harness.runs import tiny_experiment
 from pcdet.datasets.simulated.kitti_layout import write_dataset
 from pcdet.datasets.simulated.lidar import scan
 from pcdet.datasets.simulated.street import Street
 from pcdet.errors import DataError
 from pcdet.ops import points_in_boxes
-from tests.support.runs import tiny_experiment
 
 
 def test_labels_enclose_the_cars_points(scenes):

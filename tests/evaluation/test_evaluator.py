@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+from harness.faults import Faults
+from harness.runs import pcdet, tiny_experiment
 from pcdet.evaluation.evaluator import Evaluator
-from tests.support.faults import Faults
-from tests.support.runs import pcdet, tiny_experiment
 
 
 def evaluate(runner, trained, *more, faults=()):

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.runs import pcdet
 from pcdet.evaluation import evaluate_kitti
 from pcdet.io.kitti_labels import NO_OBJECTS, KittiObjects
-from tests.support.runs import pcdet
 
 
 def thing(name="Car", slot=0, score=-1.0, shift=0.0, lift=0.0, pixels=50, occluded=0, alpha=0.0):

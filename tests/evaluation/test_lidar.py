@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.geometry import iou, random_boxes
 from pcdet.errors import ConfigError
 from pcdet.evaluation import FrameBoxes, LidarMetric, evaluate_lidar
-from tests.support.geometry import iou, random_boxes
 
 
 def along_x(places, name="a $b", scores=None):

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 
+from harness.nuscenes_tables import VERSION, write_tables
+from harness.runs import SUPPORT, drives_experiment, pcdet
 from pcdet.datasets.nuscenes.catalogue import read_catalogue
 from pcdet.evaluation.evaluator import Evaluator
 from pcdet.evaluation.nuscenes.metric import evaluate_nuscenes
 from pcdet.io.nuscenes_boxes import GlobalBoxes, read_results
-from tests.support.nuscenes_tables import VERSION, write_tables
-from tests.support.runs import SUPPORT, drives_experiment, pcdet
 
 
 def score(root, results):

@@ -12,12 +12,12 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from harness.runs import drives_experiment, pcdet
 from pcdet.datasets.custom.project import read_project
 from pcdet.errors import PcdetError
 from pcdet.export.onnx_model import export_onnx
 from pcdet.inference import Cloud, Predictor, UnfamiliarScanWarning
 from pcdet.ops import voxelize
-from tests.support.runs import drives_experiment, pcdet
 
 pytestmark = pytest.mark.filterwarnings("error::pcdet.inference.UnfamiliarScanWarning")
 

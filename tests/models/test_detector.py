@@ -3,12 +3,12 @@ import re
 import pytest
 import torch
 
+from harness.runs import same_tensors, tiny_batch, tiny_experiment
 from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.errors import CheckpointError, ConfigError
 from pcdet.models import load_weights
 from pcdet.models.batch_parts import frame_sizes, select_frames
 from pcdet.sparse import SparseConvolution
-from tests.support.runs import same_tensors, tiny_batch, tiny_experiment
 
 VOXEL_SIZE = "DATA_CONFIG__DATA_PROCESSOR__2__VOXEL_SIZE"
 

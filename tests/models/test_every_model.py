@@ -3,6 +3,8 @@ import copy
 import pytest
 import torch
 
+from harness.runs import ROOT, same_tensors
+from harness.shrunk import SHIPPED, shrunk
 from pcdet.config import load_config
 from pcdet.config.settings import parse_settings
 from pcdet.errors import ConfigError
@@ -12,8 +14,6 @@ from pcdet.models import load_weights
 from pcdet.models.roi_heads.proposals import Rois
 from pcdet.training import GuardedStep, GuardSettings
 from pcdet.training.settings import Optimization
-from tests.support.runs import ROOT, same_tensors
-from tests.support.shrunk import SHIPPED, shrunk
 
 pytestmark = pytest.mark.filterwarnings("error::pcdet.config.settings.UnknownKeyWarning")
 every_model = pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+from harness.runs import ROOT
 from pcdet.config import load_config
 from pcdet.datasets import Pipeline, Scene, collate
 from pcdet.models import Detector
@@ -17,7 +18,6 @@ from pcdet.models.dense_heads.transfusion_head import TransFusionHead
 from pcdet.models.roi_heads.local_frame import into_frame
 from pcdet.models.roi_heads.proposals import Rois, match
 from pcdet.models.targets.box_coder import direction_bin, encode_boxes
-from tests.support.runs import ROOT
 
 pytestmark = pytest.mark.filterwarnings("error::pcdet.config.settings.UnknownKeyWarning")
 KITTI = ["kitti_second", "kitti_pointpillar", "kitti_pillarnet"]

@@ -6,11 +6,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.geometry import iou, random_boxes
 from pcdet.models.postprocess.box_fusion import BoxFusion, fuse
 from pcdet.models.postprocess.selection import Candidates
 from pcdet.models.roi_heads.local_frame import into_frame, out_of_frame
 from pcdet.models.roi_heads.proposals import ProposalNms, Rois, RoITargets, Sampling, match, propose, sample
-from tests.support.geometry import iou, random_boxes
 
 
 def cars(*places):

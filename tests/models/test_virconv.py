@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from harness.runs import ROOT
+from harness.shrunk import CAMERA, shrunk
 from pcdet import sparse
 from pcdet.config import load_config
 from pcdet.datasets import Pipeline, Scene, collate
@@ -9,8 +11,6 @@ from pcdet.datasets.kitti.virtual_points import REAL
 from pcdet.models.backbones_3d.virconv_backbone import IMAGE_SIZE, NoiseResistantBlock, discard, pixels
 from pcdet.models.layers.grouping import voxel_centres
 from pcdet.training import GuardedStep
-from tests.support.runs import ROOT
-from tests.support.shrunk import CAMERA, shrunk
 
 CONFIG = ROOT / "cfgs" / "kitti_models" / "virconv_l.yaml"
 MOVES = [

@@ -7,8 +7,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.geometry import iou, polygon, random_boxes
 from pcdet.ops import boxes_iou_3d, boxes_iou_bev, nms_bev, points_in_boxes
-from tests.support.geometry import iou, polygon, random_boxes
 
 pytestmark = pytest.mark.usefixtures("backend")
 generators = st.integers(0, 2**31).map(np.random.default_rng)

@@ -3,9 +3,9 @@ import sys
 import pytest
 import torch
 
+from harness import dense
 from pcdet import sparse
 from pcdet.ops import backend, use_backend
-from tests.support import dense
 
 spconv = pytest.importorskip("spconv.pytorch")
 

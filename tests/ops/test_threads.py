@@ -5,8 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.runs import PATIENCE
 from pcdet.ops.cpu.threads import in_pieces
-from tests.support.runs import PATIENCE
 
 
 @pytest.fixture(autouse=True)

@@ -7,10 +7,10 @@ from unittest import mock
 import torch
 
 import ops_cuda
+from harness.accelerator import DEVICE, host_reads, plugged_in
+from harness.shrunk import SHIPPED, shrunk
 from pcdet.inference.detection import detect
 from pcdet.training import GuardedStep
-from tests.ops_cuda.accelerator import DEVICE, host_reads, plugged_in
-from tests.support.shrunk import SHIPPED, shrunk
 
 
 def budget(model):

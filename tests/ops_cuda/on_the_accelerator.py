@@ -8,9 +8,9 @@ from unittest import mock
 import pytest
 import torch
 
+from harness.accelerator import DEVICE, host_reads, launches, plugged_in
+from harness.runs import FEW_VOXELS, Runner
 from pcdet.training import GuardedStep
-from tests.ops_cuda.accelerator import DEVICE, host_reads, launches, plugged_in
-from tests.support.runs import FEW_VOXELS, Runner
 
 
 def check_the_accelerator_itself():

@@ -11,14 +11,14 @@ import pytest
 import torch
 
 import ops_cuda
+from harness import faults
+from harness.accelerator import DEVICE, HINT, context, plugged_in
+from harness.runs import FEW_VOXELS, Runner, pcdet
 from pcdet.ops import backend
 from pcdet.ops.device_health import DeviceLost
 from pcdet.training import GuardedStep, RestartNeeded
 from pcdet.training.diagnostics.post_mortem import Quarantine
 from pcdet.training.trainer import Trainer
-from tests.ops_cuda.accelerator import DEVICE, HINT, context, plugged_in
-from tests.support import faults
-from tests.support.runs import FEW_VOXELS, Runner, pcdet
 
 CUDNN = "cuDNN error: CUDNN_STATUS_EXECUTION_FAILED"
 CUBLAS = "CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when calling `cublasSgemm`"

@@ -5,12 +5,12 @@ import sys
 import pytest
 import torch
 
-from tests.support.runs import ROOT
+from harness.runs import ROOT
 
 pytest.importorskip("triton")
 
 from benchmarks.narrow_offsets import narrow_offsets
-from tests.ops_cuda.checks import CHECKS, GPU_ONLY
+from harness.kernel_checks import CHECKS, GPU_ONLY
 
 COMPILING = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
 
@@ -21,7 +21,7 @@ def test_under_the_interpreter(name):
 
 
 def test_the_checks_need_only_torch_triton_and_numpy():
-    program = "import sys, tests.ops_cuda.checks; print(*sys.modules)"
+    program = "import sys, harness.kernel_checks; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True, cwd=ROOT).split()
     assert not {"numba", "pydantic", "pytest", "yaml", "rich", "filelock", "easydict"} & set(modules)
 

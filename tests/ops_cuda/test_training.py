@@ -7,20 +7,20 @@ import sys
 import pytest
 import torch
 
+from harness import dense
+from harness.runs import FEW_VOXELS, ROOT, pcdet, tiny_experiment
 from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.ops import backend, use_backend
 from pcdet.ops.probes import PROBES
-from tests.support import dense
-from tests.support.runs import FEW_VOXELS, ROOT, pcdet, tiny_experiment
 
 pytest.importorskip("triton")
 
 import triton.language as tl
 
 import ops_cuda
+from harness.kernel_checks import kernels_only
 from ops_cuda import tiles
 from ops_cuda.launch import Kernel
-from tests.ops_cuda.checks import kernels_only
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
+from harness import dense
 from pcdet import sparse
-from tests.support import dense
 
 spconv = pytest.importorskip("spconv.pytorch")
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from harness import dense
 from pcdet import sparse
-from tests.support import dense
 
 pytestmark = pytest.mark.usefixtures("backend")
 SHAPE = [3, 4]

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from harness.dense import check_norm_blocks, used_norm
 from pcdet import sparse
 from pcdet.sparse.fused_norm import can_fuse, side_by_side
-from tests.support.dense import check_norm_blocks, used_norm
 
 
 def on_features(network):

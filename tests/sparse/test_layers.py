@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
+from harness import dense
 from pcdet import sparse
-from tests.support import dense
 
 pytestmark = pytest.mark.usefixtures("backend")
 

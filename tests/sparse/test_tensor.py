@@ -1,8 +1,8 @@
 import pytest
 import torch
 
+from harness import dense
 from pcdet import sparse
-from tests.support import dense
 
 INDICES = torch.tensor([[0, 1, 2, 3], [1, 0, 0, 0]], dtype=torch.int32)
 

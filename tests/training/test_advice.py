@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support.faults import Faults
-from tests.support.runs import pcdet, same_tensors
+from harness.faults import Faults
+from harness.runs import pcdet, same_tensors
 
 IMPATIENT = "--set", "OPTIMIZATION.GUARD.MAX_SKIPS_IN_A_ROW", 1, "OPTIMIZATION.GUARD.THINNEST_SHARE", 1
 VOXELS = "DATA_CONFIG.DATA_PROCESSOR.2"

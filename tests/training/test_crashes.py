@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from harness.runs import SUPPORT, same_tensors
 from pcdet.sparse import SparseTensorError
-from tests.support.runs import SUPPORT, same_tensors
 
 PLUGIN = "--plugin", SUPPORT / "components.py"
 FIVE_STAGES = "--set", "MODEL.BACKBONE_3D.NAME", "FiveStages", "MODEL.MAP_TO_BEV", "null"

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
+from harness.runs import PATIENCE, ROOT, SUPPORT, free_port, pcdet, same_tensors
 from pcdet.errors import ConfigError
 from pcdet.io.pickles import read_pickle
 from pcdet.runtime.ranks import Placement
-from tests.support.runs import PATIENCE, ROOT, SUPPORT, free_port, pcdet, same_tensors
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tested on Linux only")
 

@@ -9,13 +9,13 @@ import sys
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from harness.faults import limit_file_size
+from harness.runs import pcdet, same_tensors
 from pcdet.cli import main
 from pcdet.datasets.kitti import KittiSource
 from pcdet.datasets.loading import frame_dataset
 from pcdet.evaluation.evaluator import Evaluator
 from pcdet.training import validation
-from tests.support.faults import limit_file_size
-from tests.support.runs import pcdet, same_tensors
 
 needs_size_limit = pytest.mark.skipif(sys.platform != "linux", reason="limits the size of files")
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.runs import SUPPORT, TRAIN, same_tensors, wait_until
 from pcdet.models.layers import deduplicated_map
-from tests.support.runs import SUPPORT, TRAIN, same_tensors, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 SLOW = {"kind": "sleep", "seconds": 0.1}

@@ -9,10 +9,10 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from harness.faults import Faults
+from harness.runs import pcdet, same_tensors
 from pcdet.config import load_config
 from pcdet.training.checkpointing.run_folder import claim
-from tests.support.faults import Faults
-from tests.support.runs import pcdet, same_tensors
 
 
 def curves(runner):

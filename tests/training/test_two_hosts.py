@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.runs import ROOT, wait_until
+from harness.runs import ROOT, wait_until
 
 ADDRESSES = "10.77.0.1", "10.77.0.2"  # they exist only inside the namespaces
 HANG_TIMEOUT = 12

@@ -8,13 +8,13 @@ from pcdet.console import log
 from pcdet.datasets.source import Source
 from pcdet.models import Detector
 from pcdet.ops.backend import serving_backend
-from pcdet.runtime.devices import describe_device
+from pcdet.runtime.devices import describe_device, device_of
 from pcdet.training.options import RunOptions
 from pcdet.training.step_schedule import StepSchedule
 
 
 def announce_training(model: Detector, source: Source, epochs: StepSchedule, options: RunOptions) -> None:
-    device = model.global_step.device
+    device = device_of(model)
     size = sum(parameter.numel() for parameter in model.parameters())
     ranks = f", one of {epochs.ranks} ranks" if epochs.ranks > 1 else ""
     log.info(

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.geometry import random_boxes
 from pcdet.datasets.kitti.camera import Camera, read_camera
 from pcdet.errors import DataError
-from tests.support.geometry import random_boxes
 
 CALIBRATION = """P2: 100 0 50 0 0 100 25 0 0 0 1 0
 R0_rect: 1 0 0 0 1 0 0 0 1

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import shapely
 
+from harness.geometry import polygon
+from harness.runs import TINY, pcdet
 from pcdet.datasets.kitti import KittiSource
 from pcdet.datasets.kitti.source import KittiSettings
 from pcdet.errors import DataError
 from pcdet.io.leases import leases_ending
-from tests.support.geometry import polygon
-from tests.support.runs import TINY, pcdet
 
 OPENPCDET_FILES = {"INFO_PATH": {"train": ["kitti_infos_train.pkl"]}}
 DATABASE = ["kitti_dbinfos_train.pkl"]

@@ -3,13 +3,13 @@ import pytest
 import torch
 from PIL import Image
 
+from harness.runs import ROOT, tiny_experiment
 from pcdet.config import load_config
 from pcdet.datasets import Pipeline, Scene
 from pcdet.datasets.kitti.virtual_points import REAL, VIRTUAL
 from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.errors import DataError
 from pcdet.structures.geometry import transform_points
-from tests.support.runs import ROOT, tiny_experiment
 
 CONFIG = ROOT / "cfgs" / "kitti_models" / "virconv_l.yaml"
 

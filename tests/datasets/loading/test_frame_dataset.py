@@ -7,11 +7,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.runs import tiny_experiment
 from pcdet.datasets.loading.frame_dataset import MAX_DRAWS, Request
 from pcdet.datasets.loading.workers import load_batches
 from pcdet.runtime.incidents import Cause
 from pcdet.training.step_schedule import StepSchedule
-from tests.support.runs import tiny_experiment
 
 NO_PASTING = {"DATA_CONFIG__DATA_AUGMENTOR__DISABLE_AUG_LIST": "[gt_sampling]"}
 

@@ -6,12 +6,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.geometry import iou, random_boxes
+from harness.runs import tiny_experiment
 from pcdet.datasets import Scene
 from pcdet.datasets.transforms.steps import AUGMENTATIONS, StepContext
 from pcdet.ops import points_in_boxes
 from pcdet.structures.geometry import rotate_xy
-from tests.support.geometry import iou, random_boxes
-from tests.support.runs import tiny_experiment
 
 generators = st.integers(0, 2**31).map(np.random.default_rng)
 WORLD = [

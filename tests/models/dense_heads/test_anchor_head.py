@@ -6,13 +6,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.geometry import iou, random_boxes
 from pcdet.config.settings import parse_settings
 from pcdet.models import Candidates, Layout
 from pcdet.models.dense_heads.anchor_head import AnchorHeadSingle, AnchorPredictions
 from pcdet.models.postprocess.selection import PostProcessing, count_recalled, select_detections
 from pcdet.models.targets.box_coder import decode_boxes, direction_bin, encode_boxes, turn_into_bin
 from pcdet.ops import VoxelGrid
-from tests.support.geometry import iou, random_boxes
 
 generators = st.integers(0, 2**31).map(np.random.default_rng)
 THRESHOLDS = {"matched_threshold": 0.4, "unmatched_threshold": 0.2, "anchor_bottom_heights": [-1]}

@@ -6,12 +6,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.geometry import random_boxes
 from pcdet.config.settings import parse_settings
 from pcdet.errors import ConfigError
 from pcdet.models import Layout
 from pcdet.models.dense_heads.center_head import CenterHead, CenterPredictions
 from pcdet.ops import VoxelGrid
-from tests.support.geometry import random_boxes
 
 LAYOUT = Layout(("A", "B", "C"), VoxelGrid((-8, -6, -2, 8, 6, 2), (0.25, 0.25, 4)), channels=3, stride=2)
 HEADS = [["C", "A"], ["B"]]

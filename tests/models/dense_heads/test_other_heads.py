@@ -9,6 +9,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.geometry import random_boxes
+from harness.runs import ROOT
+from harness.shrunk import shrunk
 from pcdet import sparse
 from pcdet.config.settings import parse_settings
 from pcdet.errors import ConfigError
@@ -22,9 +25,6 @@ from pcdet.models.postprocess.tta import mirrored
 from pcdet.models.targets.box_coder import decode_boxes, encode_boxes
 from pcdet.models.targets.hungarian import assign
 from pcdet.ops import VoxelGrid
-from tests.support.geometry import random_boxes
-from tests.support.runs import ROOT
-from tests.support.shrunk import shrunk
 
 generators = st.integers(0, 2**31).map(np.random.default_rng)
 LAYOUT = Layout(("A", "B"), VoxelGrid((-4, -3, -2, 4, 3, 2), (1, 1, 4)), channels=4)

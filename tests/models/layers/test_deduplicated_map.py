@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from harness.dense import check_norm_blocks, used_norm
 from pcdet.models import Layout
 from pcdet.models.backbones_2d.bev_backbone import BaseBEVBackbone
 from pcdet.models.layers.deduplicated_map import DeduplicatedMap, DeduplicatedSequential, as_tensor, concatenate
 from pcdet.ops import VoxelGrid
-from tests.support.dense import check_norm_blocks, used_norm
 
 
 def scattered(frames, channels, height, width, cells):

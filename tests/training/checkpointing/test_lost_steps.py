@@ -5,7 +5,7 @@ import shutil
 import pytest
 import torch
 
-from tests.support.runs import same_tensors
+from harness.runs import same_tensors
 
 
 def interrupt_at(step):

@@ -1,8 +1,8 @@
 import pytest
 
+from harness.runs import same_tensors
 from pcdet.training.guard.divergence import DivergenceWatch
 from pcdet.training.step_schedule import StepSchedule
-from tests.support.runs import same_tensors
 
 LONGER = "--epochs", 7  # 28 steps
 BLOW_UP = {"kind": "grow", "factor": 30}  # enough for spikes, and too little to count without them

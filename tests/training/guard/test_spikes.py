@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from harness.runs import pcdet, same_tensors
 from pcdet.training import GuardedStep, GuardSettings
 from pcdet.training.guard.snapshot import BufferSnapshot
 from pcdet.training.guard.spikes import LevelMeter
-from tests.support.runs import pcdet, same_tensors
 
 
 class Toy:

@@ -11,14 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from harness.faults import Faults
+from harness.runs import same_tensors, tiny_batch, tiny_experiment
 from pcdet.models.batch_parts import frame_sizes, select_frames
 from pcdet.training import GuardedStep, GuardSettings, RestartNeeded, TrainingStopped
 from pcdet.training.guard.micro_batches import MicroBatchPlan
 from pcdet.training.guard.recompute import recomputing
 from pcdet.training.guard.runner import detector_loss
 from pcdet.training.guard.voxel_budget import LIFETIME, VoxelBudget
-from tests.support.faults import Faults
-from tests.support.runs import same_tensors, tiny_batch, tiny_experiment
 
 LOST_TENSOR = {"kind": "error", "message": "unsupported scalarType", "backward": True}
 

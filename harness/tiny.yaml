@@ -1,5 +1,5 @@
 # A SECOND whose step takes milliseconds.
-_BASE_CONFIG_: ../../cfgs/simulated/second_small.yaml
+_BASE_CONFIG_: ../cfgs/simulated/second_small.yaml
 
 DATA_CONFIG:
   POINT_CLOUD_RANGE: [0, -16, -3, 32, 16, 1]

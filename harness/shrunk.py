@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from harness.runs import ROOT
 from pcdet.config import load_config
 from pcdet.datasets import Pipeline, Scene, collate
 from pcdet.datasets.kitti.virtual_points import REAL, VIRTUAL
 from pcdet.models import Detector
-from tests.support.runs import ROOT
 
 SHIPPED = sorted(path for path in ROOT.glob("cfgs/*/*.yaml") if path.parent.name != "dataset_configs")
 CELLS = 64

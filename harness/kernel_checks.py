@@ -1,6 +1,6 @@
 """The GPU kernels' checks, on any device. They need only torch, triton and numpy, so pytest is not used here.
 
-python -m tests.ops_cuda.checks cuda
+python -m harness.kernel_checks cuda
 """
 
 import gc
@@ -16,6 +16,7 @@ from unittest import mock
 import torch
 
 import ops_cuda
+from harness import dense
 from ops_cuda import tiles
 from ops_cuda.convolution import row_order
 from pcdet import sparse
@@ -23,7 +24,6 @@ from pcdet.ops import boxes_iou_bev, reference, use_backend
 from pcdet.ops.backend import backend_for
 from pcdet.ops.probes import compare_with_reference, make_arguments, moved
 from pcdet.ops.window import Window
-from tests.support import dense
 
 AWKWARD_ROWS = 0, 1, 129, 700
 

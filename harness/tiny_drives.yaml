@@ -1,5 +1,5 @@
 # A tiny CenterPoint with velocities, for simulated drives.
-_BASE_CONFIG_: ../../cfgs/nuscenes_models/cbgs_dyn_pp_centerpoint.yaml
+_BASE_CONFIG_: ../cfgs/nuscenes_models/cbgs_dyn_pp_centerpoint.yaml
 CLASS_NAMES: [car, truck]
 
 DATA_CONFIG:

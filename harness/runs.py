@@ -14,15 +14,15 @@ from typing import NamedTuple
 
 import torch
 
+from harness.faults import Faults
 from pcdet.cli import main, supervisor
 from pcdet.cli.commands import parse
 from pcdet.config import load_config
 from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.experiment import Experiment
-from tests.support.faults import Faults
 
 SUPPORT = Path(__file__).parent
-ROOT, TINY = SUPPORT.parents[1], SUPPORT / "tiny.yaml"
+ROOT, TINY = SUPPORT.parent, SUPPORT / "tiny.yaml"
 TINY_DRIVES = SUPPORT / "tiny_drives.yaml"
 TRAIN = sys.executable, ROOT / "tools" / "train.py"
 # Few enough for Triton's interpreter. More pairs may follow.

@@ -1,0 +1,1 @@
+"""The rigs that tests and benchmarks stand on: oracles, fault injection, tiny configs and a simulated accelerator."""
