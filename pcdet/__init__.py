@@ -1,3 +1,3 @@
 """LiDAR 3D detection training. `docs/python.md` lists the public names; everything else is private."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
