@@ -120,7 +120,7 @@ class SourceDataset(DatasetTemplate):
 
     def __getitem__(self, index: int) -> Sample:
         source, index = self._source, int(self._indices[index])
-        scene = source.scene(index, finite_points(source.points(index)))
+        scene = source.load(index)
         return self._prepared(
             scene, {"frame_id": scene.frame_id} | ({"gt_boxes": scene.boxes} if source.labelled else {})
         )

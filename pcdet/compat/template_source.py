@@ -52,6 +52,7 @@ class ForeignSource(Source):
 
     Settings = ForeignSettings
     has_index = False
+    curated = True
 
     def __init__(self, settings: DataSettings, root: Path, training: bool, class_names: Sequence[str]) -> None:
         super().__init__(settings, root, training, class_names)
@@ -93,8 +94,11 @@ class ForeignSource(Source):
         scene = as_scene(self._sample(index))
         return scene.boxes, scene.names
 
-    def scan_file(self, index: int) -> Path:
-        return self.root / f"frame {index} of {self.split}"
+    def as_labels(self, boxes: Array) -> Array:
+        return boxes[:, :7]
+
+    def _check_arrays(self, scene: Scene) -> None:
+        """OpenPCDet lets points and boxes have more columns than the config names."""
 
     def check_scan(self, index: int) -> None:
         self._sample(index)

@@ -1,4 +1,8 @@
-"""Data sets, augmentation, processing and loading."""
+"""Data sets, and the way of a frame from the disk to a batch.
+
+A `Source` loads a frame as a `Scene`, a `Pipeline` of `Step`s augments and voxelises it, and `collate` joins scenes
+to a batch. Each data set has a folder here, and registers its source when the list below imports it.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -11,7 +15,10 @@ from pcdet.datasets import (  # noqa: F401  (they register)
 from pcdet.datasets.loading.collation import collate as collate
 from pcdet.datasets.pipeline import Pipeline as Pipeline
 from pcdet.datasets.scene import Scene as Scene
+from pcdet.datasets.settings import DataSettings as DataSettings
 from pcdet.datasets.source import SOURCES
+from pcdet.datasets.source import Source as Source
+from pcdet.datasets.source import register_dataset as register_dataset
 from pcdet.datasets.transforms import (  # noqa: F401  (they register)
     gt_sampling,
     object_augmentation,

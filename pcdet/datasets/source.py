@@ -1,83 +1,352 @@
-"""What the rest of pcdet needs from a data set."""
+"""`Source`, which is all that the rest of pcdet knows of a data set, and the registry of data sets."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.random import Generator
 
 from pcdet.config.registry import Registry
-from pcdet.datasets.cache.object_database import ObjectDatabase
+from pcdet.console import track
+from pcdet.datasets.cache.object_database import ObjectDatabase, collect_objects, read_database
+from pcdet.datasets.cache.parallel import in_parallel
+from pcdet.datasets.cache.store import digest, files_under, prepared
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import DataSettings
+from pcdet.errors import ConfigError
 from pcdet.structures.geometry import Array
 
-SIMULATED_MARK = "SIMULATED.txt"
+SIMULATED_MARK = "SIMULATED.txt"  # the simulator leaves this file in the folders that it writes
+
+Result = TypeVar("Result")
+SourceClass = TypeVar("SourceClass", bound="type[Source]")
+
+
+class PointCounts(NamedTuple):
+    """The size of a scan before it is cut to a field of view.
+
+    Attributes:
+        stored: The number of points that were read.
+        finite: The number of those that have no NaN and no infinity. The others are dropped.
+    """
+
+    stored: int
+    finite: int
 
 
 class Source(ABC):
-    """The training or the test frames of a data set.
+    """The frames of one split of a data set.
 
-    It is copied to every loader worker, so it keeps its index in a few arrays.
+    A subclass sets `frame_ids` in its constructor, and implements `points` and `labels`. Training with ground-truth
+    sampling, evaluation, checks and pictures then work on it, since all other methods have defaults. Frames may be
+    stored in any way: a file for each, one file for all, or a database.
+
+    A source is pickled for every loader worker, so it should hold no open file, and keep its index in a few arrays.
+
+    ```python
+    @register_dataset("MyDataset")
+    class MySource(Source):
+        def __init__(self, settings, root, training, class_names):
+            super().__init__(settings, root, training, class_names)
+            self.frame_ids = (root / f"{self.split}.txt").read_text().split()
+
+        def points(self, index, rng=None):
+            with np.load(self.root / "frames.npz") as archive:
+                return archive[f"{self.frame_ids[index]}/points"]
+
+        def labels(self, index):
+            with np.load(self.root / "frames.npz") as archive:
+                return archive[f"{self.frame_ids[index]}/boxes"], archive[f"{self.frame_ids[index]}/names"]
+    ```
+
+    Args:
+        settings: The checked DATA_CONFIG, as an instance of `Settings`.
+        root: The folder that DATA_PATH names.
+        training: Whether these are the training frames. Otherwise they are those for validation and testing.
+        class_names: The config's CLASS_NAMES.
+
+    Attributes:
+        Settings: The class that declares this data set's keys of DATA_CONFIG.
+        benchmark: The name under which its metric is registered. `lidar` suits any data. A subclass inherits it.
+        curated: Whether this is a published data set, whose usual configs leave out far labels and some classes on
+            purpose. `pcdet check` is stricter about those with other data.
+        has_index: Whether `labels` is cheap. Set it to false if it costs as much as `points`.
+        thread_safe: Whether several threads may read frames at once, which speeds up preparing and checking.
+        frame_ids: A name for each frame. Results and incidents are stored under these.
+        labelled: Whether the split has labels. If not, `labels` gives empty arrays, and no metric is computed.
+        split: The split's name, from DATA_SPLIT.
+        info_files: The split's entries in INFO_PATH, for a data set that can read OpenPCDet's info files.
     """
 
     Settings: ClassVar[type[DataSettings]] = DataSettings
-    has_index: ClassVar[bool] = True  # otherwise `labels` costs as much as `points`
+    benchmark: ClassVar[str] = "lidar"
+    curated: ClassVar[bool] = False
+    has_index: ClassVar[bool] = True
+    thread_safe: ClassVar[bool] = False
 
     frame_ids: list[str]
-    labelled: bool
+    labelled: bool = True
 
     def __init__(self, settings: DataSettings, root: Path, training: bool, class_names: Sequence[str]) -> None:
-        self.settings, self.root, self.class_names = settings, root, tuple(class_names)
-        self.split = settings.data_split.train if training else settings.data_split.test
+        self.settings = settings
+        self.root = root
+        self.training = training
+        self.class_names = tuple(class_names)
+        if training:
+            self.split = settings.data_split.train
+            self.info_files = settings.info_path.train
+        else:
+            self.split = settings.data_split.test
+            self.info_files = settings.info_path.test
 
     def __len__(self) -> int:
         return len(self.frame_ids)
 
+    # What a data set must implement.
+
     @abstractmethod
     def points(self, index: int, rng: Generator | None = None) -> Array:
-        """float32 `[N, C]`, as stored. Raises a `DataError` if the file is unreadable."""
+        """Read a frame's points.
+
+        Args:
+            index: The frame's position in `frame_ids`.
+            rng: The only source of randomness, for a data set that draws something, such as the order of its sweeps.
+                Without it, the result must be the same each time.
+
+        Returns:
+            float32 `[N, C]` in the LiDAR frame, in metres, with the columns of `src_feature_list`. Points that are not
+            finite may stay, since `load` drops them.
+
+        Raises:
+            DataError: If the frame is unreadable. Training then sets it aside, where any other error ends the run.
+        """
 
     @abstractmethod
     def labels(self, index: int) -> tuple[Array, Array]:
-        """float32 boxes `[M, 7 or 9]` in the LiDAR frame, and their names `[M]`."""
+        """Read a frame's labels, including those that are not of `class_names`.
 
-    def as_labels(self, boxes: Array) -> Array:
-        """Boxes of the object database, in the form that `labels` gives."""
-        return boxes[:, :7]
+        Args:
+            index: The frame's position in `frame_ids`.
+
+        Returns:
+            float32 boxes `[M, 7]` in the LiDAR frame, and their names `[M]`. A box is its centre x, y, z, its size dx,
+            dy, dz in metres, and its heading in radians. `[M, 9]` adds velocities along x and y, in metres per second.
+        """
+
+    # What the rest of pcdet calls.
+
+    def load(
+        self, index: int, rng: Generator | None = None, on_read: Callable[[PointCounts], None] | None = None
+    ) -> Scene:
+        """Load a frame as the pipeline takes it: the finite points that are in view, and all labels.
+
+        Args:
+            index: The frame's position in `frame_ids`.
+            rng: Passed on to `points`.
+            on_read: Called once with the numbers of stored and of finite points, for a caller that reports them.
+
+        Returns:
+            The frame, before any augmentation.
+
+        Raises:
+            DataError: If the frame is unreadable.
+            ConfigError: If the data set's class gives arrays of a wrong type or shape.
+        """
+        stored = self._read(index, rng)
+        scene = _without_non_finite_points(stored)
+        if on_read is not None:
+            on_read(PointCounts(stored=len(stored.points), finite=len(scene.points)))
+        return self.crop_to_view(index, scene)
+
+    def map_frames(self, function: Callable[[int], Result], indices: Sequence[int], title: str) -> Iterator[Result]:
+        """Call a function for some frames, with a progress bar, and on several threads if the source allows that.
+
+        Args:
+            function: Takes a frame's index.
+            indices: The frames.
+            title: The label of the progress bar.
+
+        Returns:
+            The results, in the order of `indices`.
+        """
+        if self.thread_safe:
+            return in_parallel(function, indices, title)
+        return track(map(function, indices), title, len(indices))
+
+    def scene(self, index: int, points: Array) -> Scene:  # RENAME: load
+        return self.crop_to_view(index, self.make_scene(index, points))
+
+    def scan_file(self, index: int) -> Path:  # RENAME: location
+        return Path(self.location(index))
+
+    # What a data set may override.
+
+    def make_scene(self, index: int, points: Array) -> Scene:
+        """Put a frame together. Override this to add a road plane, a camera, or fields for each point or box.
+
+        Args:
+            index: The frame's position in `frame_ids`.
+            points: All that `points` gave, so that other values for each point line up with them.
+
+        Returns:
+            The frame as it is stored.
+        """
+        boxes, names = self.labels(index)
+        return Scene(self.frame_ids[index], points, boxes, names)
+
+    def crop_to_view(self, index: int, scene: Scene) -> Scene:
+        """Drop the points outside the region that was labelled, such as a camera's view. By default all stay.
+
+        Args:
+            index: The frame's position in `frame_ids`.
+            scene: The frame, with finite points.
+
+        Returns:
+            The frame with the points that remain.
+        """
+        return scene
+
+    def location(self, index: int) -> str:
+        """Say where a frame is stored, for messages. Frames that have the same location count as the same frame."""
+        return f"frame {self.frame_ids[index]} of {self.split} in {self.root}"
 
     def origin(self, index: int) -> Array:
-        """float64 `[3]`: what was subtracted from the files' coordinates."""
+        """Return what was subtracted from a frame's stored coordinates, as float64 `[3]`. Saved results get it back."""
         return np.zeros(3)
 
     def training_indices(self, rng: Generator) -> Array:
-        """The frames of an epoch, before they are shuffled. Some may repeat."""
+        """Choose the frames of an epoch, before they are shuffled. By default each comes once.
+
+        Args:
+            rng: The only source of randomness.
+
+        Returns:
+            Integer indices `[K]`, of which some may repeat.
+        """
         return np.arange(len(self))
 
-    def scene(self, index: int, points: Array) -> Scene:
-        """The frame, given its finite points."""
-        return Scene(self.frame_ids[index], points, *self.labels(index))
-
-    @abstractmethod
-    def scan_file(self, index: int) -> Path: ...
-
-    @abstractmethod
     def check_scan(self, index: int) -> None:
-        """Raise what `points` would, as far as that shows without reading the file."""
+        """Raise what loading a frame would, for `pcdet prepare`. Override this if there is a cheaper way to tell."""
+        self.load(index)
 
-    @abstractmethod
+    def data_files(self) -> Iterable[Path]:
+        """List the files that the frames are read from. The object database is made again when one of them changes.
+
+        By default these are all files under `root`. Override this if that folder holds much else, or if frames are
+        read from elsewhere.
+        """
+        return files_under(self.root)
+
     def object_database(self, files: Sequence[str]) -> ObjectDatabase:
-        """The objects to paste: those that `files` (DB_INFO_PATH) name, or else those of these frames."""
+        """Give the objects for ground-truth sampling.
+
+        By default they are cut out of this split's frames, and kept in the user's cache folder until the data, the
+        settings or the file that defines the class change.
+
+        Args:
+            files: The databases of OpenPCDet that DB_INFO_PATH names, if any.
+
+        Returns:
+            Every labelled object with its points.
+
+        Raises:
+            ConfigError: If `files` are named, and the data set does not read them.
+        """
+        if files:
+            problem = f"gt_sampling has a DB_INFO_PATH, but {self.settings.dataset} collects its objects by itself"
+            raise ConfigError(problem, fix="remove DB_INFO_PATH")
+        irrelevant_keys = {"data_path", "data_augmentor", "data_processor", "train_on_negatives"}
+        recipe = [self.frame_ids, self.class_names, self.settings.model_dump(mode="json", exclude=irrelevant_keys)]
+        if self.has_index:
+            recipe.append([self._labels_digest(index) for index in range(len(self))])
+        inputs = [*self.data_files(), *self._code_files()]
+        folder = prepared(self.root, f"objects_{self.split}", recipe, inputs, self.write_objects, in_place=False)
+        return read_database(folder, self.settings.columns)
+
+    def write_objects(self, folder: Path) -> None:
+        """Fill a folder with the object database of this split's frames, for `read_database` to open."""
+
+        def read(index: int) -> tuple[Scene, None]:
+            return self._read(index), None
+
+        collect_objects(folder, len(self), read, self.map_frames)
+
+    def as_labels(self, boxes: Array) -> Array:
+        """Bring boxes `[M, 7 or 9]` of the object database into the form that `labels` gives, if the two differ."""
+        return boxes
 
     @property
     def frames_with_ground(self) -> int:
+        """The number of frames whose scene has a road plane."""
         return 0
 
     @property
     def simulated(self) -> bool:
+        """Whether `pcdet simulate` wrote the data, which reports then say."""
         return (self.root / SIMULATED_MARK).is_file()
+
+    def _read(self, index: int, rng: Generator | None = None) -> Scene:
+        scene = self.make_scene(index, self.points(index, rng))
+        self._check_arrays(scene)
+        return scene
+
+    def _check_arrays(self, scene: Scene) -> None:
+        """Name a mistake in a data set's class here, since it would otherwise surface deep in a kernel."""
+        class_name = type(self).__name__
+        columns = self.settings.columns
+        if not _is_float32_table(scene.points, widths=(columns,)):
+            problem = f"{class_name}.points gave {_describe(scene.points)} for frame {scene.frame_id}"
+            raise ConfigError(problem, fix=f"return float32 [N, {columns}], with the columns of src_feature_list")
+        if not _is_float32_table(scene.boxes, widths=(7, 9)):
+            problem = f"{class_name}.labels gave {_describe(scene.boxes)} as the boxes of frame {scene.frame_id}"
+            raise ConfigError(problem, fix="return float32 [M, 7], or [M, 9] with velocities, even if M is 0")
+        if not isinstance(scene.names, np.ndarray):
+            problem = f"{class_name}.labels gave {_describe(scene.names)} as the names of frame {scene.frame_id}"
+            raise ConfigError(problem, fix="return np.array(names, str)")
+
+    def _labels_digest(self, index: int) -> str:
+        boxes, names = self.labels(index)
+        return digest(np.asarray(boxes), np.asarray(names, str))
+
+    def _code_files(self) -> list[Path]:
+        """The files that define this class and its bases, since a corrected reader gives other objects."""
+        modules = [inspect.getmodule(base) for base in type(self).__mro__ if issubclass(base, Source)]
+        files = [getattr(module, "__file__", None) for module in modules]
+        return [Path(file) for file in files if file is not None]
+
+
+def _without_non_finite_points(scene: Scene) -> Scene:
+    finite = np.isfinite(scene.points)
+    if finite.all():
+        return scene
+    return scene.keep_points(finite.all(1))
+
+
+def _is_float32_table(values: object, widths: tuple[int, ...]) -> bool:
+    if not isinstance(values, np.ndarray):
+        return False
+    return values.dtype == np.float32 and values.ndim == 2 and values.shape[1] in widths
+
+
+def _describe(values: object) -> str:
+    if isinstance(values, np.ndarray):
+        return f"{values.dtype} {list(values.shape)}"
+    return f"a {type(values).__name__}"
 
 
 SOURCES: Registry[Source] = Registry("data set")
+
+
+def register_dataset(name: str | None = None) -> Callable[[SourceClass], SourceClass]:
+    """Make a subclass of `Source` available to configs.
+
+    Args:
+        name: What DATA_CONFIG.DATASET calls it. By default, the class's name.
+
+    Returns:
+        A class decorator, which raises a `ConfigError` if the name is taken.
+    """
+    return SOURCES.register(name)

@@ -70,7 +70,12 @@ def cut_out_objects(scene: Scene) -> list[Array]:
     return objects
 
 
-def collect_objects(folder: Path, frames: int, read: Callable[[int], tuple[Scene, Array | None]]) -> None:
+def collect_objects(
+    folder: Path,
+    frames: int,
+    read: Callable[[int], tuple[Scene, Array | None]],
+    map_frames: Callable[..., Iterable[list[_Object]]] = in_parallel,
+) -> None:
     """Fill `folder` from each frame's scene, and its objects' difficulties if it has any.
 
     An unreadable scan gives no objects. Whoever loads that frame reports it.
@@ -85,7 +90,7 @@ def collect_objects(folder: Path, frames: int, read: Callable[[int], tuple[Scene
         clouds = cut_out_objects(scene.replace(points=finite_points(scene.points)))
         return list(zip(scene.names, scene.boxes, levels, clouds, strict=True))
 
-    _write(folder, (own for frame in in_parallel(cut_out, range(frames), "Collecting objects") for own in frame))
+    _write(folder, (own for frame in map_frames(cut_out, range(frames), "Collecting objects") for own in frame))
 
 
 def _write(folder: Path, objects: Iterable[_Object]) -> None:

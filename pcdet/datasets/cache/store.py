@@ -75,6 +75,21 @@ def digest(*arrays: Array) -> str:
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
 
+def files_under(root: Path) -> list[Path]:
+    """List the files below a folder in a fixed order, through links too, without hidden files and prepared data."""
+    files = []
+    visited = set()  # a link may lead back to a folder above it
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        real_folder = os.path.realpath(folder)
+        if real_folder in visited:
+            subfolders.clear()
+            continue
+        visited.add(real_folder)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name != FOLDER)
+        files += [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
+    return files
+
+
 def write_arrays(folder: Path, **arrays: Array) -> None:
     folder.mkdir(exist_ok=True)
     for name, array in arrays.items():

@@ -1,7 +1,7 @@
 """A folder of the user's own as a source of frames. Nothing is ever written into it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +11,12 @@ from numpy.random import Generator
 from pcdet.datasets.cache.object_database import ObjectDatabase, collect_objects, read_database
 from pcdet.datasets.cache.parallel import in_parallel
 from pcdet.datasets.cache.store import digest, prepared, read_arrays, write_arrays
-from pcdet.datasets.custom.conventions import LabelSettings, ScanSettings
+from pcdet.datasets.conventions import LabelSettings, ScanSettings
 from pcdet.datasets.custom.project import read_project
 from pcdet.datasets.custom.splits import Span, split_frames
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import DataSettings
-from pcdet.datasets.source import SOURCES, Source
+from pcdet.datasets.source import Source, register_dataset
 from pcdet.errors import ConfigError, DataError
 from pcdet.io.labels.boxes import Labels, name_key
 from pcdet.io.scans import Cloud, read_cloud
@@ -26,11 +26,25 @@ _UNLABELLED = Labels(np.zeros((0, 7)), np.zeros(0, str))
 
 
 class CustomSettings(DataSettings):
+    has_conventions = True
+
     scans: ScanSettings = ScanSettings()
     labels: LabelSettings = LabelSettings()
     held_out: tuple[Span, ...] | None = None
     fov_points_only: bool = False  # in the KITTI layout
     map_class_to_kitti: dict[str, str] = {}  # noqa: RUF012  (pydantic copies defaults)
+
+    @property
+    def scan_settings(self) -> ScanSettings:
+        return self.scans
+
+    @property
+    def label_settings(self) -> LabelSettings:
+        return self.labels
+
+    @property
+    def kitti_names(self) -> Mapping[str, str]:
+        return self.map_class_to_kitti
 
 
 @dataclass(frozen=True)
@@ -38,11 +52,12 @@ class _Origins:
     origins: Array  # [F, 3]
 
 
-@SOURCES.register("CustomDataset")
+@register_dataset("CustomDataset")
 class CustomSource(Source):
     """Labels are read afresh at each start, so OpenPCDet's info files and object database are not needed."""
 
     Settings = CustomSettings
+    thread_safe = True
     settings: CustomSettings
 
     def __init__(self, settings: CustomSettings, root: Path, training: bool, class_names: Sequence[str]) -> None:
@@ -104,6 +119,9 @@ class CustomSource(Source):
     def origin(self, index: int) -> Array:
         return np.array(self._origins[index])
 
+    def location(self, index: int) -> str:
+        return str(self.scan_file(index))
+
     def check_scan(self, index: int) -> None:
         self.cloud(index)
 
@@ -117,11 +135,11 @@ class CustomSource(Source):
         boxes[:, :3] -= self._origins[index]
         return boxes.astype(np.float32), self._names[rows]
 
-    def scene(self, index: int, points: Array) -> Scene:
-        scene, camera = super().scene(index, points), self._cameras[index]
-        return (
-            scene.keep_points(camera.sees(points[:, :3] + self.origin(index).astype(np.float32))) if camera else scene
-        )
+    def crop_to_view(self, index: int, scene: Scene) -> Scene:
+        camera = self._cameras[index]
+        if camera is None:
+            return scene
+        return scene.keep_points(camera.sees(scene.points[:, :3] + self.origin(index).astype(np.float32)))
 
     def object_database(self, files: Sequence[str]) -> ObjectDatabase:
         def read(index: int) -> tuple[Scene, None]:

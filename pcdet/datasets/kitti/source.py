@@ -18,7 +18,7 @@ from pcdet.datasets.kitti.preparation import frame_file, split_database, split_i
 from pcdet.datasets.kitti.splits import frames_folder
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import DataSettings
-from pcdet.datasets.source import SOURCES, Source
+from pcdet.datasets.source import Source, register_dataset
 from pcdet.errors import ConfigError, DataError
 from pcdet.io.points import check_scan, read_scan
 from pcdet.structures.geometry import Array
@@ -35,7 +35,7 @@ class KittiSettings(DataSettings):
     get_item_list: tuple[Literal["points"], ...] = ("points",)
 
 
-@SOURCES.register("KittiDataset")
+@register_dataset("KittiDataset")
 class KittiSource(Source):
     """The frames of DATA_SPLIT, or of the files in INFO_PATH where the config names them.
 
@@ -43,6 +43,9 @@ class KittiSource(Source):
     """
 
     Settings = KittiSettings
+    benchmark = "kitti"
+    curated = True
+    thread_safe = True
     settings: KittiSettings
 
     def __init__(self, settings: KittiSettings, root: Path, training: bool, class_names: Sequence[str]) -> None:
@@ -96,7 +99,7 @@ class KittiSource(Source):
     def _database(self, split: str, infos: Infos) -> ObjectDatabase:
         name = f"objects_{'virtual_' * bool(self._virtual)}{split}"
         scans = [self._file(infos, i) for i in range(len(infos))]
-        return split_database(self.root, name, infos, scans, self._read, self.settings.columns)
+        return split_database(self.root, name, infos, scans, self._read_scan, self.settings.columns)
 
     def _file(self, infos: Infos, index: int) -> Path:
         subset, frame_id = str(infos.subsets[index]), str(infos.frame_ids[index])
@@ -106,7 +109,7 @@ class KittiSource(Source):
             else frame_file(self.root / subset, "velodyne", frame_id)
         )
 
-    def _read(self, path: Path) -> Array:
+    def _read_scan(self, path: Path) -> Array:
         return virtual_points.read_virtual_scan(path) if self._virtual else read_scan(path, self.settings.columns)
 
     def _as_classes(self, names: Array) -> Array:
@@ -115,6 +118,9 @@ class KittiSource(Source):
     def scan_file(self, index: int) -> Path:
         return self._file(self.infos, index)
 
+    def location(self, index: int) -> str:
+        return str(self.scan_file(index))
+
     def check_scan(self, index: int) -> None:
         if self._virtual:
             self.points(index)
@@ -122,18 +128,25 @@ class KittiSource(Source):
             check_scan(self.scan_file(index), self.settings.columns)
 
     def points(self, index: int, rng: Generator | None = None) -> Array:
-        return self._read(self.scan_file(index))
+        return self._read_scan(self.scan_file(index))
 
     def labels(self, index: int) -> tuple[Array, Array]:
         frame = self.infos[index]
         return frame.boxes, self._as_classes(frame.boxed_objects.names)
 
-    def scene(self, index: int, points: Array) -> Scene:
+    def make_scene(self, index: int, points: Array) -> Scene:
         frame = self.infos[index]
         ground = None if np.isnan(frame.plane[0]) else frame.camera.lidar_plane(frame.plane)
         names = self._as_classes(frame.boxed_objects.names)
-        scene = Scene(frame.frame_id, points, frame.boxes, names, ground, frame.camera.image_from_lidar)
-        return scene.keep_points(frame.camera.sees(points)) if self.settings.fov_points_only else scene
+        return Scene(frame.frame_id, points, frame.boxes, names, ground, frame.camera.image_from_lidar)
+
+    def crop_to_view(self, index: int, scene: Scene) -> Scene:
+        if not self.settings.fov_points_only:
+            return scene
+        return scene.keep_points(self.infos[index].camera.sees(scene.points))
+
+    def as_labels(self, boxes: Array) -> Array:
+        return boxes[:, :7]
 
     @property
     def frames_with_ground(self) -> int:

@@ -15,8 +15,8 @@ from pcdet.datasets.nuscenes.catalogue import Catalogue, find_tables, read_catal
 from pcdet.datasets.nuscenes.infos import read_openpcdet_infos
 from pcdet.datasets.nuscenes.splits import split_scenes
 from pcdet.datasets.scene import Scene
-from pcdet.datasets.settings import DataSettings, Features
-from pcdet.datasets.source import SOURCES, Source
+from pcdet.datasets.settings import DataSettings, FeatureSettings
+from pcdet.datasets.source import Source, register_dataset
 from pcdet.errors import ConfigError, DataError, first_few
 from pcdet.io.points import check_scan, read_scan
 from pcdet.structures.geometry import Array, transform_points
@@ -32,15 +32,18 @@ class NuScenesSettings(DataSettings):
     set_nan_velocity_to_zeros: bool = False
     filter_min_points_in_gt: NonNegativeInt = 0
     balanced_resampling: bool = False
-    point_feature_encoding: Features = Features(src_feature_list=_COLUMNS, used_feature_list=_COLUMNS)
+    point_feature_encoding: FeatureSettings = FeatureSettings(src_feature_list=_COLUMNS, used_feature_list=_COLUMNS)
     camera_config: Literal[None] = None
 
 
-@SOURCES.register("NuScenesDataset")
+@register_dataset("NuScenesDataset")
 class NuScenesSource(Source):
     """The samples of DATA_SPLIT, from the tables; or those of OpenPCDet's files in INFO_PATH, if they exist."""
 
     Settings = NuScenesSettings
+    benchmark = "nuscenes"
+    curated = True
+    thread_safe = True
     settings: NuScenesSettings
 
     def __init__(self, settings: NuScenesSettings, root: Path, training: bool, class_names: Sequence[str]) -> None:
@@ -82,6 +85,9 @@ class NuScenesSource(Source):
 
     def scan_file(self, index: int, sweep: int = 0) -> Path:
         return self._scans_folder / self.infos.scans[self.rows[index], sweep].decode()
+
+    def location(self, index: int) -> str:
+        return str(self.scan_file(index))
 
     def check_scan(self, index: int) -> None:
         for sweep in range(self.settings.max_sweeps):
@@ -144,9 +150,11 @@ class NuScenesSource(Source):
         return read_database(folder, columns)
 
 
-@SOURCES.register("LyftDataset")
+@register_dataset("LyftDataset")
 class LyftSource(NuScenesSource):
     """The same tables, with classes of its own, so that nuScenes' metric does not apply."""
+
+    benchmark = "lidar"
 
 
 def _following(split: str, names: tuple[str, ...], usual: str) -> tuple[str, ...]:
