@@ -1,8 +1,10 @@
 """Modules that were written for OpenPCDet, in the slots of a detector.
 
-They do not say what their output's shape is, so each is run once on a few made-up points.
+Such a module takes OpenPCDet's keywords and does not say what its output's shape is. So it is built with those
+keywords, and run once on a few made-up points to find its layout.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import Any
@@ -14,143 +16,256 @@ from torch import Tensor, nn
 
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch, batch_to_device
-from pcdet.models.component import DenseHead, Layout, Stage
+from pcdet.models.component import DenseHead
 from pcdet.models.grid_check import check_grid
+from pcdet.models.layout import Layout, Stage
 from pcdet.models.postprocess.selection import Candidates, Detections
 from pcdet.models.postprocess.tta import from_points
+from pcdet.models.run_order import Call, Role
 
+# The keys under which a module in each slot may leave its main output.
 _OUTPUTS = {
     "VFE": ("pillar_features", "voxel_features"),
     "BACKBONE_3D": ("encoded_spconv_tensor", "multi_scale_2d_features"),
     "MAP_TO_BEV": ("spatial_features",),
     "BACKBONE_2D": ("spatial_features_2d",),
 }
-_GRID = ("grid_size", "voxel_size", "point_cloud_range")
+# The keywords that OpenPCDet passes to a constructor in each slot, besides `model_cfg`.
+_GRID_KEYWORDS = ("grid_size", "voxel_size", "point_cloud_range")
 _KEYWORDS = {
-    "VFE": ("num_point_features", "depth_downsample_factor", *_GRID),
-    "BACKBONE_3D": ("input_channels", *_GRID),
+    "VFE": ("num_point_features", "depth_downsample_factor", *_GRID_KEYWORDS),
+    "BACKBONE_3D": ("input_channels", *_GRID_KEYWORDS),
     "MAP_TO_BEV": ("grid_size",),
     "PFE": ("voxel_size", "point_cloud_range", "num_bev_features", "num_rawpoint_features"),
     "BACKBONE_2D": ("input_channels",),
-    "DENSE_HEAD": ("input_channels", "num_class", "class_names", "predict_boxes_when_training", *_GRID),
+    "DENSE_HEAD": ("input_channels", "num_class", "class_names", "predict_boxes_when_training", *_GRID_KEYWORDS),
 }
+_PROBE_FRAMES = 2
+_PROBE_POINTS_PER_FRAME = 32
 
 
 class VFETemplate(nn.Module):
+    """The base class of voxel encoders that are written for OpenPCDet.
+
+    Args:
+        model_cfg: The config's MODEL.VFE block, with its keys as attributes.
+        **_: OpenPCDet's other keywords, which are ignored.
+
+    Attributes:
+        model_cfg: That block.
+    """
+
     def __init__(self, model_cfg: Any, **_: Any) -> None:
         super().__init__()
         self.model_cfg = model_cfg
 
     def get_output_feature_dim(self) -> int:
+        """Give the width of the encoder's output. pcdet measures that itself, and does not call this.
+
+        Returns:
+            The number of channels.
+        """
         raise NotImplementedError
 
 
-class _Stage:
-    """Our pillar modules use `pillar_coords`, and OpenPCDet's use `voxel_coords` with a z of 0."""
+class _FeatureAdapter:
+    """Goes before a module's class, and translates pillars' coordinates.
+
+    pcdet's pillar modules use `pillar_coords`, and OpenPCDet's use `voxel_coords` with a z of 0.
+    """
 
     def forward(self, batch: Any) -> Batch:
         if "pillar_coords" in batch:
             frame, y, x = batch["pillar_coords"].unbind(1)
-            batch["voxel_coords"] = torch.stack([frame, 0 * frame, y, x], dim=1)
+            batch["voxel_coords"] = torch.stack([frame, torch.zeros_like(frame), y, x], dim=1)
         batch = super().forward(batch)  # type: ignore[misc]
         if "pillar_features" in batch and "pillar_coords" not in batch:
             batch["pillar_coords"] = batch["voxel_coords"][:, [0, 2, 3]].int()
         return batch
 
 
-class _Head:
-    """It takes the loss at once and empties `forward_ret_dict`, so that nothing is kept between calls."""
+class _HeadAdapter:
+    """Goes before a head's class, and gives it the methods of a `DenseHead`.
 
-    selects_detections, mirrors = True, ()
-    normalisers, candidates = DenseHead.normalisers, DenseHead.candidates
+    OpenPCDet's heads keep their predictions in `forward_ret_dict` until `get_loss()` is called. This takes the loss at
+    once and empties that dict, so that nothing is kept between calls.
+    """
+
+    selects_detections = True
+    mirrors = ()
+    normalisers = DenseHead.normalisers
+    candidates = DenseHead.candidates
 
     def forward(self: Any, batch: Any) -> Any:
-        labels = {"gt_boxes": batch["gt_boxes"].clone()} if "gt_boxes" in batch else {}  # some heads write into them
-        # They call `view`, and on a CPU our maps have their channels last in memory.
-        maps = {key: batch[key].contiguous() for key in _OUTPUTS["BACKBONE_2D"] if key in batch}
+        batch = batch.copy()
+        if "gt_boxes" in batch:  # some heads write into them
+            batch["gt_boxes"] = batch["gt_boxes"].clone()
+        if "spatial_features_2d" in batch:  # they call `view`, and on a CPU our maps have their channels last in memory
+            batch["spatial_features_2d"] = batch["spatial_features_2d"].contiguous()
         try:
-            result = super().forward(batch | labels | maps)  # type: ignore[misc]
-            return self.get_loss() if self.training else result
+            result = super().forward(batch)  # type: ignore[misc]
+            if self.training:
+                return self.get_loss()
+            return result
         finally:
             if isinstance(getattr(self, "forward_ret_dict", None), dict):
                 self.forward_ret_dict.clear()
 
     def losses(self, predictions: tuple[Tensor, Mapping[str, Any]], batch: Batch) -> dict[str, Tensor]:
-        return {"rpn_loss": predictions[0].reshape(())}
+        loss, _ = predictions
+        return {"rpn_loss": loss.reshape(())}
 
     def logged(self, predictions: tuple[Tensor, Mapping[str, Any]]) -> Mapping[str, Any]:
-        return predictions[1]
+        _, scalars = predictions
+        return scalars
 
     def decode(self, result: Mapping[str, Any]) -> Candidates | list[Detections]:
         if "final_box_dicts" in result:
             return result["final_box_dicts"]
-        scores = result["batch_cls_preds"]
-        return Candidates(result["batch_box_preds"], scores.logit() if result.get("cls_preds_normalized") else scores)
+        logits = result["batch_cls_preds"]
+        if result.get("cls_preds_normalized"):
+            logits = logits.logit()
+        return Candidates(result["batch_box_preds"], logits)
 
 
-@cache
-def _adapted(kind: type, is_head: bool) -> type:
-    return type(kind.__name__, (_Head if is_head else _Stage, kind), {})
+def adopt(
+    kind: type,
+    slot: str,
+    block: Mapping[str, Any],
+    layout: Layout,
+    data: Layout,
+    earlier: Sequence[tuple[Call, nn.Module]],
+) -> nn.Module:
+    """Build a module that was written for OpenPCDet, so that the detector can use it as a component.
 
+    Args:
+        kind: The module's class.
+        slot: The slot that it fills.
+        block: That slot's block of the config.
+        layout: The layout of its input.
+        data: The layout of the detector's input.
+        earlier: The components of the earlier slots, each with the way that it is called.
 
-def adopt(kind: type, slot: str, block: Mapping[str, Any], data: Layout, earlier: Sequence[Any]) -> Any:
-    """Build `kind` with OpenPCDet's keywords, after the `earlier` components. `data` is the detector's input."""
+    Returns:
+        The module, with the layout of its output as `layout`.
+
+    Raises:
+        ConfigError: If the slot takes no such modules, or the module does not give the slot's output.
+    """
     if slot not in _KEYWORDS:
         problem = f"MODEL.{slot}: {kind.__name__} is in OpenPCDet's style, which this slot does not take yet"
-        raise ConfigError(problem, fix="subclass one of pcdet's heads (docs/adding-a-model.md)")
-    layout = earlier[-1].layout if earlier else data
-    known = {
-        **dict.fromkeys(("num_point_features", "input_channels", "num_bev_features"), layout.channels),
-        "num_rawpoint_features": data.channels,
-        "grid_size": np.array(layout.grid.cells),
-        "voxel_size": list(layout.grid.voxel_size),
-        "point_cloud_range": np.array(layout.grid.point_range, np.float32),
-        "num_class": 1 if block.get("CLASS_AGNOSTIC") else len(layout.class_names),
-        "class_names": list(layout.class_names),
-        "predict_boxes_when_training": False,
-        "depth_downsample_factor": None,
-    }
-    module = _adapted(kind, slot == "DENSE_HEAD")(model_cfg=EasyDict(block), **{k: known[k] for k in _KEYWORDS[slot]})
+        raise ConfigError(problem, fix="subclass `Component` or one of pcdet's heads (docs/adding-a-model.md)")
+    values = _keyword_values(block, layout, data)
+    keywords = {name: values[name] for name in _KEYWORDS[slot]}
+    module = _adapted_class(kind, slot)(model_cfg=EasyDict(block), **keywords)
     if slot in _OUTPUTS:
         check_grid(layout)
-        batch = _probe(nn.Sequential(*earlier, module), data)
-        if (key := next((key for key in _OUTPUTS[slot] if key in batch), None)) is None:
-            raise ConfigError(f"{kind.__name__} does not add {_OUTPUTS[slot][0]} to the batch", fix="make it do so")
-        strides = batch.get("multi_scale_3d_strides", {})
-        stages = {
-            name: Stage(batch["multi_scale_3d_features"][name].features.shape[1], n) for name, n in strides.items()
-        }
-        layout = _layout_of(batch[key], layout).replace(stages=stages)
+        batch = _probe([*_runnable(earlier), module], data)
+        layout = _output_layout(batch, _main_output(batch, slot, kind), layout)
     module.layout = layout
     return module
 
 
+@cache
+def _adapted_class(kind: type, slot: str) -> type:
+    """A subclass with the same name and attributes, so that the keys in checkpoints are OpenPCDet's."""
+    if slot == "DENSE_HEAD":
+        return type(kind.__name__, (_HeadAdapter, kind), {})
+    return type(kind.__name__, (_FeatureAdapter, kind), {})
+
+
+def _keyword_values(block: Mapping[str, Any], layout: Layout, data: Layout) -> dict[str, Any]:
+    """The values of all of OpenPCDet's keywords, in the types that it uses."""
+    num_class = len(layout.class_names)
+    if block.get("CLASS_AGNOSTIC"):
+        num_class = 1
+    return {
+        "num_point_features": layout.channels,
+        "input_channels": layout.channels,
+        "num_bev_features": layout.channels,
+        "num_rawpoint_features": data.channels,
+        "grid_size": np.array(layout.grid.cells),
+        "voxel_size": list(layout.grid.voxel_size),
+        "point_cloud_range": np.array(layout.grid.point_range, np.float32),
+        "num_class": num_class,
+        "class_names": list(layout.class_names),
+        "predict_boxes_when_training": False,
+        "depth_downsample_factor": None,
+    }
+
+
+def _runnable(earlier: Sequence[tuple[Call, nn.Module]]) -> list[nn.Module]:
+    """The earlier components that add to the batch, apart from those that wait for a second stage or a head's boxes."""
+    later_keys = {"candidates", "rois", "roi_labels"}
+    components = []
+    for call, component in earlier:
+        if call.role is Role.DENSE_HEAD or later_keys.intersection(call.needs):
+            later_keys.update(call.gives)
+        else:
+            components.append(component)
+    return components
+
+
 @torch.no_grad()
-def _probe(modules: nn.Sequential, data: Layout) -> Any:
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")  # such modules often assume a GPU
-    points = torch.rand(64, 1 + data.channels, generator=torch.Generator().manual_seed(0))
-    points[:, 0] = torch.arange(64) // 32
-    points[:, 1:4] = points[:, 1:4] * torch.tensor(data.grid.extent) + torch.tensor(data.grid.point_range[:3])
-    modes = {module: module.training for module in modules.modules()}
+def _probe(components: Sequence[nn.Module], data: Layout) -> Mapping[str, Any]:
+    """Run the components on made-up points, and leave them on the CPU and in the modes that they had."""
+    chain = nn.Sequential(*components)
+    modes = {module: module.training for module in chain.modules()}
+    device = torch.device("cpu")
+    if torch.cuda.is_available():  # such modules often assume a GPU
+        device = torch.device("cuda")
+    batch = from_points(_made_up_points(data), _PROBE_FRAMES, data)
     try:
-        return modules.to(device).eval()(batch_to_device(from_points(points, 2, data), device))
+        return chain.to(device).eval()(batch_to_device(batch, device))
     finally:
-        modules.cpu()
+        chain.cpu()
         for module, training in modes.items():
             module.training = training
 
 
-def _layout_of(output: Any, layout: Layout) -> Layout:
-    output = output["x_conv4"] if isinstance(output, dict) else output
-    if isinstance(output, Tensor) and output.ndim == 2:
-        return layout.replace(channels=output.shape[1])
-    is_dense = isinstance(output, Tensor)
-    channels = (output if is_dense else output.features).shape[1]
-    shape = output.shape if is_dense else output.spatial_shape
-    stride = max(1, round(layout.grid.cells[0] / shape[-1]))
-    layout = layout.replace(channels=channels, stride=stride, multiple=int(np.lcm(layout.multiple, stride)))
-    return layout if is_dense else layout.replace(depth_for=partial(_always, shape[0]))
+def _made_up_points(data: Layout) -> Tensor:
+    """`[P, 1 + C]`, spread over the range. A separate generator leaves the draws of the weights as they are."""
+    count = _PROBE_FRAMES * _PROBE_POINTS_PER_FRAME
+    points = torch.rand(count, 1 + data.channels, generator=torch.Generator().manual_seed(0))
+    points[:, 0] = torch.arange(count) // _PROBE_POINTS_PER_FRAME
+    points[:, 1:4] = points[:, 1:4] * torch.tensor(data.grid.extent) + torch.tensor(data.grid.point_range[:3])
+    return points
 
 
-def _always(depth: int, _: int) -> int:
+def _main_output(batch: Mapping[str, Any], slot: str, kind: type) -> Any:
+    """The features that the next slot reads: rows, a dense map or a sparse tensor."""
+    for key in _OUTPUTS[slot]:
+        if key not in batch:
+            continue
+        if isinstance(batch[key], dict):  # PillarNet's maps, of which this one has the backbone's stride
+            return batch[key]["x_conv4"]
+        return batch[key]
+    raise ConfigError(f"{kind.__name__} does not add {_OUTPUTS[slot][0]} to the batch", fix="make it do so")
+
+
+def _output_layout(batch: Mapping[str, Any], output: Any, layout: Layout) -> Layout:
+    """Measure the layout of a module's output, given that of its input."""
+    stages = {}
+    for name, stride in batch.get("multi_scale_3d_strides", {}).items():
+        stages[name] = Stage(batch["multi_scale_3d_features"][name].features.shape[1], stride)
+    layout = layout.replace(stages=stages)
+
+    if not isinstance(output, Tensor):
+        shape = output.spatial_shape
+        layout = layout.replace(channels=output.features.shape[1], depth_for=partial(_fixed_depth, shape[0]))
+        return _with_width(layout, shape[-1])
+    layout = layout.replace(channels=output.shape[1])
+    if output.ndim == 2:  # a row for each voxel
+        return layout
+    return _with_width(layout, output.shape[-1])
+
+
+def _with_width(layout: Layout, cells: int) -> Layout:
+    """The layout of features that have so many cells along x."""
+    stride = max(1, round(layout.grid.cells[0] / cells))
+    return layout.replace(stride=stride, multiple=math.lcm(layout.multiple, stride))
+
+
+def _fixed_depth(depth: int, grid_depth: int) -> int:
+    """The depth that was measured. How it would follow another grid's is not known."""
     return depth

@@ -49,6 +49,7 @@ class _Graph(nn.Module):
         *middle, head = list(self.model.children())[1:]
         for component in middle:
             batch = component(batch)
+        assert self.model.dense_head is not None
         boxes, logits = self.model.dense_head.candidates(head(batch))
         return boxes[0], logits[0].sigmoid()
 

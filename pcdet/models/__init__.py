@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING
 from pcdet.compat import lazy_names
 from pcdet.models import backbones_2d, backbones_3d, dense_heads, keypoints, map_to_bev, roi_heads, vfe  # noqa: F401  (they register)
 from pcdet.models.batch import Batch, batch_to_device
-from pcdet.models.component import Component, DenseHead, Layout, register
+from pcdet.models.component import Component, DenseHead, PointHead, register
 from pcdet.models.detector import Detector
+from pcdet.models.layout import Layout
 from pcdet.models.postprocess.selection import Candidates, Detections
+from pcdet.models.roi_heads.roi_head import RoIHead, RoIPrediction
+from pcdet.models.slots import register_slot
 from pcdet.models.weights import load_weights
 
 if TYPE_CHECKING:
@@ -27,10 +30,14 @@ __all__ = [
     "Detections",
     "Detector",
     "Layout",
+    "PointHead",
+    "RoIHead",
+    "RoIPrediction",
     "batch_to_device",
     "build_network",
     "load_data_to_gpu",
     "load_weights",
     "model_fn_decorator",
     "register",
+    "register_slot",
 ]

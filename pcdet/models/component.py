@@ -1,78 +1,45 @@
-"""What a component of a detector is, and how it is registered."""
+"""What a component of a detector is, the kinds of head that the detector knows, and how a component is registered."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor, nn
 
-from pcdet.config.registry import Registry
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
+from pcdet.models.layout import Layout as Layout  # RENAME: import it from pcdet.models.layout
 from pcdet.models.postprocess.selection import Candidates, Detections
-from pcdet.ops import VoxelGrid
+from pcdet.models.slots import REGISTRIES as REGISTRIES  # RENAME: import it from pcdet.models.slots
+from pcdet.models.slots import slot_names
 
-C = TypeVar("C", bound=type)
-
-
-class Stage(NamedTuple):
-    channels: int
-    stride: int
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The shape of the features between two components. It is known before any data is read."""
-
-    class_names: tuple[str, ...]
-    grid: VoxelGrid
-    channels: int
-    stride: int = 1  # voxels per cell along x and y
-    multiple: int = 1  # the grid's cells along x and y must be a multiple of this
-    scattered: bool = False  # a map whose cells of zeros are empty ones, and depend on no weight
-    # Sparse features: their depth in cells, for a grid of a given depth. None: the same as the grid's.
-    depth_for: Callable[[int], int] | None = None
-    # The grid depths that the network accepts, and what to do instead of using one. None: any depth.
-    depths: tuple[int, ...] | None = None
-    depth_advice: str = ""
-    # The most points in a voxel, and voxels in a frame. None if the batch has only points.
-    voxel_caps: tuple[int, int] | None = None
-    # For second stages.
-    point_channels: int = 0  # of the scan; the detector fills it in
-    stages: Mapping[str, Stage] = field(default_factory=dict)  # the keys of `multi_scale_3d_features`
-    keypoint_channels: tuple[int, int] | None = None  # before their fusion, and after
-
-    @property
-    def map_size(self) -> tuple[int, int]:
-        """The cells along x and y at this stride."""
-        return max(1, self.grid.cells[0] // self.stride), max(1, self.grid.cells[1] // self.stride)
-
-    def replace(self, **changes: Any) -> "Layout":
-        return replace(self, **changes)
-
-    def stage(self, name: str, where: str) -> Stage:
-        if name not in self.stages:
-            raise ConfigError(f"{where}: the backbone has no stage {name}", fix=f"use some of {list(self.stages)}")
-        return self.stages[name]
-
-    def needed_keypoints(self, head: str) -> tuple[int, int]:
-        if self.keypoint_channels is None:
-            raise ConfigError(f"{head} needs keypoints", fix="add a MODEL.PFE named VoxelSetAbstraction")
-        return self.keypoint_channels
-
-    def needing_voxels(self, encoder: str) -> "Layout":
-        if not self.voxel_caps:
-            fix = "use transform_points_to_voxels in DATA_PROCESSOR, not its placeholder"
-            raise ConfigError(f"{encoder} needs voxels, but the data has none", fix=fix)
-        return self
+ComponentClass = TypeVar("ComponentClass", bound=type)
 
 
 class Component(nn.Module):
-    """Fills one slot of a detector. It is built as `Class(settings, layout)`, and keeps nothing between calls.
+    """Fills one slot of a detector.
 
-    `settings` is an instance of its nested `Settings` class, and `layout` describes its input. It passes the
-    layout of its output to this constructor. `forward(batch)` adds its results to the batch and returns that.
+    A subclass is built as `Class(settings, layout)`. There `settings` is an instance of its nested `Settings` class,
+    and `layout` describes its input. Its `forward(batch)` adds its results to the batch, and returns the batch.
+
+    A component keeps nothing between calls and changes no tensor of the batch in place, because a training step may be
+    run twice.
+
+    Declaring `needs` and `gives`, on the class or in the constructor, lets the detector order the components and find a
+    missing one when the model is built. A component that declares neither runs in its slot's usual place, and may add
+    anything to the batch. The same freedom goes to a subclass that overrides `forward` without declaring them again.
+
+    Args:
+        layout: The layout of the component's output.
+
+    Attributes:
+        layout: The layout of its output.
+        needs: The keys of the batch that it reads. `rois` and `roi_labels` make it wait for the second stage's
+            proposals, and `candidates` for a head's boxes.
+        gives: The keys of the batch that it adds or replaces.
     """
+
+    needs: tuple[str, ...] = ()
+    gives: tuple[str, ...] = ()
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
@@ -80,56 +47,155 @@ class Component(nn.Module):
 
 
 class DenseHead(Component):
-    """Ends the first stage. Its `forward(batch)` returns predictions of any type, which the methods below take."""
+    """Predicts boxes all over a feature map: the detections of a one-stage model, or a second stage's proposals.
 
-    selects_detections: ClassVar[bool] = False  # `decode` then does its own NMS, and returns each frame's
-    mirrors: tuple[tuple[int, int], ...] = ()  # the signs of x and y in further copies that evaluation runs
+    Its `forward(batch)` returns predictions of any type, and not the batch. The detector hands them to the methods
+    below, outside half precision.
+
+    Attributes:
+        selects_detections: Whether `decode` does its own NMS and returns each frame's detections.
+        mirrors: For testing with flips, the signs of x and y in each further copy of a batch that evaluation runs.
+    """
+
+    needs: tuple[str, ...] = ("spatial_features_2d",)
+    gives: tuple[str, ...] = ("candidates",)
+    selects_detections: ClassVar[bool] = False
+    mirrors: tuple[tuple[int, int], ...] = ()
 
     def normalisers(self, gt_boxes: Tensor) -> dict[str, Tensor]:
-        """For losses that are divided by a count over the whole batch: that count for each frame, by name.
+        """Count what a loss is divided by, if that is a count over the whole batch.
 
-        The guarded step asks before it splits a batch, and gives each part the answer as `loss_normalisers`.
+        The guarded step asks before it splits a batch, and gives each micro-batch the result as `loss_normalisers`.
+
+        Args:
+            gt_boxes: `[B, M, 8 or more]`, as in a batch.
+
+        Returns:
+            Each count divided by the number of frames, by a name of the head's choice.
         """
         return {}
 
     def losses(self, predictions: Any, batch: Batch) -> dict[str, Tensor]:
-        """Weighted scalar terms, each a mean over the frames. Training minimises their sum."""
+        """Compute the losses. Training minimises their sum.
+
+        Args:
+            predictions: What `forward` returned.
+            batch: The batch, with its `gt_boxes`.
+
+        Returns:
+            Weighted scalar terms by their names in the log, each a mean over the frames.
+        """
         raise NotImplementedError
 
     def logged(self, predictions: Any) -> Mapping[str, Any]:
-        """Further scalars for the log, which are no part of the loss."""
+        """Give further scalars for the log, which are no part of the loss.
+
+        Args:
+            predictions: What `forward` returned.
+
+        Returns:
+            The scalars by name.
+        """
         return {}
 
     def decode(self, predictions: Any) -> Candidates | list[Detections]:
+        """Turn predictions into boxes, in metres and radians in the LiDAR frame.
+
+        Args:
+            predictions: What `forward` returned.
+
+        Returns:
+            Candidates, from which the detector selects. With `selects_detections`, each frame's detections instead.
+        """
         raise NotImplementedError
 
     def candidates(self, predictions: Any) -> Candidates:
-        """Every box, before any is dropped."""
-        if isinstance(decoded := self.decode(predictions), Candidates):
-            return decoded
-        raise NotImplementedError
+        """Give every box before any is dropped, for a second stage or an exported model.
+
+        A head with `selects_detections` has to override this to serve either.
+
+        Args:
+            predictions: What `forward` returned.
+
+        Returns:
+            The boxes with their class logits.
+        """
+        decoded = self.decode(predictions)
+        if not isinstance(decoded, Candidates):
+            raise NotImplementedError(f"{type(self).__name__} selects its detections, and defines no `candidates`")
+        return decoded
 
     def merge_mirrored(self, own: Any, mirrored: Sequence[Any]) -> Any:
-        """The predictions for a batch and for each of its `mirrors`, as one."""
+        """Merge the predictions for a batch with those for its mirror images.
+
+        Args:
+            own: The predictions for the batch as it is.
+            mirrored: The predictions for each of `mirrors`.
+
+        Returns:
+            Predictions for the batch as it is.
+        """
         raise NotImplementedError
 
 
-# The MODEL keys in the order in which they run, and their prefixes in checkpoints.
-SLOTS = {
-    "VFE": "vfe",
-    "BACKBONE_3D": "backbone_3d",
-    "MAP_TO_BEV": "map_to_bev_module",
-    "PFE": "pfe",
-    "BACKBONE_2D": "backbone_2d",
-    "DENSE_HEAD": "dense_head",
-    "POINT_HEAD": "point_head",
-    "ROI_HEAD": "roi_head",
-}
-REGISTRIES: dict[str, Registry[Component]] = {slot: Registry(f"{slot} component") for slot in SLOTS}
+class PointHead(Component):
+    """Predicts something for each point, keypoint or voxel, and has a loss.
+
+    Its `forward(batch)` adds its predictions to the batch like any component's, so later components can read them. The
+    detector calls the methods below outside half precision. It may fill any slot, as a backbone with a loss would.
+
+    With `candidates` among its `gives`, it proposes boxes as a dense head does: they are the second stage's input if
+    there is one, and otherwise become the detections.
+    """
+
+    def normalisers(self, gt_boxes: Tensor) -> dict[str, Tensor]:
+        """Count what a loss is divided by, as `DenseHead.normalisers` does.
+
+        Args:
+            gt_boxes: `[B, M, 8 or more]`, as in a batch.
+
+        Returns:
+            Each count divided by the number of frames, by a name that no other head uses.
+        """
+        return {}
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """Compute the losses. Training minimises their sum.
+
+        Args:
+            batch: What `forward` returned, with its `gt_boxes`.
+
+        Returns:
+            Weighted scalar terms by their names in the log.
+        """
+        raise NotImplementedError
+
+    def candidates(self, batch: Batch) -> Candidates:
+        """Turn the predictions into boxes, in metres and radians in the LiDAR frame.
+
+        Args:
+            batch: A batch with the predictions that `forward` added.
+
+        Returns:
+            The boxes with their class logits. A frame with fewer than the others is padded with logits of `-inf`.
+        """
+        raise NotImplementedError
 
 
-def register(slot: str, name: str | None = None) -> Callable[[C], C]:
-    """A class decorator: `MODEL.<slot>.NAME` can then name the class."""
+def register(slot: str, name: str | None = None) -> Callable[[ComponentClass], ComponentClass]:
+    """Make a class decorator, after which `MODEL.<slot>.NAME` can name the class.
+
+    Args:
+        slot: A key of the MODEL block, such as `BACKBONE_3D`, or one that `register_slot` added.
+        name: The class's name in configs. By default it is the name of the class.
+
+    Returns:
+        The decorator.
+
+    Raises:
+        ConfigError: If there is no such slot.
+    """
     if slot not in REGISTRIES:
-        raise ConfigError(f"there is no slot named {slot}", fix=f"register in one of {', '.join(SLOTS)}")
+        fix = f"register in one of {', '.join(slot_names())}, or add the slot first with `register_slot`"
+        raise ConfigError(f"there is no slot named {slot}", fix=fix)
     return REGISTRIES[slot].register(name)

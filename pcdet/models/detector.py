@@ -1,132 +1,337 @@
-"""The detector."""
+"""The detector: one class for every model, assembled from the components that a config names."""
 
 import itertools
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
-from pcdet.config.registry import UNKNOWN_NAME_FIX
-from pcdet.config.settings import Settings, parse_settings
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
-from pcdet.models.component import REGISTRIES, SLOTS, Component, DenseHead, Layout
+from pcdet.models.component import Component, DenseHead, PointHead
 from pcdet.models.grid_check import check_grid
-from pcdet.models.keypoints.point_head import PointHeadSimple
-from pcdet.models.postprocess.selection import Candidates, Detections, PostProcessing, count_recalled, select_detections
+from pcdet.models.layout import Layout, handed_on
+from pcdet.models.model_settings import read_model_block, refuse_unknown_slots
+from pcdet.models.postprocess.selection import Candidates, Detections, count_recalled, select_detections
 from pcdet.models.postprocess.tta import mirrored
-from pcdet.models.roi_heads.proposals import Rois
+from pcdet.models.roi_heads.proposals import Rois, RoITargets
 from pcdet.models.roi_heads.roi_head import RoIHead
+from pcdet.models.run_order import Call, Role, calls_of, data_keys, in_running_order, unmet_need
+from pcdet.models.slots import REGISTRIES, SLOTS, Slot
 
-Block = dict[str, Any]
+
+class _LazyBoxes(NamedTuple):
+    """A head's boxes, which are decoded only if they are wanted.
+
+    Attributes:
+        candidates: Gives all of them, for a later component.
+        final: Gives the model's result. It differs only for a head that selects its own detections.
+    """
+
+    candidates: Callable[[], Candidates]
+    final: Callable[[], Candidates | list[Detections]]
+
+    @classmethod
+    def of(cls, candidates: Callable[[], Candidates]) -> "_LazyBoxes":
+        return cls(candidates, final=candidates)
 
 
-class ModelSettings(Settings):
-    name: str = "Detector"  # only a label: the slots decide what is built
-    vfe: Block | None = None
-    backbone_3d: Block | None = None
-    map_to_bev: Block | None = None
-    pfe: Block | None = None
-    backbone_2d: Block | None = None
-    dense_head: Block
-    point_head: Block | None = None
-    roi_head: Block | None = None
-    post_processing: PostProcessing = PostProcessing()
+@dataclass
+class _Progress:
+    """What one forward pass has worked out so far. It lives only as long as that pass.
+
+    Attributes:
+        batch: A copy of the caller's batch, with what the components have added.
+        with_losses: Whether heads compute their losses.
+        predictions: The latest dense head's.
+        boxes: Those of the latest head that proposes any.
+        rois: The second stage's input.
+        roi_targets: What each of those RoIs should become, in training.
+        losses: The terms of each head, by its slot.
+        logged: Further scalars for the log.
+    """
+
+    batch: Batch
+    with_losses: bool
+    predictions: Any = None
+    boxes: _LazyBoxes | None = None
+    rois: Rois | None = None
+    roi_targets: RoITargets | None = None
+    losses: dict[Slot, dict[str, Tensor]] = field(default_factory=dict)
+    logged: dict[str, Any] = field(default_factory=dict)
 
 
 class Detector(nn.Module):
-    """Built from a config's MODEL block, and the layout of the data that it will see."""
+    """A 3D object detector, assembled from the components that a config names.
 
-    dense_head: DenseHead
-    point_head: PointHeadSimple
+    The components are built in the order of their slots, each from the layout that the one before passes on. They run
+    in that order too, except that one waits for the keys that it `needs`. The last head that proposes boxes has the
+    final say. Each component is an attribute, such as `backbone_3d`, which is also its prefix in checkpoints.
+
+    Args:
+        model_cfg: A config's MODEL block.
+        layout: The layout of the data that the model will see, such as a `Pipeline`'s.
+
+    Attributes:
+        settings: The checked MODEL block.
+        layout: The layout of the data.
+        dense_head: The dense head, or None. Any other slot that is empty has no attribute.
+        global_step: `[1]` int64, the number of steps that have been trained.
+
+    Raises:
+        ConfigError: If a slot or a component is unknown, if the components do not fit each other or the grid, or if
+            none of them predicts boxes.
+    """
+
+    dense_head: DenseHead | None
     roi_head: RoIHead
     global_step: Tensor
 
     def __init__(self, model_cfg: Mapping[str, Any], layout: Layout) -> None:
         super().__init__()
-        _check_names(model_cfg)
-        self.settings = parse_settings(ModelSettings, model_cfg, "MODEL")
-        self.layout = layout = layout.replace(point_channels=layout.channels)
+        if type(self).forward is Detector.forward:  # a subclass with a forward of its own may use further blocks
+            refuse_unknown_slots(model_cfg)
+        self.settings, blocks = read_model_block(model_cfg)
+        self.layout = layout.replace(point_channels=layout.channels)
         self.register_buffer("global_step", torch.zeros(1, dtype=torch.int64))
-        for slot, attribute in SLOTS.items():
-            if (block := getattr(self.settings, slot.lower())) is not None:
-                if issubclass(kind := REGISTRIES[slot].classes[block["NAME"]], Component):
-                    component = REGISTRIES[slot].build(block, f"MODEL.{slot}", layout)
-                else:
-                    from pcdet.compat.modules import adopt
 
-                    component = adopt(kind, slot, block, self.layout, list(self.children()))
-                self.add_module(attribute, component)
-                layout = component.layout
+        calls: list[Call] = []
+        layout = self.layout
+        for name, block in blocks.items():
+            slot = SLOTS[name]
+            component = self._build_component(slot, block, layout, calls)
+            self.add_module(slot.attribute, component)
+            calls += calls_of(slot, component)
+            layout = handed_on(layout, component.layout, calls[-1].gives)
+        if "DENSE_HEAD" not in blocks:
+            self.dense_head = None
+
+        self._calls = in_running_order(calls, data_keys(self.layout))
         check_grid(layout)
-        has_candidates = self.settings.roi_head or not self.dense_head.selects_detections
-        if has_candidates and not self.settings.post_processing.box_fusion:
+        self._check_last_head()
+
+    def _build_component(self, slot: Slot, block: Mapping[str, Any], layout: Layout, earlier: Sequence[Call]) -> Any:
+        registry = REGISTRIES[slot.name]
+        kind = registry.classes[block["NAME"]]
+        if issubclass(kind, Component):
+            return registry.build(block, f"MODEL.{slot.name}", layout)
+
+        from pcdet.compat.modules import adopt
+
+        components = [(call, self._component(call)) for call in earlier]
+        return adopt(kind, slot.name, block, layout, self.layout, components)
+
+    def _check_last_head(self) -> None:
+        """Check that some head gives boxes, and that the config says how to select among them."""
+        proposers = [call for call in self._calls if "candidates" in call.gives]
+        if not proposers:
+            problem = "MODEL.DENSE_HEAD is missing, and no other component predicts boxes"
+            raise ConfigError(problem, fix="add a DENSE_HEAD, or use a POINT_HEAD that gives `candidates`")
+        last = proposers[-1]
+        selects_detections = last.role is Role.DENSE_HEAD and self._component(last).selects_detections
+        if not selects_detections and not self.settings.post_processing.box_fusion:
             self.settings.post_processing.needed_nms()
 
+    def _component(self, call: Call) -> Any:
+        """It is looked up for each call, so that a component can be swapped after the model is built."""
+        return getattr(self, call.slot.attribute)
+
     def loss_normalisers(self, batch: Batch) -> dict[str, float]:
-        """See `DenseHead.normalisers`. On a batch that is still on the host, this waits for no device."""
-        return {name: float(value) for name, value in self.dense_head.normalisers(batch["gt_boxes"]).items()}
+        """Count what the heads divide their losses by, so that micro-batches can be weighed like the whole batch.
+
+        See `DenseHead.normalisers`. On a batch that is still on the host, this waits for no device.
+
+        Args:
+            batch: The whole batch, with its `gt_boxes`.
+
+        Returns:
+            The counts for each frame, by name.
+
+        Raises:
+            ConfigError: If two heads use the same name.
+        """
+        normalisers: dict[str, float] = {}
+        for call in self._calls:
+            head = self._component(call)
+            if call.role is not Role.DENSE_HEAD and not isinstance(head, PointHead):
+                continue
+            for name, count in head.normalisers(batch["gt_boxes"]).items():
+                if name in normalisers:
+                    problem = f"{call.label} and another head both have a normaliser named {name}"
+                    raise ConfigError(problem, fix="rename it in one of them")
+                normalisers[name] = float(count)
+        return normalisers
 
     def forward(self, batch: Batch) -> Any:
-        """In training mode `({"loss": total}, terms, {})`, otherwise `(detections, recall counts)`.
+        """Compute the losses in training mode, and otherwise detect objects.
 
-        The caller's batch is not changed. The terms are detached tensors, so that nothing waits for the device.
+        Args:
+            batch: The frames, on the model's device. It is not changed. Training needs its `gt_boxes`.
+
+        Returns:
+            In training mode `({"loss": total}, terms, {})`, as in OpenPCDet. The terms are for the log, and are
+            detached tensors, so that nothing waits for the device. Otherwise `(detections, recall)`: the `Detections`
+            of each frame, and counts of the labels that were found, which are empty without `gt_boxes`.
         """
-        batch, predictions = self._predict(batch)
-        if self.dense_head.mirrors and not self.training:
-            images = [self._predict(mirrored(batch, signs, self.layout))[1] for signs in self.dense_head.mirrors]
-            predictions = self.dense_head.merge_mirrored(predictions, images)
-        if self.settings.point_head:
-            batch = self.point_head(batch)
-        return self._losses(predictions, batch) if self.training else self._detections(predictions, batch)
+        progress = self._run(self._calls, batch, with_losses=self.training)
+        if self.training:
+            total, terms = _total_loss(progress)
+            return {"loss": total}, terms, {}
+        assert progress.boxes is not None
+        with _full_precision(progress.batch):
+            detections = progress.boxes.final()
+            if isinstance(detections, Candidates):
+                detections = select_detections(detections, self.settings.post_processing)
+            return detections, self._recall(detections, progress)
 
-    def _predict(self, batch: Batch) -> tuple[Batch, Any]:
-        batch = batch.copy()
-        for component in itertools.takewhile(lambda own: own is not self.dense_head, self.children()):
-            batch = component(batch)
-        return batch, self.dense_head(batch)
+    def first_stage(self, batch: Batch) -> tuple[Batch, Any]:
+        """Run the components up to the dense head and no further, without losses or decoding.
 
-    def _full_precision(self) -> AbstractContextManager[Any]:
-        """Geometry and losses are kept out of half precision."""
-        device = self.global_step.device.type
-        return torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext()
+        Args:
+            batch: The frames, on the model's device. It is not changed.
 
-    def _propose(self, predictions: Any) -> Rois:
-        with self._full_precision(), torch.no_grad():
-            return self.roi_head.propose(self.dense_head.candidates(predictions))
+        Returns:
+            A copy of the batch with the features that were added, and the dense head's predictions.
 
-    def _losses(self, predictions: Any, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor], Block]:
-        with self._full_precision():
-            stages = {"rpn_loss": self.dense_head.losses(predictions, batch)}
-            if self.settings.point_head:
-                stages["point_loss"] = self.point_head.losses(batch)
-        if self.settings.roi_head:
-            matched = self.roi_head.targets(self._propose(predictions), batch["gt_boxes"])
-            answers = self.roi_head(batch, matched.rois.boxes)
-            with self._full_precision():
-                stages["rcnn_loss"] = self.roi_head.losses(answers, matched)
-        sums = {name: torch.stack(list(terms.values())).sum() for name, terms in stages.items()}
-        detached = {name: term.detach() for terms in (*stages.values(), sums) for name, term in terms.items()}
-        return {"loss": torch.stack(list(sums.values())).sum()}, {**self.dense_head.logged(predictions), **detached}, {}
+        Raises:
+            ConfigError: If the model has no dense head.
+        """
+        for call in self._calls:
+            if call.slot.name == "DENSE_HEAD":
+                progress = self._run([*self._calls_before(call), call], batch, with_losses=False)
+                return progress.batch, progress.predictions
+        raise ConfigError("the model has no dense head, so it has no such predictions", fix="call the model itself")
 
-    def _detections(self, predictions: Any, batch: Batch) -> tuple[list[Detections], dict[str, int]]:
-        settings, rois = self.settings.post_processing, self._propose(predictions) if self.settings.roi_head else None
-        answers = self.roi_head(batch, rois.boxes) if rois else []
-        with self._full_precision():
-            decoded = self.roi_head.decode(answers, rois) if rois else self.dense_head.decode(predictions)
-            detections = select_detections(decoded, settings) if isinstance(decoded, Candidates) else decoded
-            if "gt_boxes" not in batch:
-                return detections, {}
-            labels = batch["gt_boxes"].unbind()
-            recall = count_recalled([found["pred_boxes"] for found in detections], labels, settings)
-            return detections, recall | (count_recalled(rois.boxes.unbind(), labels, settings, "roi") if rois else {})
+    _predict = first_stage  # RENAME
+
+    def _calls_before(self, call: Call) -> list[Call]:
+        return list(itertools.takewhile(lambda other: other is not call, self._calls))
+
+    def _run(self, calls: Sequence[Call], batch: Batch, with_losses: bool) -> _Progress:
+        """The loop over the components."""
+        progress = _Progress(batch.copy(), with_losses)
+        for call in calls:
+            _provide_needs(call, progress)
+            if call.role is Role.DENSE_HEAD:
+                self._run_dense_head(call, progress)
+            elif call.role is Role.POINT_HEAD:
+                self._run_point_head(call, progress)
+            elif call.role is Role.PROPOSALS:
+                self._pick_rois(call, progress)
+            elif call.role is Role.ROI_HEAD:
+                self._run_roi_head(call, progress)
+            else:
+                self._run_features(call, progress)
+        return progress
+
+    def _run_features(self, call: Call, progress: _Progress) -> None:
+        progress.batch = self._component(call)(progress.batch)
+        if "candidates" in call.gives:
+            candidates = _entries(progress.batch)["candidates"]
+            progress.boxes = _LazyBoxes.of(lambda: candidates)
+
+    def _run_dense_head(self, call: Call, progress: _Progress) -> None:
+        head = self._component(call)
+        predictions = head(progress.batch)
+        if head.mirrors and not self.training:
+            flipped = [head(self._mirrored_features(call, progress.batch, signs)) for signs in head.mirrors]
+            predictions = head.merge_mirrored(predictions, flipped)
+        progress.predictions = predictions
+        if progress.with_losses:
+            with _full_precision(progress.batch):
+                progress.losses[call.slot] = head.losses(predictions, progress.batch)
+            progress.logged.update(head.logged(predictions))
+        if "candidates" in call.gives:
+            progress.boxes = _LazyBoxes(partial(head.candidates, predictions), partial(head.decode, predictions))
+
+    def _mirrored_features(self, head: Call, batch: Batch, signs: tuple[int, int]) -> Batch:
+        """Run everything before a head on a mirror image of the batch."""
+        return self._run(self._calls_before(head), mirrored(batch, signs, self.layout), with_losses=False).batch
+
+    def _run_point_head(self, call: Call, progress: _Progress) -> None:
+        head = self._component(call)
+        progress.batch = head(progress.batch)
+        if progress.with_losses:
+            with _full_precision(progress.batch):
+                progress.losses[call.slot] = head.losses(progress.batch)
+        if "candidates" in call.gives:
+            progress.boxes = _LazyBoxes.of(partial(head.candidates, progress.batch))
+
+    def _pick_rois(self, call: Call, progress: _Progress) -> None:
+        """Keep the best candidates. In training, a sample of those is matched with the labels."""
+        head = self._component(call)
+        entries = _entries(progress.batch)
+        with _full_precision(progress.batch), torch.no_grad():
+            rois = head.propose(entries["candidates"])
+        if progress.with_losses:
+            targets = head.targets(rois, progress.batch["gt_boxes"])
+            progress.roi_targets = targets
+            rois = targets.rois
+        progress.rois = rois
+        entries["rois"] = rois.boxes
+        entries["roi_labels"] = rois.labels
+
+    def _run_roi_head(self, call: Call, progress: _Progress) -> None:
+        assert progress.rois is not None
+        head = self._component(call)
+        predictions = head(progress.batch, progress.rois.boxes)
+        if progress.with_losses:
+            with _full_precision(progress.batch):
+                progress.losses[call.slot] = head.losses(predictions, progress.roi_targets)
+        progress.boxes = _LazyBoxes.of(partial(head.decode, predictions, progress.rois))
+
+    def _recall(self, detections: list[Detections], progress: _Progress) -> dict[str, int]:
+        """Count the labels that the detections overlap, and those that the RoIs do."""
+        if "gt_boxes" not in progress.batch:
+            return {}
+        settings = self.settings.post_processing
+        gt_boxes = progress.batch["gt_boxes"].unbind()
+        recall = count_recalled([frame["pred_boxes"] for frame in detections], gt_boxes, settings)
+        if progress.rois is not None:
+            recall |= count_recalled(progress.rois.boxes.unbind(), gt_boxes, settings, "roi")
+        return recall
 
 
-def _check_names(model_cfg: Mapping[str, Any]) -> None:
-    """Name every missing component at once."""
-    blocks = {slot: block for slot in SLOTS if isinstance(block := model_cfg.get(slot), Mapping)}
-    unknown = {slot: block.get("NAME") for slot, block in blocks.items() if block.get("NAME") not in REGISTRIES[slot]}
-    if problems := [REGISTRIES[slot].describe_unknown(name, f"MODEL.{slot}.NAME") for slot, name in unknown.items()]:
-        raise ConfigError("\n  ".join(problems), fix=UNKNOWN_NAME_FIX)
+def _entries(batch: Batch) -> dict[str, Any]:
+    """The batch itself, as a dict with any keys."""
+    return cast(dict[str, Any], batch)
+
+
+def _provide_needs(call: Call, progress: _Progress) -> None:
+    """Decode the candidates if a call reads them, and check the needs that could not be checked in advance."""
+    if "candidates" in call.needs and progress.boxes is not None:
+        with _full_precision(progress.batch), torch.no_grad():
+            _entries(progress.batch)["candidates"] = progress.boxes.candidates()
+    for key in call.unconfirmed:
+        if key not in progress.batch:
+            raise unmet_need(call, key)
+
+
+def _total_loss(progress: _Progress) -> tuple[Tensor, dict[str, Any]]:
+    """Add up each head's terms, and then the heads. Returns the total, and everything for the log."""
+    terms: dict[str, Tensor] = {}
+    head_sums: dict[str, Tensor] = {}
+    for slot, losses in progress.losses.items():
+        head_sums[slot.loss_name] = torch.stack(list(losses.values())).sum()
+        for name, term in losses.items():
+            if name in terms:  # an earlier head has a term of that name
+                name = f"{slot.attribute}_{name}"
+            terms[name] = term
+    total = torch.stack(list(head_sums.values())).sum()
+    detached = {name: term.detach() for name, term in (terms | head_sums).items()}
+    return total, progress.logged | detached
+
+
+@contextmanager
+def _full_precision(batch: Batch) -> Iterator[None]:
+    """Switch autocast off wherever the batch's tensors are: geometry and losses are kept out of half precision."""
+    device_types = {value.device.type for value in batch.values() if isinstance(value, Tensor)}
+    with ExitStack() as stack:
+        for device_type in device_types:
+            if torch.is_autocast_enabled(device_type):
+                stack.enter_context(torch.autocast(device_type, enabled=False))
+        yield

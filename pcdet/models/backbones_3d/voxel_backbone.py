@@ -6,8 +6,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from pcdet import sparse
 from pcdet.config import settings as config
 from pcdet.models.batch import Batch
-from pcdet.models.component import Component, Layout, Stage, register
+from pcdet.models.component import Component, register
 from pcdet.models.layers.blocks import sparse_block, sparse_stage, submanifold_unit
+from pcdet.models.layout import Layout, Stage
 
 Widths = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
 STRIDES = {"x_conv1": 1, "x_conv2": 2, "x_conv3": 4, "x_conv4": 8}

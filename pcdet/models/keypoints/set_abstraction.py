@@ -36,7 +36,9 @@ class VoxelSetAbstraction(Component):
         width = sum(settings.sa_layer[name].channels for name in pooled) + layout.channels * (
             "bev" in settings.features_source
         )
-        super().__init__(layout.replace(keypoint_channels=(width, settings.num_output_features)))
+        super().__init__(
+            layout.replace(keypoint_channels=(width, settings.num_output_features), scattered=layout.scattered)
+        )
         self.settings, self._stages = settings, [name for name in pooled if name != "raw_points"]
         self.SA_layers = nn.ModuleList()
         for name in self._stages:

@@ -1,0 +1,84 @@
+"""Reads a config's MODEL block: which component fills each slot, and how detections are selected."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pcdet.config.registry import UNKNOWN_NAME_FIX
+from pcdet.config.settings import Settings, parse_settings
+from pcdet.errors import ConfigError, nearest
+from pcdet.models.postprocess.selection import PostProcessing
+from pcdet.models.slots import REGISTRIES, SLOTS, slot_names
+
+Block = dict[str, Any]
+
+
+class ModelSettings(Settings):
+    """The MODEL block. Each slot is a block with the NAME of a component, and that component's keys."""
+
+    name: str = "Detector"
+    """A label for the log. The slots alone decide what is built."""
+    vfe: Block | None = None
+    """The voxel feature encoder, which turns the points of each voxel or pillar into one row of features."""
+    backbone_3d: Block | None = None
+    """The backbone that works on sparse voxels, pillars or points."""
+    map_to_bev: Block | None = None
+    """The step from sparse features to a dense bird's-eye map."""
+    pfe: Block | None = None
+    """The point feature encoder, which gathers features at keypoints."""
+    backbone_2d: Block | None = None
+    """The backbone that works on the bird's-eye map."""
+    dense_head: Block | None = None
+    """The head that predicts boxes all over the map. A model without one needs another head that proposes boxes."""
+    point_head: Block | None = None
+    """A head that predicts something for each point or keypoint."""
+    roi_head: Block | None = None
+    """The second stage, which refines and scores the first stage's best boxes."""
+    post_processing: PostProcessing = PostProcessing()
+    """How detections are selected from the last head's boxes, and how they are scored."""
+
+
+def read_model_block(model_cfg: Mapping[str, Any]) -> tuple[ModelSettings, dict[str, Mapping[str, Any]]]:
+    """Check a MODEL block, apart from the keys of each component.
+
+    Returns:
+        The settings, and the block of each slot that is filled, in the order in which they are built.
+    """
+    blocks = {name: model_cfg[name] for name in slot_names() if model_cfg.get(name) is not None}
+    _check_component_names(blocks)
+    added_slots = [name for name in SLOTS if name.lower() not in ModelSettings.model_fields]
+    other_keys = {key: value for key, value in model_cfg.items() if key not in added_slots}
+    return parse_settings(ModelSettings, other_keys, "MODEL"), blocks
+
+
+def refuse_unknown_slots(model_cfg: Mapping[str, Any]) -> None:
+    """Refuse a component under a key that is no slot: leaving it out would build another model than was meant."""
+    problems = []
+    unknown_keys = [key for key in model_cfg if key not in SLOTS and key != "POST_PROCESSING"]
+    for key in unknown_keys:
+        block = model_cfg[key]
+        if not isinstance(block, Mapping) or block.get("NAME") is None:
+            continue
+        problem = f"MODEL.{key} names the component {block['NAME']}, but there is no slot {key}"
+        similar = nearest(str(key), SLOTS)
+        if similar:
+            problem += f" (did you mean {similar}?)"
+        problems.append(problem)
+    if problems:
+        fix = (
+            f"use one of {', '.join(slot_names())}; remove the block, or set it to null; "
+            "or add the slot with `register_slot`, in a file given with --plugin"
+        )
+        raise ConfigError("\n  ".join(problems), fix=fix)
+
+
+def _check_component_names(blocks: Mapping[str, Any]) -> None:
+    """Name every missing component at once."""
+    problems = []
+    for slot, block in blocks.items():
+        if not isinstance(block, Mapping):
+            problem = f"MODEL.{slot} should be a block of `KEY: value` lines, but is {block!r:.60}"
+            raise ConfigError(problem, fix=f"name the component with MODEL.{slot}.NAME")
+        if block.get("NAME") not in REGISTRIES[slot]:
+            problems.append(REGISTRIES[slot].describe_unknown(block.get("NAME"), f"MODEL.{slot}.NAME"))
+    if problems:
+        raise ConfigError("\n  ".join(problems), fix=UNKNOWN_NAME_FIX)
