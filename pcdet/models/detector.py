@@ -15,6 +15,7 @@ from pcdet.models.batch import Batch
 from pcdet.models.component import Component, DenseHead, PointHead
 from pcdet.models.grid_check import check_grid
 from pcdet.models.layout import Layout, handed_on
+from pcdet.models.model_settings import ModelSettings as ModelSettings  # RENAME: import it from there
 from pcdet.models.model_settings import read_model_block, refuse_unknown_slots
 from pcdet.models.postprocess.selection import Candidates, Detections, count_recalled, select_detections
 from pcdet.models.postprocess.tta import mirrored
