@@ -11,7 +11,8 @@ from numpy.random import Generator
 
 from pcdet.config.yaml_format import plain
 from pcdet.console import log
-from pcdet.datasets.cache.object_database import ObjectDatabase, read_openpcdet_database
+from pcdet.datasets.cache.object_database import ObjectDatabase
+from pcdet.datasets.cache.openpcdet_database import read_openpcdet_databases
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import DataSettings
 from pcdet.datasets.source import SOURCES, Source
@@ -108,7 +109,7 @@ class ForeignSource(Source):
             problem = "gt_sampling on a data set class of your own needs OpenPCDet's database in DB_INFO_PATH"
             raise DataError(problem, path=self.root, fix="make it, or put gt_sampling in DISABLE_AUG_LIST")
         columns = self.settings.columns
-        return ObjectDatabase.concatenate([read_openpcdet_database(self.root / n, self.root, columns) for n in files])
+        return read_openpcdet_databases([self.root / n for n in files], self.root, columns)
 
 
 def source_class(name: object) -> type[Source]:

@@ -15,7 +15,7 @@ from pcdet.datasets.cache.object_database import ObjectDatabase, collect_objects
 from pcdet.datasets.cache.parallel import in_parallel
 from pcdet.datasets.cache.store import digest, files_under, prepared
 from pcdet.datasets.scene import Scene
-from pcdet.datasets.settings import DataSettings
+from pcdet.datasets.settings import DataSettings, SplitSettings
 from pcdet.errors import ConfigError
 from pcdet.structures.geometry import Array
 
@@ -78,6 +78,7 @@ class Source(ABC):
         frame_ids: A name for each frame. Results and incidents are stored under these.
         labelled: Whether the split has labels. If not, `labels` gives empty arrays, and no metric is computed.
         split: The split's name, from DATA_SPLIT.
+        default_split: What `split` is unless DATA_SPLIT changes it: `train` or `val`.
         info_files: The split's entries in INFO_PATH, for a data set that can read OpenPCDet's info files.
     """
 
@@ -96,9 +97,11 @@ class Source(ABC):
         self.training = training
         self.class_names = tuple(class_names)
         if training:
+            self.default_split = SplitSettings().train
             self.split = settings.data_split.train
             self.info_files = settings.info_path.train
         else:
+            self.default_split = SplitSettings().test
             self.split = settings.data_split.test
             self.info_files = settings.info_path.test
 

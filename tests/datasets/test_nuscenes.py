@@ -96,7 +96,7 @@ def test_balanced_resampling_draws_each_class_equally(tmp_path):
         "CLASS_NAMES": "[car, truck, tram]",
     }
     source = drives_experiment(tmp_path, **keys).source(True)
-    with_cars = sum("car" in source._objects(index)[1] for index in range(len(source)))
+    with_cars = sum("car" in source._all_objects(index).names for index in range(len(source)))
     drawn, each = source.training_indices(np.random.default_rng(0)), (with_cars + 1) // 2
     assert (len(drawn), drawn[each:].tolist()) == (2 * each, [2] * each)
 

@@ -1,69 +1,117 @@
-"""Labelled objects with their points, for pasting."""
+"""The database of ground-truth sampling: the labelled objects of a split, each with the points in its box."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from pcdet.datasets.box_points import box_masks
 from pcdet.datasets.cache.parallel import in_parallel
-from pcdet.datasets.cache.store import prepared, read_arrays, write_arrays
+from pcdet.datasets.cache.store import read_arrays, write_arrays
 from pcdet.datasets.scene import Scene, finite_points
 from pcdet.errors import DataError
-from pcdet.io.pickles import read_pickle
 from pcdet.structures.geometry import Array
 
 MARGIN = 0.01  # metres around a box, in x and y, that count as inside it
+RESTORE_DATABASE = "restore the database, or move it away so that pcdet prepares a new one"
 _POINTS_FILE = "points.bin"
-_FIX = "restore the database, or move it away so that pcdet prepares a new one"
-_Object = tuple[str, Array, int, Array]  # name, box, difficulty, points
+_VALUE_TYPE = np.dtype("<f4")
 
 
 @dataclass(frozen=True)
 class ObjectDatabase:
-    """The points stay on disk, as float32 rows relative to the box centre."""
+    """N objects. Their points stay on disk, as float32 rows relative to the centre of the box.
 
-    names: Array  # [N] str
-    boxes: Array  # [N, 7 or 9] float32
-    difficulties: Array  # [N] int
-    counts: Array  # [N] int: points
-    starts: Array  # [N] int: the first row in its file
-    file_numbers: Array  # [N] int
-    files: Array  # bytes: paths in UTF-8
+    Attributes:
+        names: `[N]` class names.
+        boxes: float32 `[N, 7 or 9]`, where each object stood in its frame.
+        difficulties: `[N]` KITTI's levels, or 0 for data without any.
+        counts: `[N]` the number of each object's points.
+        starts: `[N]` the row of each object's first point in its file.
+        file_numbers: `[N]` the position of each object's file in `files`.
+        files: The paths of the files of points, as bytes in UTF-8.
+        columns: The number of values for each point.
+    """
+
+    names: Array
+    boxes: Array
+    difficulties: Array
+    counts: Array
+    starts: Array
+    file_numbers: Array
+    files: Array
     columns: int
 
     @classmethod
     def concatenate(cls, parts: Sequence["ObjectDatabase"]) -> "ObjectDatabase":
+        """Join one or more databases whose points have the same columns."""
         if len(parts) == 1:
             return parts[0]
-        keys = "names", "boxes", "difficulties", "counts", "starts", "files"
-        earlier = np.cumsum([0, *(len(part.files) for part in parts[:-1])])
+        file_numbers = []
+        earlier_files = 0
+        for part in parts:
+            file_numbers.append(part.file_numbers + earlier_files)
+            earlier_files += len(part.files)
         return cls(
-            **{key: np.concatenate([getattr(part, key) for part in parts]) for key in keys},
-            file_numbers=np.concatenate([part.file_numbers + n for part, n in zip(parts, earlier, strict=True)]),
+            names=np.concatenate([part.names for part in parts]),
+            boxes=np.concatenate([part.boxes for part in parts]),
+            difficulties=np.concatenate([part.difficulties for part in parts]),
+            counts=np.concatenate([part.counts for part in parts]),
+            starts=np.concatenate([part.starts for part in parts]),
+            file_numbers=np.concatenate(file_numbers),
+            files=np.concatenate([part.files for part in parts]),
             columns=parts[0].columns,
         )
 
     def points(self, rows: Array, centres: Array) -> Array:
-        """The points of these objects, placed at `centres: [len(rows), 3]`."""
-        points = np.concatenate([self._read(row) for row in rows])
+        """Read the points of some objects, and put them in place.
+
+        Args:
+            rows: `[K]` the objects.
+            centres: `[K, 3]` where the centres of their boxes go, in metres.
+
+        Returns:
+            float32 `[P, columns]`: the finite points, object after object.
+
+        Raises:
+            DataError: If a file is missing or too short.
+        """
+        points = np.concatenate([self._read_object(row) for row in rows])
         points[:, :3] += centres.repeat(self.counts[rows], axis=0)
         return finite_points(points)
 
-    def _read(self, row: int) -> Array:
-        path, count = self.files[self.file_numbers[row]].decode(), int(self.counts[row])
+    def _read_object(self, row: int) -> Array:
+        path = self.files[self.file_numbers[row]].decode()
+        count = int(self.counts[row])
+        point_bytes = _VALUE_TYPE.itemsize * self.columns
         try:
             with open(path, "rb", buffering=0) as file:  # noqa: PTH123  (a Path for each object would cost as much)
-                file.seek(4 * self.columns * int(self.starts[row]))
-                return np.frombuffer(file.read(4 * self.columns * count), "<f4").reshape(count, self.columns)
+                file.seek(point_bytes * int(self.starts[row]))
+                content = file.read(point_bytes * count)
+            return np.frombuffer(content, _VALUE_TYPE).reshape(count, self.columns)
         except (OSError, ValueError) as error:
-            raise DataError("an object's points are missing or cut off", path=Path(path), fix=_FIX) from error
+            problem = "an object's points are missing or cut off"
+            raise DataError(problem, path=Path(path), fix=RESTORE_DATABASE) from error
+
+
+class _Object(NamedTuple):
+    """One entry on its way to the disk."""
+
+    name: str
+    box: Array
+    difficulty: int
+    points: Array
+
+
+_MapFrames = Callable[[Callable[[int], list[_Object]], Sequence[int], str], Iterable[list[_Object]]]
 
 
 def cut_out_objects(scene: Scene) -> list[Array]:
-    """The points in each box, relative to its centre."""
+    """Return the points in each of a scene's boxes, relative to the centre of the box."""
     objects = [scene.points[mask] for mask in box_masks(scene.points, scene.boxes, MARGIN)]
     for points, box in zip(objects, scene.boxes, strict=True):
         points[:, :3] -= box[:3]
@@ -72,41 +120,53 @@ def cut_out_objects(scene: Scene) -> list[Array]:
 
 def collect_objects(
     folder: Path,
-    frames: int,
+    frame_count: int,
     read: Callable[[int], tuple[Scene, Array | None]],
-    map_frames: Callable[..., Iterable[list[_Object]]] = in_parallel,
+    map_frames: _MapFrames = in_parallel,
 ) -> None:
-    """Fill `folder` from each frame's scene, and its objects' difficulties if it has any.
+    """Write a database with the objects of all frames.
 
     An unreadable scan gives no objects. Whoever loads that frame reports it.
+
+    Args:
+        folder: An empty folder.
+        frame_count: The number of frames.
+        read: Gives a frame's scene, and the difficulties `[M]` of its objects or None.
+        map_frames: Runs a function over the frames, as `in_parallel` does.
     """
 
-    def cut_out(index: int) -> list[_Object]:
+    def objects_of(index: int) -> list[_Object]:
         try:
             scene, difficulties = read(index)
         except DataError:
             return []
-        levels = np.zeros(len(scene.boxes), int) if difficulties is None else difficulties
-        clouds = cut_out_objects(scene.replace(points=finite_points(scene.points)))
-        return list(zip(scene.names, scene.boxes, levels, clouds, strict=True))
+        if difficulties is None:
+            difficulties = np.zeros(len(scene.boxes), int)
+        finite = Scene(scene.frame_id, finite_points(scene.points), scene.boxes, scene.names)
+        entries = zip(scene.names, scene.boxes, difficulties, cut_out_objects(finite), strict=True)
+        return [_Object(*entry) for entry in entries]
 
-    _write(folder, (own for frame in map_frames(cut_out, range(frames), "Collecting objects") for own in frame))
+    frames = map_frames(objects_of, range(frame_count), "Collecting objects")
+    _write_objects(folder, itertools.chain.from_iterable(frames))
 
 
-def _write(folder: Path, objects: Iterable[_Object]) -> None:
-    """The points stream to disk."""
-    names, boxes, difficulties, counts = [], [], [], []
+def _write_objects(folder: Path, objects: Iterable[_Object]) -> None:
+    """The points stream to one file, since those of a whole data set need not fit in memory."""
+    names = []
+    boxes = []
+    difficulties = []
+    counts = []
     with (folder / _POINTS_FILE).open("wb") as file:
-        for name, box, difficulty, points in objects:
-            file.write(points.astype("<f4").tobytes())
-            names.append(name)
-            boxes.append(box)
-            difficulties.append(difficulty)
-            counts.append(len(points))
+        for entry in objects:
+            file.write(entry.points.astype(_VALUE_TYPE).tobytes())
+            names.append(entry.name)
+            boxes.append(entry.box)
+            difficulties.append(entry.difficulty)
+            counts.append(len(entry.points))
     write_arrays(
         folder,
         names=np.array(names, str),
-        boxes=np.array(boxes or np.zeros((0, 9)), np.float32),
+        boxes=stack_boxes(boxes),
         difficulties=np.array(difficulties, np.int64),
         counts=np.array(counts, np.int64),
         starts=np.cumsum([0, *counts])[:-1],
@@ -114,46 +174,39 @@ def _write(folder: Path, objects: Iterable[_Object]) -> None:
     )
 
 
+def stack_boxes(boxes: Sequence[Array]) -> Array:
+    """Stack single boxes to float32 `[N, 7 or 9]`. No boxes give `[0, 9]`, which can be cut to either width."""
+    if not boxes:
+        return np.zeros((0, 9), np.float32)
+    return np.array(boxes, np.float32)
+
+
 def read_database(folder: Path, columns: int) -> ObjectDatabase:
-    arrays, path = read_arrays(folder, ObjectDatabase, but=("files", "columns")), folder / _POINTS_FILE
-    _check_size(str(path), arrays["counts"].sum(), columns, folder)
-    return ObjectDatabase(**arrays, files=np.array([str(path).encode()]), columns=columns)
+    """Open what `collect_objects` wrote.
+
+    Args:
+        folder: The database's folder.
+        columns: The number of values for each point.
+
+    Raises:
+        DataError: If a file is damaged, or the points have another number of columns.
+    """
+    arrays = read_arrays(folder, ObjectDatabase, without=("files", "columns"))
+    points_file = str(folder / _POINTS_FILE)
+    check_points_file(points_file, arrays["counts"].sum(), columns, listed_in=folder)
+    return ObjectDatabase(**arrays, files=np.array([points_file.encode()]), columns=columns)
 
 
-def read_openpcdet_database(path: Path, root: Path, columns: int) -> ObjectDatabase:
-    """A `*_dbinfos_*.pkl` file, whose entries name one file of points each, relative to `root`."""
-
-    def convert(target: Path) -> None:
-        content = read_pickle(path)
-        try:
-            entries = [entry for group in content.values() for entry in group]
-            files = [f"{root}/" + entry["path"].replace("\\", "/") for entry in entries]
-            arrays = {
-                "names": np.array([entry["name"] for entry in entries], str),
-                "boxes": np.array([entry["box3d_lidar"] for entry in entries] or np.zeros((0, 9)), np.float32),
-                "difficulties": np.array([entry.get("difficulty", 0) for entry in entries], np.int64),
-                "counts": np.array([entry["num_points_in_gt"] for entry in entries], np.int64),
-            }
-            if arrays["boxes"].shape[1:] not in ((7,), (9,)):
-                raise ValueError("a box has neither 7 nor 9 values")
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise DataError(f"this is not an object database of OpenPCDet ({error!r})", path=path, fix=_FIX) from error
-        for file, count in zip(files, arrays["counts"].tolist(), strict=True):
-            _check_size(file, count, columns, listed_in=path)
-        numbers, paths = np.arange(len(files)), np.array([file.encode() for file in files], bytes)
-        write_arrays(target, **arrays, starts=0 * numbers, file_numbers=numbers, files=paths)
-
-    folder = prepared(root, path.stem, [str(root), columns], [path], convert)
-    return ObjectDatabase(**read_arrays(folder, ObjectDatabase, but=("columns",)), columns=columns)
-
-
-def _check_size(file: str, points: int, columns: int, listed_in: Path) -> None:
+def check_points_file(file: str, point_count: int, columns: int, listed_in: Path) -> None:
+    """Raise a `DataError` unless a file has the size that the database `listed_in` expects of it."""
     try:
         size = os.stat(file).st_size  # noqa: PTH116  (a Path for each of a million objects takes seconds)
     except (OSError, ValueError):
-        size = None
-    if size != 4 * columns * points:
-        found = "it is missing" if size is None else f"it has {size:,} bytes"
-        problem = f"the file should hold {points:,} points of {columns} float32 values, but {found}"
-        fix = f"restore it, or move {listed_in} away so that pcdet prepares a new database"
-        raise DataError(problem, path=Path(file), fix=fix)
+        found = "it is missing"
+    else:
+        if size == _VALUE_TYPE.itemsize * columns * point_count:
+            return
+        found = f"it has {size:,} bytes"
+    problem = f"the file should hold {point_count:,} points of {columns} float32 values, but {found}"
+    fix = f"restore it, or move {listed_in} away so that pcdet prepares a new database"
+    raise DataError(problem, path=Path(file), fix=fix)

@@ -9,24 +9,37 @@ from pcdet.console import track
 from pcdet.cpus import usable_cores
 from pcdet.errors import DataError, raise_together
 
-T = TypeVar("T")
-R = TypeVar("R")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MAX_THREADS = 8
 
 
-def in_parallel(function: Callable[[T], R], items: Sequence[T], title: str) -> Iterator[R]:
-    """In order, with progress, and only a few results ahead.
+def in_parallel(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
+    """Map a function over items on several threads, with a progress bar.
 
-    Threads are enough: the time goes to reading files and to kernels that release the interpreter.
+    Threads are enough: the time goes to reading files and to kernels that release the interpreter. They work only a
+    few items ahead of the caller, so that large results do not pile up in memory.
+
+    Args:
+        function: Takes one item. It must be safe to call from several threads.
+        items: What to work on.
+        title: The label of the progress bar.
+
+    Yields:
+        The results, in the order of `items`.
     """
-    threads = min(8, usable_cores())
-    pool, ahead = ThreadPoolExecutor(threads), deque[Future[R]]()
+    threads = min(_MAX_THREADS, usable_cores())
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[Result]] = deque()
 
-    def results() -> Iterator[R]:
+    def results() -> Iterator[Result]:
         for item in items:
-            ahead.append(pool.submit(function, item))
-            if len(ahead) > 2 * threads:
-                yield ahead.popleft().result()
-        yield from (future.result() for future in ahead)
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        for future in pending:
+            yield future.result()
 
     try:
         yield from track(results(), title, len(items))
@@ -34,15 +47,25 @@ def in_parallel(function: Callable[[T], R], items: Sequence[T], title: str) -> I
         pool.shutdown(cancel_futures=True)
 
 
-def read_all(function: Callable[[T], R], items: Sequence[T], title: str) -> list[R]:
-    """Like `in_parallel`, but one run names several bad files."""
+def read_all(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> list[Result]:
+    """Like `in_parallel`, but it goes on after a bad file, so that one run names several of them.
 
-    def attempt(item: T) -> R | DataError:
+    Raises:
+        DataError: The first one that `function` raised, with a line for each of the next few.
+    """
+
+    def attempt(item: Item) -> Result | DataError:
         try:
             return function(item)
         except DataError as error:
             return error
 
-    results = list(in_parallel(attempt, items, title))
-    raise_together([result for result in results if isinstance(result, DataError)])
-    return [result for result in results if not isinstance(result, DataError)]
+    results = []
+    errors = []
+    for outcome in in_parallel(attempt, items, title):
+        if isinstance(outcome, DataError):
+            errors.append(outcome)
+        else:
+            results.append(outcome)
+    raise_together(errors)
+    return results

@@ -1,6 +1,7 @@
 """Where prepared data is kept: one folder for each state of the files that it was made from.
 
-A folder appears whole, by one rename, and is never changed. So nothing is ever overwritten.
+A folder's name ends in a hash of its recipe and of its input files' sizes and times, so stale data is never found.
+It appears whole, by one rename, and is never changed. So nothing is ever overwritten.
 """
 
 import contextlib
@@ -12,7 +13,7 @@ import re
 import shutil
 import stat
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -29,49 +30,61 @@ from pcdet.structures.geometry import Array
 FORMAT_VERSION = 1
 FOLDER = "pcdet_prepared"
 _MANIFEST = "manifest.json"
-_MAPPED_FROM = 1 << 20  # bytes
-_KEPT = 2  # folders of one name, beside those that a running process uses
+_HASH_DIGITS = 16  # in a folder's name
+_MAPPED_FROM = 1 << 20  # bytes; a larger array is memory-mapped
+_KEPT_VERSIONS = 2  # folders of one name, beside those that a running process uses
 _FIX = "delete this folder, and pcdet will prepare it again"
 
 
 def cache_folder() -> Path:
+    """Return the user's cache folder, which `PCDET_CACHE_DIR` overrides."""
     return Path(os.environ.get("PCDET_CACHE_DIR") or platformdirs.user_cache_dir("pcdet"))
 
 
 def is_writable(folder: Path) -> bool:
     """Whether `folder` may be made or written to. A read-only mark is respected even where root could ignore it."""
     existing = next(path for path in (folder, *folder.parents) if path.exists())
-    marked = existing.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH)
-    return existing.is_dir() and bool(marked) and os.access(existing, os.W_OK)
+    write_bits = existing.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH)
+    return existing.is_dir() and write_bits != 0 and os.access(existing, os.W_OK)
 
 
 def prepared(
     root: Path, name: str, recipe: object, files: Iterable[Path], make: Callable[[Path], None], in_place: bool = True
 ) -> Path:
-    """The folder that `make` fills. It runs again only when `recipe` or the size or time of a file changes.
+    """Find a folder of prepared data, and make it first if it is missing or its inputs have changed.
 
-    It is made under `root` if `in_place` and that can be written to, and otherwise in the cache. No other run
-    deletes it while this command or script runs.
+    No other run deletes the folder while this command or script runs.
+
+    Args:
+        root: The data set's folder.
+        name: The beginning of the folder's name, such as `infos_train`.
+        recipe: All that the result depends on beside `files`, as values that JSON can hold.
+        files: The files that it is made from. Their sizes and times count, and they need not exist.
+        make: Fills the empty folder that it is given.
+        in_place: Whether to write under `root` where that is allowed. Otherwise it goes to the cache folder.
+
+    Returns:
+        The folder.
+
+    Raises:
+        DataError: If it cannot be written, is damaged, or has another format.
     """
-    state = hashlib.sha256(json.dumps([recipe, [_state(file) for file in files]]).encode()).hexdigest()
-    places = root / FOLDER, cache_folder() / f"{root.name}-{hashlib.sha256(bytes(root)).hexdigest()[:8]}"
-    folders = [place / f"{name}-{state[:16]}" for place in places]
-    folder = next(filter(Path.is_dir, folders), folders[0 if in_place and is_writable(places[0]) else 1])
+    file_states = [_file_state(file) for file in files]
+    inputs_hash = hashlib.sha256(json.dumps([recipe, file_states]).encode()).hexdigest()
+    folder = _choose_folder(root, f"{name}-{inputs_hash[:_HASH_DIGITS]}", in_place)
     take_lease(folder / _MANIFEST)
     if not folder.is_dir():
         try:
-            _make(folder, name, make)
+            _make_once(folder, name, make)
         except OSError as error:
             fix = "free some disk space, or set PCDET_CACHE_DIR to a folder that you may write to"
             raise DataError(f"cannot write prepared data ({error.strerror})", path=folder.parent, fix=fix) from error
-    if (version := _version(folder)) != FORMAT_VERSION:
-        problem = f"has format {version}, and this pcdet reads {FORMAT_VERSION}" if version else "is damaged"
-        raise DataError(f"the prepared data {problem}", path=folder, fix=_FIX)
+    _check_format(folder)
     return folder
 
 
 def digest(*arrays: Array) -> str:
-    """For a recipe that depends on values, not on files."""
+    """Hash arrays, for a recipe that depends on values and not on files."""
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
 
@@ -91,23 +104,40 @@ def files_under(root: Path) -> list[Path]:
 
 
 def write_arrays(folder: Path, **arrays: Array) -> None:
+    """Save each array as `<name>.npy` in a folder, which is made if need be."""
     folder.mkdir(exist_ok=True)
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array, allow_pickle=False)
 
 
-def read_arrays(folder: Path, kind: type, but: Iterable[str] = ()) -> dict[str, Array]:
-    """One for each field of the dataclass `kind`. Large ones are mapped, so that all workers share their memory."""
-    files = {field.name: folder / f"{field.name}.npy" for field in dataclasses.fields(kind) if field.name not in but}
+def read_arrays(folder: Path, record_class: type, without: Collection[str] = ()) -> dict[str, Array]:
+    """Read an array for each field of a dataclass. Large ones are mapped, so that all workers share their memory.
+
+    Args:
+        folder: What `write_arrays` filled.
+        record_class: The dataclass, whose field names are the file names.
+        without: Fields that have no file.
+
+    Returns:
+        The arrays by name.
+
+    Raises:
+        DataError: If a file is missing or damaged.
+    """
+    names = [field.name for field in dataclasses.fields(record_class) if field.name not in without]
     try:
-        return {
-            name: np.load(file, "r" if file.stat().st_size > _MAPPED_FROM else None) for name, file in files.items()
-        }
+        return {name: _read_array(folder / f"{name}.npy") for name in names}
     except (OSError, *NPY_ERRORS) as error:
         raise DataError("the prepared data is damaged", path=folder, fix=_FIX) from error
 
 
-def _state(file: Path) -> tuple[int, int] | None:
+def _read_array(file: Path) -> Array:
+    if file.stat().st_size > _MAPPED_FROM:
+        return np.load(file, mmap_mode="r")
+    return np.load(file)
+
+
+def _file_state(file: Path) -> tuple[int, int] | None:
     try:
         status = file.stat()
     except OSError:
@@ -115,41 +145,87 @@ def _state(file: Path) -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
-def _version(folder: Path) -> object:
+def _choose_folder(root: Path, folder_name: str, in_place: bool) -> Path:
+    """The folder that exists, beside the data or in the cache; or else the place where it should be made."""
+    root_hash = hashlib.sha256(bytes(root)).hexdigest()[:8]
+    beside_data = root / FOLDER / folder_name
+    in_cache = cache_folder() / f"{root.name}-{root_hash}" / folder_name
+    for folder in (beside_data, in_cache):
+        if folder.is_dir():
+            return folder
+    if in_place and is_writable(beside_data.parent):
+        return beside_data
+    return in_cache
+
+
+def _format_version(folder: Path) -> object:
+    """The version in a folder's manifest, or None if pcdet did not write the folder or it is damaged."""
     try:
         return json.loads((folder / _MANIFEST).read_bytes())["pcdet_format_version"]
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
 
-def _make(folder: Path, name: str, make: Callable[[Path], None]) -> None:
-    place = folder.parent
-    place.mkdir(parents=True, exist_ok=True)
-    with FileLock(place / ".lock"):  # ranks that start together do the work once
+def _check_format(folder: Path) -> None:
+    version = _format_version(folder)
+    if not version:
+        raise DataError("the prepared data is damaged", path=folder, fix=_FIX)
+    if version != FORMAT_VERSION:
+        problem = f"the prepared data has format {version}, and this pcdet reads {FORMAT_VERSION}"
+        raise DataError(problem, path=folder, fix=_FIX)
+
+
+def _make_once(folder: Path, name: str, make: Callable[[Path], None]) -> None:
+    """Make the folder under a lock, so that ranks that start together do the work once."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.parent / ".lock"):
         if folder.is_dir():
             take_lease(folder / _MANIFEST)
             return
-        for abandoned in place.glob(f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"):
-            shutil.rmtree(abandoned, ignore_errors=True)
-        partial = place / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
-        partial.mkdir()
-        try:
-            make(partial)
-            write_json(partial / _MANIFEST, {"pcdet_format_version": FORMAT_VERSION})
-            partial.rename(folder)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+        _remove_abandoned(folder.parent)
+        _fill_and_rename(folder, make)
         take_lease(folder / _MANIFEST)
         log.info(f"Prepared {folder}")
-        ours = re.compile(re.escape(name) + r"-[0-9a-f]{16}")
-        older = [path for path in place.iterdir() if ours.fullmatch(path.name) and path != folder and _version(path)]
-        for stale in sorted(older, key=os.path.getmtime, reverse=True)[_KEPT - 1 :]:
-            _remove_unless_in_use(stale)
+        _remove_old_versions(folder, name)
+
+
+def _temporary_name(parent: Path) -> Path:
+    return parent / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """Remove what a killed process left under a `_temporary_name`."""
+    any_uuid = "[0-9a-f]" * 32
+    for abandoned in parent.glob(f".{any_uuid}{PARTIAL_SUFFIX}"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+
+
+def _fill_and_rename(folder: Path, make: Callable[[Path], None]) -> None:
+    partial = _temporary_name(folder.parent)
+    partial.mkdir()
+    try:
+        make(partial)
+        write_json(partial / _MANIFEST, {"pcdet_format_version": FORMAT_VERSION})
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _remove_old_versions(newest: Path, name: str) -> None:
+    """Keep the newest few folders of one name. A folder without a manifest is not pcdet's, and stays."""
+    same_name = re.compile(rf"{re.escape(name)}-[0-9a-f]{{{_HASH_DIGITS}}}")
+    older = []
+    for path in newest.parent.iterdir():
+        if same_name.fullmatch(path.name) and path != newest and _format_version(path):
+            older.append(path)
+    older.sort(key=os.path.getmtime, reverse=True)
+    for stale in older[_KEPT_VERSIONS - 1 :]:
+        _remove_unless_in_use(stale)
 
 
 def _remove_unless_in_use(folder: Path) -> None:
     """It goes by one rename, so that nobody finds half of it."""
-    doomed = folder.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    renamed = _temporary_name(folder.parent)
     with contextlib.suppress(OSError), unleased(folder / _MANIFEST):
-        folder.rename(doomed)
-    shutil.rmtree(doomed, ignore_errors=True)
+        folder.rename(renamed)
+    shutil.rmtree(renamed, ignore_errors=True)

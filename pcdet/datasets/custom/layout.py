@@ -1,4 +1,4 @@
-"""Finds the scans in a folder, and where each one's labels are."""
+"""Finds the scans in a user's folder, and the file that holds each one's labels."""
 
 import os
 import re
@@ -9,8 +9,10 @@ from typing import NamedTuple
 from pcdet.errors import DataError
 from pcdet.io.scans import SUFFIXES, TEXT_SUFFIXES, scan_name
 
-EPISODE_FILE, TRACKLET_FILE = "annotation.json", "tracklet_labels.xml"
-_DEEPEST = 4  # folders below the root
+EPISODE_FILE = "annotation.json"  # Supervisely's labels for a whole recording
+TRACKLET_FILE = "tracklet_labels.xml"  # the same from CVAT, and in KITTI's raw data
+_MAX_DEPTH = 4  # folders below the root
+_LABEL_SUFFIXES = (".json", ".txt", ".csv")
 _LABEL_FOLDER = re.compile(r"labels?(_\w+)?|anns?|annos?|annotations?", re.IGNORECASE)
 _OTHER_FOLDER = re.compile(
     r"\..*|__MACOSX|calib\w*|planes|imagesets|images?(_\w+)?|related_images|oxts|gt_database\w*|pcdet_prepared",
@@ -19,93 +21,175 @@ _OTHER_FOLDER = re.compile(
 _USUAL_FOLDERS = ("points", "velodyne", "lidar", "pointcloud", "pointclouds", "scans")  # best first
 
 
-class Entry(NamedTuple):
+class FrameFiles(NamedTuple):
+    """Where a frame is stored.
+
+    Attributes:
+        frame_id: The scan's name, after that of its recording if there are several.
+        scan: Its file of points.
+        label_file: The frame's own file, one for its whole folder, or None.
+    """
+
     frame_id: str
     scan: Path
-    labels: Path | None  # the frame's own file, or one for its whole folder
+    label_file: Path | None
+
+
+_Recordings = dict[Path, list[FrameFiles]]  # the frames in each folder of scans
 
 
 def natural_order(text: str) -> list[tuple[int, str]]:
-    """scan_9 comes before scan_10."""
-    return [(int(part) if part.isdecimal() else -1, part) for part in re.findall(r"\d{1,99}|\D+", text)]
+    """A key for sorting, by which `scan_9` comes before `scan_10`."""
+    key = []
+    for part in re.findall(r"\d{1,99}|\D+", text):
+        if part.isdecimal():
+            key.append((int(part), part))
+        else:
+            key.append((-1, part))
+    return key
 
 
 def scans_in(folder: Path) -> list[Path]:
-    """Beside scans of another kind, text files are taken for labels or notes."""
-    files = [path for path in _listed(folder) if path.suffix.lower() in SUFFIXES and not path.is_dir()]
-    return [path for path in files if path.suffix.lower() not in TEXT_SUFFIXES] or files
+    """List the scans in one folder. Beside scans of another kind, text files are taken for labels or notes."""
+    files = [path for path in _list_folder(folder) if path.suffix.lower() in SUFFIXES and not path.is_dir()]
+    not_text = [path for path in files if path.suffix.lower() not in TEXT_SUFFIXES]
+    return not_text or files
 
 
 def scan_folders(root: Path, depth: int = 0) -> Iterator[tuple[Path, list[Path]]]:
-    if scans := scans_in(root):
+    """Yield each folder that has scans, with those scans. Folders of labels, images and the like are not entered."""
+    scans = scans_in(root)
+    if scans:
         yield root, scans
-    for folder in _folders(root) if depth < _DEEPEST else ():
+    if depth >= _MAX_DEPTH:
+        return
+    for folder in _list_folder(root, only_folders=True):
         if not _LABEL_FOLDER.fullmatch(folder.name) and not _OTHER_FOLDER.fullmatch(folder.name):
             yield from scan_folders(folder, depth + 1)
 
 
-def find_frames(root: Path) -> list[Entry]:
-    """In natural order. With several folders of scans, a frame's name begins with its recording's path."""
-    found = {folder: _with_labels(root, folder, scans) for folder, scans in scan_folders(root)}
+def find_frames(root: Path) -> list[FrameFiles]:
+    """Find all frames under a folder.
+
+    Returns:
+        The frames in natural order. With several folders of scans, a frame's id begins with its recording's path.
+
+    Raises:
+        DataError: If there is no scan, or two scans would get the same id.
+    """
+    found = {folder: _match_labels(root, folder, scans) for folder, scans in scan_folders(root)}
     if not found:
         fix = f"give the folder that holds them, as {' '.join(SUFFIXES)} files (docs/custom-data.md has the layouts)"
         raise DataError("no scans were found", path=root, fix=fix)
-    labelled = {folder: own for folder, own in found.items() if any(entry.labels for entry in own)}
-    chosen, taken = {}, set[Path | None]()
-    # One set of labels may fit two versions of the scans.
-    for folder in sorted(labelled or found, key=lambda own: _usualness(own, found[own][0].scan)):
-        if not taken & (files := {entry.labels for entry in found[folder]} - {None}):
-            chosen[folder], taken = found[folder], taken | files
-    # The last part that all folders share, such as `lidar`, says nothing.
-    paths = {folder: folder.relative_to(root).parts for folder in chosen}
-    while all(paths.values()) and len({parts[-1] for parts in paths.values()}) == 1:
-        paths = {folder: parts[:-1] for folder, parts in paths.items()}
-    entries: dict[str, Entry] = {}
-    for folder, own in chosen.items():
-        for entry in own:
-            entry = entry._replace(frame_id="/".join((*paths[folder], entry.frame_id)))
-            if (other := entries.setdefault(entry.frame_id, entry)) is not entry:
-                raise DataError(f"{other.scan.name} has the same name", path=entry.scan, fix="remove or rename one")
-    return sorted(entries.values(), key=lambda entry: natural_order(entry.frame_id))
+    recordings = _choose_recordings(found)
+    prefixes = _id_prefixes(root, list(recordings))
+
+    frames: dict[str, FrameFiles] = {}
+    for folder, recording in recordings.items():
+        for frame in recording:
+            frame_id = "/".join((*prefixes[folder], frame.frame_id))
+            if frame_id in frames:
+                problem = f"{frames[frame_id].scan.name} has the same name"
+                raise DataError(problem, path=frame.scan, fix="remove or rename one")
+            frames[frame_id] = frame._replace(frame_id=frame_id)
+    return sorted(frames.values(), key=lambda frame: natural_order(frame.frame_id))
 
 
-def _usualness(folder: Path, scan: Path) -> tuple[bool, int]:
-    """Least for the likeliest. Text files may be only lists or notes."""
-    return scan.suffix.lower() in TEXT_SUFFIXES, (*_USUAL_FOLDERS, folder.name.lower()).index(folder.name.lower())
+def _choose_recordings(found: _Recordings) -> _Recordings:
+    """The folders that have labels, or all if none has.
+
+    One set of labels may fit two versions of the scans, such as whole and reduced ones. The likelier version gets it.
+    """
+    label_files = {folder: _label_files(frames) for folder, frames in found.items()}
+    labelled = [folder for folder in found if label_files[folder]]
+    candidates = labelled or list(found)
+    candidates.sort(key=lambda folder: _rank(folder, found[folder][0].scan))
+
+    chosen = {}
+    taken: set[Path] = set()
+    for folder in candidates:
+        if taken.isdisjoint(label_files[folder]):
+            chosen[folder] = found[folder]
+            taken |= label_files[folder]
+    return chosen
 
 
-def _with_labels(root: Path, folder: Path, scans: list[Path]) -> list[Entry]:
-    above = [parent for parent in (folder, *folder.parents[:2]) if parent.is_relative_to(root)]
-    if shared := next(
-        (file for own in above for name in (EPISODE_FILE, TRACKLET_FILE) if (file := own / name).is_file()), None
-    ):
-        return [Entry(scan_name(scan), scan, shared) for scan in scans]
-    files, own_scans = dict[str, Path](), set(scans)
-    for place in _label_places(folder, above):
-        for path in _listed(place):
-            if path.suffix.lower() in (".json", ".txt", ".csv") and path not in own_scans:
-                files.setdefault(path.stem.casefold(), path)
-    names = ((scan, scan_name(scan), scan.name.casefold()) for scan in scans)
-    return [Entry(name, scan, files.get(name.casefold()) or files.get(whole)) for scan, name, whole in names]
+def _label_files(frames: list[FrameFiles]) -> set[Path]:
+    return {frame.label_file for frame in frames if frame.label_file is not None}
 
 
-def _label_places(folder: Path, above: list[Path]) -> list[Path]:
-    """A folder of labels inside the scans' or beside it, `labels/train` for `points/train`, or the scans' own."""
-    near, far = (
-        [own for parent in parents for own in _folders(parent) if _LABEL_FOLDER.fullmatch(own.name)]
-        for parents in (above[:2], above[2:])
-    )
-    return [*near, *(own / folder.name for own in far if (own / folder.name).is_dir()), folder]
+def _rank(folder: Path, scan: Path) -> tuple[bool, int]:
+    """Least for the folder that most likely holds the scans. Text files may be only lists or notes."""
+    is_text = scan.suffix.lower() in TEXT_SUFFIXES
+    name = folder.name.lower()
+    if name in _USUAL_FOLDERS:
+        return is_text, _USUAL_FOLDERS.index(name)
+    return is_text, len(_USUAL_FOLDERS)
 
 
-def _folders(folder: Path) -> list[Path]:
-    return _listed(folder, only_folders=True)
+def _id_prefixes(root: Path, folders: list[Path]) -> dict[Path, tuple[str, ...]]:
+    """Each folder's path under the root. A last part that all share, such as `lidar`, says nothing and is dropped."""
+    prefixes = {folder: folder.relative_to(root).parts for folder in folders}
+    while all(prefixes.values()):
+        last_parts = {parts[-1] for parts in prefixes.values()}
+        if len(last_parts) > 1:
+            break
+        prefixes = {folder: parts[:-1] for folder, parts in prefixes.items()}
+    return prefixes
 
 
-def _listed(folder: Path, only_folders: bool = False) -> list[Path]:
+def _match_labels(root: Path, folder: Path, scans: list[Path]) -> list[FrameFiles]:
+    """Give each scan the label file of its recording, or else one of its own name, in any letter case."""
+    ancestors = [path for path in (folder, *folder.parents[:2]) if path.is_relative_to(root)]
+    shared_file = _recording_label_file(ancestors)
+    if shared_file is not None:
+        return [FrameFiles(scan_name(scan), scan, shared_file) for scan in scans]
+
+    scan_files = set(scans)
+    by_stem: dict[str, Path] = {}
+    for label_folder in _label_folders(folder, ancestors):
+        for path in _list_folder(label_folder):
+            if path.suffix.lower() in _LABEL_SUFFIXES and path not in scan_files:
+                by_stem.setdefault(path.stem.casefold(), path)
+
+    frames = []
+    for scan in scans:
+        name = scan_name(scan)
+        label_file = by_stem.get(name.casefold()) or by_stem.get(scan.name.casefold())  # `a.json` or `a.pcd.json`
+        frames.append(FrameFiles(name, scan, label_file))
+    return frames
+
+
+def _recording_label_file(ancestors: list[Path]) -> Path | None:
+    for folder in ancestors:
+        for name in (EPISODE_FILE, TRACKLET_FILE):
+            if (folder / name).is_file():
+                return folder / name
+    return None
+
+
+def _label_folders(folder: Path, ancestors: list[Path]) -> list[Path]:
+    """Best first: a folder of labels in the scans' or beside it, `labels/train` for `points/train`, the scans' own."""
+    near = _named_like_labels(ancestors[:2])
+    mirrored = [labels / folder.name for labels in _named_like_labels(ancestors[2:])]
+    return [*near, *filter(Path.is_dir, mirrored), folder]
+
+
+def _named_like_labels(parents: list[Path]) -> list[Path]:
+    folders = []
+    for parent in parents:
+        folders += [path for path in _list_folder(parent, only_folders=True) if _LABEL_FOLDER.fullmatch(path.name)]
+    return folders
+
+
+def _list_folder(folder: Path, only_folders: bool = False) -> list[Path]:
+    """In natural order, without hidden entries."""
     try:
-        with os.scandir(folder) as entries:
-            names = [own.name for own in entries if own.name[0] != "." and (not only_folders or own.is_dir())]
+        with os.scandir(folder) as listing:
+            entries = [entry for entry in listing if not entry.name.startswith(".")]
+        if only_folders:
+            entries = [entry for entry in entries if entry.is_dir()]
     except OSError as error:
         raise DataError(f"cannot list the folder ({error.strerror})", path=folder, fix="check the path") from error
-    return [folder / name for name in sorted(names, key=natural_order)]
+    names = sorted((entry.name for entry in entries), key=natural_order)
+    return [folder / name for name in names]

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
-from pcdet.datasets.cache.object_database import ObjectDatabase, collect_objects, read_database
-from pcdet.datasets.cache.parallel import in_parallel
+from pcdet.datasets.cache.object_database import ObjectDatabase, read_database
 from pcdet.datasets.cache.store import digest, prepared, read_arrays, write_arrays
 from pcdet.datasets.conventions import LabelSettings, ScanSettings
 from pcdet.datasets.custom.project import read_project
@@ -22,139 +21,182 @@ from pcdet.io.labels.boxes import Labels, name_key
 from pcdet.io.scans import Cloud, read_cloud
 from pcdet.structures.geometry import Array
 
-_UNLABELLED = Labels(np.zeros((0, 7)), np.zeros(0, str))
+_NO_LABELS = Labels(np.zeros((0, 7)), np.zeros(0, str))
 
 
 class CustomSettings(DataSettings):
+    """`DATA_CONFIG` of `CustomDataset`."""
+
     has_conventions = True
 
     scans: ScanSettings = ScanSettings()
+    """How to turn a scan file into the points that the model takes."""
+
     labels: LabelSettings = LabelSettings()
+    """How the boxes and names in the label files differ from pcdet's."""
+
     held_out: tuple[Span, ...] | None = None
-    fov_points_only: bool = False  # in the KITTI layout
+    """The frames to validate on, as `[[first, last], ...]`; the others train. Without it, `ImageSets/<split>.txt`
+    lists each split."""
+
+    fov_points_only: bool = False
+    """Whether to keep only the points that fall in the camera's image. It applies to data in the KITTI layout."""
+
     map_class_to_kitti: dict[str, str] = {}  # noqa: RUF012  (pydantic copies defaults)
+    """Maps class names to KITTI's, as in `{Vehicle: Car}`. KITTI's AP is then reported for those classes too."""
 
     @property
     def scan_settings(self) -> ScanSettings:
+        """The block `SCANS`."""
         return self.scans
 
     @property
     def label_settings(self) -> LabelSettings:
+        """The block `LABELS`."""
         return self.labels
 
     @property
     def kitti_names(self) -> Mapping[str, str]:
+        """The block `MAP_CLASS_TO_KITTI`."""
         return self.map_class_to_kitti
 
 
 @dataclass(frozen=True)
 class _Origins:
-    origins: Array  # [F, 3]
+    """The content of a prepared folder: each frame's origin, as `[F, 3]`."""
+
+    origins: Array
 
 
 @register_dataset("CustomDataset")
 class CustomSource(Source):
-    """Labels are read afresh at each start, so OpenPCDet's info files and object database are not needed."""
+    """Scans and labels as a labelling tool left them, in any of the layouts and formats that pcdet knows.
+
+    Labels are read afresh at each start, so OpenPCDet's info files and object database are not needed.
+    """
 
     Settings = CustomSettings
     thread_safe = True
+
     settings: CustomSettings
 
     def __init__(self, settings: CustomSettings, root: Path, training: bool, class_names: Sequence[str]) -> None:
         super().__init__(settings, root, training, class_names)
-        files = settings.info_path.train if training else settings.info_path.test
-        if files and files != (f"custom_infos_{'train' if training else 'val'}.pkl",):
-            self.split = "+".join(map(_split_of, files))
+        usual_info_files = (f"custom_infos_{self.default_split}.pkl",)
+        if self.info_files and self.info_files != usual_info_files:
+            self.split = "+".join(_split_in_name(name) for name in self.info_files)
+
         project = read_project(root)
-        frames = [own for split in self.split.split("+") for own in split_frames(project, split, settings.held_out)]
-        self.frame_ids, self.labelled = [own.frame_id for own in frames], frames[0].labels is not None
-        self._scans = [str(own.scan) for own in frames]
-        self._label_files = [str(own.label_file or "") for own in frames]
-        self._cameras = [frame.camera if settings.fov_points_only else None for frame in frames]
-        labels = [frame.labels or _UNLABELLED for frame in frames]
-        self._starts = np.cumsum([0, *(len(own.names) for own in labels)])
-        self._stored_boxes = np.concatenate([own.boxes for own in labels])
-        self._names = self._as_classes(np.concatenate([own.names for own in labels]))
+        frames = []
+        for split in self.split.split("+"):
+            frames += split_frames(project, split, settings.held_out)
+        self.frame_ids = [frame.frame_id for frame in frames]
+        self.labelled = frames[0].labels is not None
+        self._scans = [str(frame.scan) for frame in frames]
+        self._cameras = []
+        if settings.fov_points_only:
+            self._cameras = [frame.camera for frame in frames]
+
+        frame_labels = [frame.labels or _NO_LABELS for frame in frames]
+        box_counts = [len(labels.names) for labels in frame_labels]
+        self._box_starts = np.cumsum([0, *box_counts])
+        self._stored_boxes = np.concatenate([labels.boxes for labels in frame_labels])
+        self._names = self._as_class_names(np.concatenate([labels.names for labels in frame_labels]))
         self._origins = self._find_origins()
 
-    def _as_classes(self, names: Array) -> Array:
-        """In the spelling of CLASS_NAMES, after LABELS.RENAME."""
-        spelling = {name_key(name): name for name in self.class_names}
-        renamed = {name_key(old): new for old, new in self.settings.labels.rename.items()}
-        distinct, places = np.unique(names, return_inverse=True)
-        targets = [renamed.get(name_key(name), name) for name in distinct.tolist()]
-        spelt = [own if own in self.class_names else spelling.get(name_key(own), own) for own in targets]
-        return np.array(spelt, str)[places]
-
-    def _find_origins(self) -> Array:
-        if self.settings.scans.origin != "each_scan":
-            return np.tile(np.array(self.settings.scans.origin, float), (len(self), 1))
-
-        def origin_of(index: int) -> Array:
-            try:
-                return self.settings.scans.origin_of(self.cloud(index))
-            except DataError:  # whoever loads that frame reports it
-                return np.zeros(3)
-
-        def make(target: Path) -> None:
-            write_arrays(target, origins=np.array(list(in_parallel(origin_of, range(len(self)), "Centring scans"))))
-
-        recipe, scans = [self._scans, self._columns], map(Path, self._scans)
-        folder = prepared(self.root, f"origins_{self.split}", recipe, scans, make, in_place=False)
-        return read_arrays(folder, _Origins)["origins"]
-
-    @property
-    def _columns(self) -> int:
-        return self.settings.scans.columns or self.settings.columns
-
-    def scan_file(self, index: int) -> Path:
-        return Path(self._scans[index])
-
-    def label_file(self, index: int) -> Path | None:
-        return Path(self._label_files[index]) if self._label_files[index] else None
-
-    def cloud(self, index: int) -> Cloud:
-        return read_cloud(self.scan_file(index), self._columns)
-
-    def origin(self, index: int) -> Array:
-        return np.array(self._origins[index])
-
-    def location(self, index: int) -> str:
-        return str(self.scan_file(index))
-
-    def check_scan(self, index: int) -> None:
-        self.cloud(index)
-
     def points(self, index: int, rng: Generator | None = None) -> Array:
+        """Read the scan, and convert it as `SCANS` says."""
         features = self.settings.point_feature_encoding.src_feature_list
-        return self.settings.scans.points(self.cloud(index), self.origin(index), features)
+        return self.settings.scans.points(self._read_cloud(index), self.origin(index), features)
 
     def labels(self, index: int) -> tuple[Array, Array]:
-        rows = slice(*self._starts[index : index + 2])
+        """Give the boxes and names, converted as `LABELS` says, and relative to the frame's origin."""
+        rows = slice(self._box_starts[index], self._box_starts[index + 1])
         boxes = self.settings.labels.decode(self._stored_boxes[rows])
         boxes[:, :3] -= self._origins[index]
         return boxes.astype(np.float32), self._names[rows]
 
     def crop_to_view(self, index: int, scene: Scene) -> Scene:
+        """With FOV_POINTS_ONLY, keep the points that fall in the image, if the frame has a calibration."""
+        if not self.settings.fov_points_only:
+            return scene
         camera = self._cameras[index]
         if camera is None:
             return scene
-        return scene.keep_points(camera.sees(scene.points[:, :3] + self.origin(index).astype(np.float32)))
+        stored_xyz = scene.points[:, :3] + self.origin(index).astype(np.float32)
+        return scene.keep_points(camera.sees(stored_xyz))
+
+    def origin(self, index: int) -> Array:
+        """Return the frame's `SCANS.ORIGIN`, as float64 `[3]`."""
+        return np.array(self._origins[index])
+
+    def scan_file(self, index: int) -> Path:
+        """Return the file of a frame's points."""
+        return Path(self._scans[index])
+
+    def location(self, index: int) -> str:
+        """Name the frame's file of points."""
+        return self._scans[index]
+
+    def check_scan(self, index: int) -> None:
+        """Read the file, without converting its points."""
+        self._read_cloud(index)
+
+    def data_files(self) -> list[Path]:
+        """List the scans. The labels are in memory, so their values enter a recipe in place of their files."""
+        return [Path(scan) for scan in self._scans]
 
     def object_database(self, files: Sequence[str]) -> ObjectDatabase:
-        def read(index: int) -> tuple[Scene, None]:
-            return Scene(self.frame_ids[index], self.points(index), *self.labels(index)), None
-
+        """Prepare it in the cache folder. DB_INFO_PATH is passed over, since the labels may be newer than that."""
         settings = self.settings.model_dump(include={"scans", "labels", "point_feature_encoding"})
-        recipe = [self._scans, settings, digest(self._starts, self._stored_boxes, self._names)]
-        name, scans = f"objects_{self.split}", map(Path, self._scans)
-        folder = prepared(
-            self.root, name, recipe, scans, lambda own: collect_objects(own, len(self), read), in_place=False
-        )
+        recipe = [self._scans, settings, digest(self._box_starts, self._stored_boxes, self._names)]
+        name = f"objects_{self.split}"
+        folder = prepared(self.root, name, recipe, self.data_files(), self.write_objects, in_place=False)
         return read_database(folder, self.settings.columns)
 
+    @property
+    def _stored_columns(self) -> int:
+        return self.settings.scans.columns or self.settings.columns
 
-def _split_of(name: str) -> str:
-    if match := re.fullmatch(r"custom_infos_([^/\\]+)\.pkl", name):
-        return match[1]
-    raise ConfigError(f"INFO_PATH names {name}, but labels are read in place", fix="remove it, and set DATA_SPLIT")
+    def _read_cloud(self, index: int) -> Cloud:
+        return read_cloud(self.scan_file(index), self._stored_columns)
+
+    def _as_class_names(self, names: Array) -> Array:
+        """Apply LABELS.RENAME, then spell each name as CLASS_NAMES does."""
+        renames = {name_key(old): new for old, new in self.settings.labels.rename.items()}
+        spellings = {name_key(name): name for name in self.class_names}
+        distinct, positions = np.unique(names, return_inverse=True)
+        converted = []
+        for stored_name in distinct.tolist():
+            name = renames.get(name_key(stored_name), stored_name)
+            if name not in self.class_names:
+                name = spellings.get(name_key(name), name)
+            converted.append(name)
+        return np.array(converted, str)[positions]
+
+    def _find_origins(self) -> Array:
+        """float64 `[F, 3]`. Those of `each_scan` are prepared, since they need every scan to be read."""
+        if self.settings.scans.origin != "each_scan":
+            return np.tile(np.array(self.settings.scans.origin, float), (len(self), 1))
+
+        def origin_of(index: int) -> Array:
+            try:
+                return self.settings.scans.origin_of(self._read_cloud(index))
+            except DataError:  # whoever loads that frame reports it
+                return np.zeros(3)
+
+        def make(target: Path) -> None:
+            origins = list(self.map_frames(origin_of, range(len(self)), "Centring scans"))
+            write_arrays(target, origins=np.array(origins))
+
+        recipe = [self._scans, self._stored_columns]
+        folder = prepared(self.root, f"origins_{self.split}", recipe, self.data_files(), make, in_place=False)
+        return read_arrays(folder, _Origins)["origins"]
+
+
+def _split_in_name(name: str) -> str:
+    """`custom_infos_val.pkl` gives `val`. The file itself is never read."""
+    match = re.fullmatch(r"custom_infos_([^/\\]+)\.pkl", name)
+    if match is None:
+        raise ConfigError(f"INFO_PATH names {name}, but labels are read in place", fix="remove it, and set DATA_SPLIT")
+    return match[1]

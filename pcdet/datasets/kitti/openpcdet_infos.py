@@ -1,4 +1,4 @@
-"""The info files that OpenPCDet prepared."""
+"""Reads the `kitti_infos_*.pkl` files that OpenPCDet prepared, and tells whether they still match the data."""
 
 from pathlib import Path
 from typing import Any
@@ -13,26 +13,36 @@ from pcdet.errors import DataError
 from pcdet.io.kitti_labels import FIELDS, KittiObjects, kitti_spelling, read_objects
 from pcdet.io.pickles import read_pickle
 
+_FIX = "restore it, or move it away so that pcdet prepares its own"
+
 
 def read_frames(path: Path, folder: Path) -> list[Frame]:
-    """`folder` is the `training` or `testing` that holds the scans."""
-    content, fix = read_pickle(path), "restore it, or move it away so that pcdet prepares its own"
+    """Read an info file.
+
+    Args:
+        path: The pickle, which is a list with a dict for each frame.
+        folder: The `training` or `testing` folder that holds the scans.
+
+    Raises:
+        DataError: If the file holds something else, or no frames.
+    """
+    content = read_pickle(path)
     try:
-        frames = [_frame(info, folder) for info in content]
+        frames = [_as_frame(info, folder) for info in content]
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
-        raise DataError(f"this is not a KITTI info file of OpenPCDet ({error!r})", path=path, fix=fix) from error
+        raise DataError(f"this is not a KITTI info file of OpenPCDet ({error!r})", path=path, fix=_FIX) from error
     if not frames:
-        raise DataError("the info file has no frames", path=path, fix=fix)
+        raise DataError("the info file has no frames", path=path, fix=_FIX)
     return frames
 
 
-def _frame(info: dict[str, Any], folder: Path) -> Frame:
-    frame_id, calib = str(info["point_cloud"]["lidar_idx"]), info["calib"]
+def _as_frame(info: dict[str, Any], folder: Path) -> Frame:
+    frame_id = str(info["point_cloud"]["lidar_idx"])
     if not is_plain_name(frame_id):
         raise ValueError(f"{frame_id} is not the name of a frame")
-    transform = camera_from_lidar(calib["R0_rect"], calib["Tr_velo_to_cam"]).astype(np.float64)
-    camera = Camera(transform, np.reshape(calib["P2"][:3], (3, 4)), np.array(info["image"]["image_shape"])[[1, 0]])
-    objects, boxes = None, np.zeros((0, 7), np.float32)
+    camera = _as_camera(info)
+    objects = None
+    boxes = np.zeros((0, 7), np.float32)
     if "annos" in info:
         fields = {field: info["annos"][field] for field in FIELDS}
         fields["name"] = [kitti_spelling(name) for name in fields["name"]]
@@ -44,29 +54,55 @@ def _frame(info: dict[str, Any], folder: Path) -> Frame:
     return frame
 
 
-def outdated_by(path: Path, frames: list[Frame], root: Path, split: str) -> Path | None:
-    """A file that changed after the info file was written. Copying changes times too, so the content decides."""
-    written, folder = path.stat().st_mtime_ns, root / frames[0].subset
+def _as_camera(info: dict[str, Any]) -> Camera:
+    calibration = info["calib"]
+    transform = camera_from_lidar(calibration["R0_rect"], calibration["Tr_velo_to_cam"]).astype(np.float64)
+    projection = np.reshape(calibration["P2"][:3], (3, 4))
+    width_and_height = np.array(info["image"]["image_shape"])[[1, 0]]
+    return Camera(transform, projection, width_and_height)
 
-    def newer(file: Path) -> bool:
+
+def outdated_by(path: Path, frames: list[Frame], root: Path, split: str) -> Path | None:
+    """Find a split list, label or calibration that was changed after the info file was written.
+
+    Copying changes times too, so a newer file counts only if its content differs.
+
+    Args:
+        path: The info file.
+        frames: What `read_frames` gave for it.
+        root: The data set's folder.
+        split: The name of the file's split.
+
+    Returns:
+        The first such file, or None if the info file is current.
+    """
+    written = path.stat().st_mtime_ns
+    folder = root / frames[0].subset
+
+    def is_newer(file: Path) -> bool:
         return file.exists() and file.stat().st_mtime_ns > written
 
-    listed = list_path(root, split)
-    if newer(listed) and read_frame_list(listed, folder / "velodyne") != [frame.frame_id for frame in frames]:
-        return listed
+    list_file = list_path(root, split)
+    frame_ids = [frame.frame_id for frame in frames]
+    if is_newer(list_file) and read_frame_list(list_file, folder / "velodyne") != frame_ids:
+        return list_file
     for frame in frames:
-        label, calib = (frame_file(folder, kind, frame.frame_id) for kind in ("label_2", "calib"))
-        if frame.objects is not None and newer(label) and not _same_objects(read_objects(label), frame.objects):
-            return label
-        if newer(calib) and not _same_camera(read_camera(calib, (0, 0)), frame.camera):
-            return calib
+        label_file = frame_file(folder, "label_2", frame.frame_id)
+        if frame.objects is not None and is_newer(label_file) and not _has_objects(label_file, frame.objects):
+            return label_file
+        calibration_file = frame_file(folder, "calib", frame.frame_id)
+        if is_newer(calibration_file) and not _has_camera(calibration_file, frame.camera):
+            return calibration_file
     return None
 
 
-def _same_objects(a: KittiObjects, b: KittiObjects) -> bool:
-    return a.names.tolist() == b.names.tolist() and np.allclose(a.values, b.values, atol=1e-4)
+def _has_objects(label_file: Path, stored: KittiObjects) -> bool:
+    current = read_objects(label_file)
+    return current.names.tolist() == stored.names.tolist() and np.allclose(current.values, stored.values, atol=1e-4)
 
 
-def _same_camera(a: Camera, b: Camera) -> bool:
-    pairs = (a.camera_from_lidar, b.camera_from_lidar), (a.image_from_camera, b.image_from_camera)
-    return all(np.allclose(*pair, atol=1e-5) for pair in pairs)
+def _has_camera(calibration_file: Path, stored: Camera) -> bool:
+    current = read_camera(calibration_file, image_size=(0, 0))
+    same_motion = np.allclose(current.camera_from_lidar, stored.camera_from_lidar, atol=1e-5)
+    same_projection = np.allclose(current.image_from_camera, stored.image_from_camera, atol=1e-5)
+    return same_motion and same_projection

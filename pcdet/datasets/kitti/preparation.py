@@ -18,75 +18,121 @@ from pcdet.errors import DataError
 from pcdet.io.kitti_labels import DONT_CARE, MAX_OCCLUSION, MAX_TRUNCATION, MIN_HEIGHT, KittiObjects, read_objects
 from pcdet.structures.geometry import Array
 
-USUAL_IMAGE_SIZE = (1242, 375)
+USUAL_IMAGE_SIZE = (1242, 375)  # pixels
 _SUFFIXES = {"velodyne": ".bin", "calib": ".txt", "label_2": ".txt", "image_2": ".png", "planes": ".txt"}
 
 
 def frame_file(folder: Path, kind: str, frame_id: str) -> Path:
+    """Return the path of a frame's file, such as `training/calib/000008.txt` for the kind `calib`."""
     return folder.joinpath(kind, frame_id + _SUFFIXES[kind])
 
 
 def split_infos(root: Path, split: str) -> Infos:
-    folder, frame_ids = frames_folder(root, split), split_frames(root, split)
-    for kind in ("calib", "label_2")[: 1 if split == "test" else 2]:
-        if not (folder / kind).is_dir():
-            raise DataError("the folder is missing", path=folder / kind, fix=f"unpack KITTI's {kind} files there")
+    """Open the infos of a split, and prepare them first if need be. The split `test` has no labels.
+
+    Raises:
+        DataError: If a folder is missing, or a frame's label, calibration, image or plane is malformed.
+    """
+    folder = frames_folder(root, split)
+    frame_ids = split_frames(root, split)
+    labelled = split != "test"
+    _require_folder(folder, "calib")
+    if labelled:
+        _require_folder(folder, "label_2")
     has_images = (folder / "image_2").is_dir()
     if not has_images:
         log.warning(f"{folder / 'image_2'} is missing; the field of view assumes images of 1242 x 375 pixels")
 
     def read(frame_id: str) -> Frame:
-        return _read_frame(folder, frame_id, has_images, labelled=split != "test")
+        return _read_frame(folder, frame_id, has_images, labelled)
 
     def make(target: Path) -> None:
-        Infos.pack(read_all(read, frame_ids, f"Reading {split}")).write(target)
+        frames = read_all(read, frame_ids, f"Reading {split}")
+        Infos.pack(frames).write(target)
 
-    files = (frame_file(folder, kind, frame) for kind in _SUFFIXES if kind != "velodyne" for frame in frame_ids)
-    return Infos.read(prepared(root, f"infos_{split}", frame_ids, files, make))
+    inputs = []
+    for kind in ("calib", "label_2", "image_2", "planes"):
+        inputs += [frame_file(folder, kind, frame_id) for frame_id in frame_ids]
+    return Infos.read(prepared(root, f"infos_{split}", frame_ids, inputs, make))
 
 
 def split_database(
     root: Path, name: str, infos: Infos, scans: list[Path], read_points: Callable[[Path], Array], columns: int
 ) -> ObjectDatabase:
+    """Open the object database of some frames, and prepare it first if need be.
+
+    Args:
+        root: The data set's folder.
+        name: The name of the prepared folder.
+        infos: The frames.
+        scans: Each frame's file of points.
+        read_points: Reads such a file.
+        columns: The number of values for each point.
+    """
+
     def read(index: int) -> tuple[Scene, Array]:
         frame = infos[index]
-        scene = Scene(frame.frame_id, read_points(scans[index]), frame.boxes, frame.boxed_objects.names)
-        return scene, difficulties(frame.boxed_objects)
+        objects = frame.boxed_objects
+        scene = Scene(frame.frame_id, read_points(scans[index]), frame.boxes, objects.names)
+        return scene, difficulties(objects)
+
+    def make(target: Path) -> None:
+        collect_objects(target, len(infos), read)
 
     frames = list(zip(infos.subsets.tolist(), infos.frame_ids.tolist(), strict=True))
-    labels = (frame_file(root / subset, kind, frame) for kind in ("calib", "label_2") for subset, frame in frames)
-    folder = prepared(
-        root, name, [frames, columns], [*scans, *labels], lambda own: collect_objects(own, len(infos), read)
-    )
-    return read_database(folder, columns)
+    inputs = list(scans)
+    for kind in ("calib", "label_2"):
+        inputs += [frame_file(root / subset, kind, frame_id) for subset, frame_id in frames]
+    return read_database(prepared(root, name, [frames, columns], inputs, make), columns)
 
 
 def difficulties(objects: KittiObjects) -> Array:
-    """0 for easy, 1 for moderate, 2 for hard, and -1 beyond."""
-    height = objects.bbox[:, 3:] - objects.bbox[:, 1:2] + 1  # OpenPCDet counts both end pixels here
+    """Return each object's easiest level `[N]`: 0 for easy, 1 for moderate, 2 for hard, and -1 beyond."""
+    pixel_height = objects.bbox[:, 3:] - objects.bbox[:, 1:2] + 1  # OpenPCDet counts both end pixels here
     visible = (objects.occluded[:, None] <= MAX_OCCLUSION) & (objects.truncated[:, None] <= MAX_TRUNCATION)
-    within_level = visible & (height >= MIN_HEIGHT)
+    within_level = visible & (pixel_height >= MIN_HEIGHT)  # [N, 3]
     return np.where(within_level.any(1), within_level.argmax(1), -1)
 
 
 def optional_plane(folder: Path, frame_id: str) -> Array:
+    """Read a frame's road plane `[4]` in the camera frame. It is NaN if the frame has none."""
     path = frame_file(folder, "planes", frame_id)
-    return read_plane(path) if path.exists() else NO_PLANE
-
-
-def _read_frame(folder: Path, frame_id: str, has_images: bool, labelled: bool) -> Frame:
-    size = image_size(frame_file(folder, "image_2", frame_id)) if has_images else USUAL_IMAGE_SIZE
-    camera = read_camera(frame_file(folder, "calib", frame_id), size)
-    objects = read_objects(frame_file(folder, "label_2", frame_id)) if labelled else None
-    boxes = camera.lidar_boxes(objects[objects.names != DONT_CARE]) if objects else np.zeros((0, 7), np.float32)
-    return Frame(frame_id, folder.name, camera, objects, boxes, optional_plane(folder, frame_id))
+    if not path.exists():
+        return NO_PLANE
+    return read_plane(path)
 
 
 def image_size(path: Path) -> tuple[int, int]:
-    found = next((file for file in (path, path.with_suffix(".jpg")) if file.exists()), path)
+    """Read the width and height from the header of a PNG, or of the JPEG that stands in its place.
+
+    Raises:
+        DataError: If the image is missing or damaged.
+    """
+    fix = "restore it, or take the frame out of the split list"
+    existing = [file for file in (path, path.with_suffix(".jpg")) if file.exists()]
+    if not existing:
+        raise DataError("the image is missing", path=path, fix=fix)
     try:
-        with Image.open(found, formats=("PNG", "JPEG")) as image:
+        with Image.open(existing[0], formats=("PNG", "JPEG")) as image:
             return image.size
     except (OSError, Image.DecompressionBombError) as error:
-        problem = "the image is damaged" if found.exists() else "the image is missing"
-        raise DataError(problem, path=found, fix="restore it, or take the frame out of the split list") from error
+        raise DataError("the image is damaged", path=existing[0], fix=fix) from error
+
+
+def _require_folder(folder: Path, kind: str) -> None:
+    if not (folder / kind).is_dir():
+        raise DataError("the folder is missing", path=folder / kind, fix=f"unpack KITTI's {kind} files there")
+
+
+def _read_frame(folder: Path, frame_id: str, has_images: bool, labelled: bool) -> Frame:
+    size = USUAL_IMAGE_SIZE
+    if has_images:
+        size = image_size(frame_file(folder, "image_2", frame_id))
+    camera = read_camera(frame_file(folder, "calib", frame_id), size)
+    objects = None
+    if labelled:
+        objects = read_objects(frame_file(folder, "label_2", frame_id))
+    boxes = np.zeros((0, 7), np.float32)
+    if objects:
+        boxes = camera.lidar_boxes(objects[objects.names != DONT_CARE])
+    return Frame(frame_id, folder.name, camera, objects, boxes, optional_plane(folder, frame_id))

@@ -11,7 +11,8 @@ from numpy.random import Generator
 
 from pcdet.config.settings import Settings
 from pcdet.console import log
-from pcdet.datasets.cache.object_database import ObjectDatabase, read_openpcdet_database
+from pcdet.datasets.cache.object_database import ObjectDatabase
+from pcdet.datasets.cache.openpcdet_database import read_openpcdet_databases
 from pcdet.datasets.kitti import openpcdet_infos, virtual_points
 from pcdet.datasets.kitti.infos import Infos
 from pcdet.datasets.kitti.preparation import frame_file, split_database, split_infos
@@ -24,139 +25,200 @@ from pcdet.io.points import check_scan, read_scan
 from pcdet.structures.geometry import Array
 
 
-class VirtualPoints(Settings):
-    depth_maps: str | None = None  # a folder of 16-bit PNGs; a relative one is under training/ or testing/
+class VirtualPointSettings(Settings):
+    """`DATA_CONFIG.VIRTUAL_POINTS`: where the depth of VirConv's virtual points comes from."""
+
+    depth_maps: str | None = None
+    """A folder of 16-bit PNGs that hold 256 times the depth in metres; a relative one is under `training/` or
+    `testing/`. Without it, the files in `velodyne_depth/` are used, or else the depth is completed from the scan."""
 
 
 class KittiSettings(DataSettings):
-    virtual_points: VirtualPoints | None = None
+    """`DATA_CONFIG` of `KittiDataset`."""
+
+    virtual_points: VirtualPointSettings | None = None
+    """With this block, the pixels of a depth map are added to each scan as points, as VirConv needs."""
+
     train_rename: dict[str, str] = {}  # noqa: RUF012  (pydantic copies defaults)
+    """Labels to train on under another name, as in `{Van: Car}`. Evaluation keeps their own names."""
+
     fov_points_only: bool = True
+    """Whether to keep only the points that fall in the camera's image, since nothing else is labelled."""
+
     get_item_list: tuple[Literal["points"], ...] = ("points",)
+    """What to load for each frame. Only `points` is implemented."""
 
 
 @register_dataset("KittiDataset")
 class KittiSource(Source):
-    """The frames of DATA_SPLIT, or of the files in INFO_PATH where the config names them.
+    """The KITTI 3D object benchmark (Geiger et al., 2012), and other data in its layout.
 
-    A file of OpenPCDet is used if it exists and is current. Otherwise pcdet prepares the split in its name.
+    The frames are those of DATA_SPLIT, or of the files in INFO_PATH where the config names them. A file of OpenPCDet
+    is used if it exists and is current. Otherwise pcdet prepares the split in its name.
+
+    Attributes:
+        infos: Each frame's calibration, labels and road plane.
     """
 
     Settings = KittiSettings
     benchmark = "kitti"
     curated = True
     thread_safe = True
+
     settings: KittiSettings
 
     def __init__(self, settings: KittiSettings, root: Path, training: bool, class_names: Sequence[str]) -> None:
         super().__init__(settings, root, training, class_names)
-        self._outdated: set[str] = set()  # the splits whose OpenPCDet files no longer match the data
-        files = settings.info_path.train if training else settings.info_path.test
-        if files == (f"kitti_infos_{'train' if training else 'val'}.pkl",):
-            files = (f"kitti_infos_{self.split}.pkl",)  # the usual name follows a changed DATA_SPLIT
-        elif files:
-            self.split = "+".join(_split_of(name) or self.split for name in files)
-        parts = [self._named_infos(name) for name in files] or [split_infos(root, self.split)]
-        self.infos = parts[0] if len(parts) == 1 else Infos.pack([frame for part in parts for frame in part])
+        info_files = self.info_files
+        if info_files == (f"kitti_infos_{self.default_split}.pkl",):
+            info_files = (f"kitti_infos_{self.split}.pkl",)  # the usual name follows a changed DATA_SPLIT
+        elif info_files:
+            self.split = "+".join(_split_in_name(name) or self.split for name in info_files)
+
+        self._outdated_splits: set[str] = set()  # those whose files of OpenPCDet do not match the data any more
+        if info_files:
+            self.infos = Infos.concatenate([self._infos_named(name) for name in info_files])
+        else:
+            self.infos = split_infos(root, self.split)
         self.frame_ids = self.infos.frame_ids.tolist()
         self.labelled = bool(self.infos.labelled.all())
-        self._renamed = settings.train_rename if training else {}
-        self._virtual: dict[str, Path] = {}
-        if settings.virtual_points:
-            if settings.point_feature_encoding.src_feature_list != virtual_points.FEATURES:
-                raise ConfigError(
-                    "VIRTUAL_POINTS changes the features", fix=f"list {', '.join(virtual_points.FEATURES)}"
-                )
-            self._virtual = virtual_points.virtual_folders(
-                root, self.split, self.infos, settings.virtual_points.depth_maps
-            )
+        self._virtual_folders = self._find_virtual_points()
 
-    def _named_infos(self, name: str) -> Infos:
-        path, split = self.root / name, _split_of(name)
-        if not path.exists():
-            return split_infos(self.root, split or _missing(path, "INFO_PATH"))
-        frames = openpcdet_infos.read_frames(path, frames_folder(self.root, split or self.split))
-        if split and (changed := openpcdet_infos.outdated_by(path, frames, self.root, split)):
-            log.warning(f"{path} no longer matches {changed}, so the split is prepared afresh")
-            self._outdated.add(split)
-            return split_infos(self.root, split)
-        return Infos.pack(frames)
+    def points(self, index: int, rng: Generator | None = None) -> Array:
+        """Read the whole scan, with its virtual points if the config asks for them."""
+        return self._read_scan(self.scan_file(index))
 
-    def object_database(self, files: Sequence[str]) -> ObjectDatabase:
-        if files and not self._virtual:
-            database = ObjectDatabase.concatenate([self._named_database(name) for name in files])
-        else:
-            database = self._database(self.split, self.infos)
-        return dataclasses.replace(database, names=self._as_classes(database.names)) if self._renamed else database
+    def labels(self, index: int) -> tuple[Array, Array]:
+        """Give the boxes and names of all objects but the DontCare regions."""
+        frame = self.infos[index]
+        return frame.boxes, self._renamed(frame.boxed_objects.names)
 
-    def _named_database(self, name: str) -> ObjectDatabase:
-        path, split = self.root / name, _split_of(name)
-        if path.exists() and split not in self._outdated:
-            return read_openpcdet_database(path, self.root, self.settings.columns)
-        split = split or _missing(path, "DB_INFO_PATH")
-        return self._database(split, self.infos if split == self.split else split_infos(self.root, split))
+    def make_scene(self, index: int, points: Array) -> Scene:
+        """Add the camera's projection, and the road plane if the frame has one."""
+        camera = self.infos.camera(index)
+        plane = self.infos.planes[index]
+        ground = None
+        if not np.isnan(plane[0]):
+            ground = camera.lidar_plane(plane)
+        return super().make_scene(index, points).replace(ground=ground, image_from_lidar=camera.image_from_lidar)
 
-    def _database(self, split: str, infos: Infos) -> ObjectDatabase:
-        name = f"objects_{'virtual_' * bool(self._virtual)}{split}"
-        scans = [self._file(infos, i) for i in range(len(infos))]
-        return split_database(self.root, name, infos, scans, self._read_scan, self.settings.columns)
-
-    def _file(self, infos: Infos, index: int) -> Path:
-        subset, frame_id = str(infos.subsets[index]), str(infos.frame_ids[index])
-        return (
-            self._virtual[subset] / f"{frame_id}.npy"
-            if self._virtual
-            else frame_file(self.root / subset, "velodyne", frame_id)
-        )
-
-    def _read_scan(self, path: Path) -> Array:
-        return virtual_points.read_virtual_scan(path) if self._virtual else read_scan(path, self.settings.columns)
-
-    def _as_classes(self, names: Array) -> Array:
-        return np.array([self._renamed.get(name, name) for name in names.tolist()], str)
+    def crop_to_view(self, index: int, scene: Scene) -> Scene:
+        """With FOV_POINTS_ONLY, keep the points that fall in the image."""
+        if not self.settings.fov_points_only:
+            return scene
+        return scene.keep_points(self.infos.camera(index).sees(scene.points))
 
     def scan_file(self, index: int) -> Path:
-        return self._file(self.infos, index)
+        """Return the file of a frame's points."""
+        return self._scan_file_in(self.infos, index)
 
     def location(self, index: int) -> str:
+        """Name the frame's file of points."""
         return str(self.scan_file(index))
 
     def check_scan(self, index: int) -> None:
-        if self._virtual:
+        """A plain scan is judged by its size, without reading it."""
+        if self._virtual_folders:
             self.points(index)
         else:
             check_scan(self.scan_file(index), self.settings.columns)
 
-    def points(self, index: int, rng: Generator | None = None) -> Array:
-        return self._read_scan(self.scan_file(index))
+    def object_database(self, files: Sequence[str]) -> ObjectDatabase:
+        """Open the databases in DB_INFO_PATH, or else prepare one from this split's files, with KITTI's difficulties.
 
-    def labels(self, index: int) -> tuple[Array, Array]:
-        frame = self.infos[index]
-        return frame.boxes, self._as_classes(frame.boxed_objects.names)
-
-    def make_scene(self, index: int, points: Array) -> Scene:
-        frame = self.infos[index]
-        ground = None if np.isnan(frame.plane[0]) else frame.camera.lidar_plane(frame.plane)
-        names = self._as_classes(frame.boxed_objects.names)
-        return Scene(frame.frame_id, points, frame.boxes, names, ground, frame.camera.image_from_lidar)
-
-    def crop_to_view(self, index: int, scene: Scene) -> Scene:
-        if not self.settings.fov_points_only:
-            return scene
-        return scene.keep_points(self.infos[index].camera.sees(scene.points))
+        With virtual points it is always prepared, since OpenPCDet's has none. The files are read directly, so a
+        subclass that changes `points` or `labels` must override this too; `Source.object_database` would serve.
+        """
+        if files and not self._virtual_folders:
+            database = ObjectDatabase.concatenate([self._database_named(name) for name in files])
+        else:
+            database = self._prepared_database(self.split, self.infos)
+        if self.training and self.settings.train_rename:
+            database = dataclasses.replace(database, names=self._renamed(database.names))
+        return database
 
     def as_labels(self, boxes: Array) -> Array:
+        """KITTI has no velocities."""
         return boxes[:, :7]
 
     @property
     def frames_with_ground(self) -> int:
+        """The number of frames that have a file in `planes/`."""
         return int(np.isfinite(self.infos.planes[:, 0]).sum())
 
+    def _infos_named(self, name: str) -> Infos:
+        """The frames of one entry of INFO_PATH."""
+        path = self.root / name
+        split = _split_in_name(name)
+        if not path.exists():
+            return split_infos(self.root, _split_to_prepare(path, split, "INFO_PATH"))
+        frames = openpcdet_infos.read_frames(path, frames_folder(self.root, split or self.split))
+        if split is not None:
+            changed_file = openpcdet_infos.outdated_by(path, frames, self.root, split)
+            if changed_file is not None:
+                log.warning(f"{path} no longer matches {changed_file}, so the split is prepared afresh")
+                self._outdated_splits.add(split)
+                return split_infos(self.root, split)
+        return Infos.pack(frames)
 
-def _split_of(name: str) -> str | None:
+    def _database_named(self, name: str) -> ObjectDatabase:
+        """The objects of one entry of DB_INFO_PATH."""
+        path = self.root / name
+        split = _split_in_name(name)
+        if path.exists() and split not in self._outdated_splits:
+            return read_openpcdet_databases([path], self.root, self.settings.columns)
+        split = _split_to_prepare(path, split, "DB_INFO_PATH")
+        if split == self.split:
+            return self._prepared_database(split, self.infos)
+        return self._prepared_database(split, split_infos(self.root, split))
+
+    def _prepared_database(self, split: str, infos: Infos) -> ObjectDatabase:
+        if self._virtual_folders:
+            name = f"objects_virtual_{split}"
+        else:
+            name = f"objects_{split}"
+        scans = [self._scan_file_in(infos, index) for index in range(len(infos))]
+        return split_database(self.root, name, infos, scans, self._read_scan, self.settings.columns)
+
+    def _find_virtual_points(self) -> dict[str, Path]:
+        """The folder of scans with virtual points for each subset. It is empty without VIRTUAL_POINTS."""
+        if self.settings.virtual_points is None:
+            return {}
+        if self.settings.point_feature_encoding.src_feature_list != virtual_points.FEATURES:
+            raise ConfigError("VIRTUAL_POINTS changes the features", fix=f"list {', '.join(virtual_points.FEATURES)}")
+        depth_maps = self.settings.virtual_points.depth_maps
+        return virtual_points.virtual_folders(self.root, self.split, self.infos, depth_maps)
+
+    def _scan_file_in(self, infos: Infos, index: int) -> Path:
+        subset = str(infos.subsets[index])
+        frame_id = str(infos.frame_ids[index])
+        if self._virtual_folders:
+            return self._virtual_folders[subset] / f"{frame_id}.npy"
+        return frame_file(self.root / subset, "velodyne", frame_id)
+
+    def _read_scan(self, path: Path) -> Array:
+        if self._virtual_folders:
+            return virtual_points.read_virtual_scan(path)
+        return read_scan(path, self.settings.columns)
+
+    def _renamed(self, names: Array) -> Array:
+        """Apply TRAIN_RENAME, in training only."""
+        new_names = names.tolist()
+        if self.training:
+            new_names = [self.settings.train_rename.get(name, name) for name in new_names]
+        return np.array(new_names, str)
+
+
+def _split_in_name(name: str) -> str | None:
+    """`kitti_infos_val.pkl` and `kitti_dbinfos_val.pkl` give `val`. A name of another form gives None."""
     match = re.fullmatch(r"kitti_(?:db)?infos_([^/\\]+)\.pkl", name)
-    return match[1] if match else None
+    if match is None:
+        return None
+    return match[1]
 
 
-def _missing(path: Path, key: str) -> str:
-    raise DataError(f"the file in {key} is missing", path=path, fix=f"remove {key}, and pcdet prepares DATA_SPLIT")
+def _split_to_prepare(path: Path, split: str | None, key: str) -> str:
+    """pcdet can stand in for a missing file of OpenPCDet only if the file's name tells its split."""
+    if split is None:
+        raise DataError(f"the file in {key} is missing", path=path, fix=f"remove {key}, and pcdet prepares DATA_SPLIT")
+    return split

@@ -28,7 +28,15 @@ _MAX_BYTES = 1 << 20
 
 
 def frames_folder(root: Path, split: str) -> Path:
-    folder = root / ("testing" if split == "test" else "training")
+    """Return the folder of a split's files: `testing/` for the split `test`, and `training/` for all others.
+
+    Raises:
+        DataError: If it has no `velodyne/`.
+    """
+    if split == "test":
+        folder = root / "testing"
+    else:
+        folder = root / "training"
     if not (folder / "velodyne").is_dir():
         fix = "unpack KITTI's Velodyne scans there, or correct DATA_CONFIG.DATA_PATH (data/README.md has the layout)"
         raise DataError("the folder is missing", path=folder / "velodyne", fix=fix)
@@ -36,50 +44,90 @@ def frames_folder(root: Path, split: str) -> Path:
 
 
 def list_path(root: Path, split: str) -> Path:
+    """Return where the list of a split's frames belongs."""
     return root / "ImageSets" / f"{split}.txt"
 
 
 def split_frames(root: Path, split: str) -> list[str]:
-    """From the split's list. Without one, `test` is all of `testing/`, and `train` and `val` are the standard ones."""
-    path, scans = list_path(root, split), frames_folder(root, split) / "velodyne"
-    if path.exists():
-        frames = read_frame_list(path, scans)
+    """Return the ids of a split's frames, from its list.
+
+    Without a list, `test` is all of `testing/`, `train` and `val` are the standard ones, and `trainval` is both.
+
+    Raises:
+        DataError: If there is no list and none can be downloaded, or if the split is empty.
+    """
+    origin = list_path(root, split)
+    scans = frames_folder(root, split) / "velodyne"
+    if origin.exists():
+        frame_ids = read_frame_list(origin, scans)
     elif split == "test":
-        frames, path = sorted(scan.stem for scan in scans.glob("[!.]*.bin")), scans
+        origin = scans
+        frame_ids = sorted(scan.stem for scan in scans.glob("[!.]*.bin"))
     elif split == "trainval":
-        frames = split_frames(root, "train") + split_frames(root, "val")
+        frame_ids = split_frames(root, "train") + split_frames(root, "val")
     elif split in STANDARD_SHA256:
-        frames = read_frame_list(_standard_list(path), scans)
+        frame_ids = read_frame_list(_standard_list(origin), scans)
     else:
-        raise DataError("the split list is missing", path=path, fix="write it, with one frame number on each line")
-    if not frames:
-        raise DataError(f"the split {split} has no frames", path=path, fix="add some, or name another in DATA_SPLIT")
-    return frames
+        raise DataError("the split list is missing", path=origin, fix="write it, with one frame number on each line")
+    if not frame_ids:
+        raise DataError(f"the split {split} has no frames", path=origin, fix="add some, or name another in DATA_SPLIT")
+    return frame_ids
 
 
 def read_frame_list(path: Path, folder: Path) -> list[str]:
-    """`folder` holds a file for each frame. It settles whether `8` means `000008`, as after a spreadsheet."""
-    present, frames = {file.stem for file in folder.iterdir()}, []
+    """Read a list with one frame on each line, which may carry its file's suffix.
+
+    Args:
+        path: The list.
+        folder: Holds a file for each frame. It settles whether `8` means `000008`, as after a spreadsheet.
+
+    Returns:
+        The frame ids in the list's order, with any repeats.
+
+    Raises:
+        DataError: If a line cannot be the name of a frame.
+    """
+    present = {file.stem for file in folder.iterdir()}
+    frame_ids = []
     for row in read_rows(path):
-        frame = re.sub(r"\.(bin|txt|png)$", "", " ".join(row.fields))
-        if not is_plain_name(frame) or (len(row.fields) > 1 and frame not in present):
-            raise row.error(f"{frame!r:.40} is not the name of a frame", "write one on each line, like 000008")
-        frames.append(frame.zfill(6) if frame not in present and frame.zfill(6) in present else frame)
-    if repeated := [frame for frame, count in Counter(frames).items() if count > 1]:
+        frame_id = re.sub(r"\.(bin|txt|png)$", "", " ".join(row.fields))
+        is_stray_text = len(row.fields) > 1 and frame_id not in present
+        if is_stray_text or not is_plain_name(frame_id):
+            raise row.error(f"{frame_id!r:.40} is not the name of a frame", "write one on each line, like 000008")
+        if frame_id not in present and frame_id.zfill(6) in present:
+            frame_id = frame_id.zfill(6)
+        frame_ids.append(frame_id)
+    repeated = [frame_id for frame_id, count in Counter(frame_ids).items() if count > 1]
+    if repeated:
         log.warning(f"{path} lists {first_few(repeated)} more than once; each line counts as a frame")
-    return frames
+    return frame_ids
 
 
-def is_plain_name(frame: str) -> bool:
+def is_plain_name(frame_id: str) -> bool:
     """Results are written under the frame's name, so it must not be a path."""
-    return re.fullmatch(r"[^/\\:\0]{1,200}", frame) is not None
+    return re.fullmatch(r"[^/\\:\0]{1,200}", frame_id) is not None
 
 
 def _standard_list(wanted: Path) -> Path:
+    """Fetch a standard list to `wanted`, or to the cache if that is read-only, and return where it is."""
+    split = wanted.stem
     cached = cache_folder() / "kitti_splits" / wanted.name
-    if cached.is_file() and _is_standard(cached.read_bytes(), wanted.stem):
+    if cached.is_file() and _is_standard(cached.read_bytes(), split):
         return cached
-    url = f"{os.environ.get('PCDET_SPLITS_URL', STANDARD_URL).rstrip('/')}/{wanted.name}"
+    content = _download(wanted)
+    if is_writable(wanted.parent):
+        path = wanted
+    else:
+        path = cached
+    write_bytes(path, content)
+    log.info(f"Downloaded the standard {split} split to {path}")
+    return path
+
+
+def _download(wanted: Path) -> bytes:
+    """The content of the standard list that belongs at `wanted`, checked against its hash."""
+    base_url = os.environ.get("PCDET_SPLITS_URL", STANDARD_URL).rstrip("/")
+    url = f"{base_url}/{wanted.name}"
     fix = f"fetch {url} on another machine and save it as this file, or write your own list of frame numbers there"
     try:
         with urllib.request.urlopen(url, timeout=_TIMEOUT) as response:
@@ -89,10 +137,7 @@ def _standard_list(wanted: Path) -> Path:
         raise DataError(problem, path=wanted, fix=fix) from error
     if not _is_standard(content, wanted.stem):
         raise DataError("the split list is missing, and the download has the wrong SHA-256", path=wanted, fix=fix)
-    path = wanted if is_writable(wanted.parent) else cached
-    write_bytes(path, content)
-    log.info(f"Downloaded the standard {wanted.stem} split to {path}")
-    return path
+    return content
 
 
 def _is_standard(content: bytes, split: str) -> bool:

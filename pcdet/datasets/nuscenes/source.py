@@ -1,4 +1,4 @@
-"""nuScenes as a source of frames."""
+"""nuScenes and Lyft as sources of frames."""
 
 import re
 from collections.abc import Sequence
@@ -9,162 +9,252 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field, NonNegativeInt
 
-from pcdet.datasets.cache.object_database import ObjectDatabase, collect_objects, read_database, read_openpcdet_database
+from pcdet.datasets.cache.object_database import ObjectDatabase, collect_objects, read_database
+from pcdet.datasets.cache.openpcdet_database import read_openpcdet_databases
 from pcdet.datasets.cache.store import prepared
 from pcdet.datasets.nuscenes.catalogue import Catalogue, find_tables, read_catalogue
-from pcdet.datasets.nuscenes.infos import read_openpcdet_infos
+from pcdet.datasets.nuscenes.openpcdet_infos import read_openpcdet_infos
 from pcdet.datasets.nuscenes.splits import split_scenes
 from pcdet.datasets.scene import Scene
-from pcdet.datasets.settings import DataSettings, FeatureSettings
+from pcdet.datasets.settings import PLAIN_NAME, DataSettings, FeatureSettings
 from pcdet.datasets.source import Source, register_dataset
 from pcdet.errors import ConfigError, DataError, first_few
 from pcdet.io.points import check_scan, read_scan
+from pcdet.structures import Boxes
 from pcdet.structures.geometry import Array, transform_points
 
-_COLUMNS = ("x", "y", "z", "intensity", "timestamp")  # a file's fifth is the ring, which gives way to the time lag
-_EGO_RADIUS = 1.0  # metres; in earlier scans, the car's own returns would trail behind it
+_FEATURES = ("x", "y", "z", "intensity", "timestamp")  # a file's fifth is the ring, which gives way to the time lag
+_EGO_RADIUS = 1.0  # metres; in earlier sweeps, the car's own returns would trail behind it
 
 
 class NuScenesSettings(DataSettings):
-    version: str = Field(default="v1.0-trainval", pattern=r"^[^/\\]+$")
-    max_sweeps: int = Field(default=10, ge=1, le=100)  # the key scan included
+    """`DATA_CONFIG` of `NuScenesDataset` and `LyftDataset`."""
+
+    version: str = Field(default="v1.0-trainval", pattern=PLAIN_NAME)
+    """The folder of the tables, such as `v1.0-mini`."""
+
+    max_sweeps: int = Field(default=10, ge=1, le=100)
+    """The number of scans that are merged into one frame, including the key scan."""
+
     pred_velocity: bool = True
+    """Whether boxes have two more columns: the velocity along x and y, in metres per second."""
+
     set_nan_velocity_to_zeros: bool = False
+    """Whether an unknown velocity counts as 0. Otherwise it is left out of the loss."""
+
     filter_min_points_in_gt: NonNegativeInt = 0
+    """Labels with fewer LiDAR points than this are left out."""
+
     balanced_resampling: bool = False
-    point_feature_encoding: FeatureSettings = FeatureSettings(src_feature_list=_COLUMNS, used_feature_list=_COLUMNS)
+    """Whether an epoch draws equally many samples for each class, so that rare classes are seen more often."""
+
+    point_feature_encoding: FeatureSettings = FeatureSettings(src_feature_list=_FEATURES, used_feature_list=_FEATURES)
+    """A point has five values: x, y, z, intensity, and how many seconds before the key scan it was taken."""
+
     camera_config: Literal[None] = None
+    """Loading the cameras is not implemented, so this must be absent or null."""
 
 
 @register_dataset("NuScenesDataset")
 class NuScenesSource(Source):
-    """The samples of DATA_SPLIT, from the tables; or those of OpenPCDet's files in INFO_PATH, if they exist."""
+    """nuScenes (Caesar et al., 2020), where a frame is a labelled key scan merged with the sweeps before it.
+
+    The samples are those of DATA_SPLIT, from the tables; or those of OpenPCDet's files in INFO_PATH, if they exist.
+
+    Attributes:
+        infos: The scans, poses and boxes of the samples. From the tables, they include those of other splits.
+        rows: `[len(self)]` each frame's row in `infos`.
+    """
 
     Settings = NuScenesSettings
     benchmark = "nuscenes"
     curated = True
     thread_safe = True
+
     settings: NuScenesSettings
 
     def __init__(self, settings: NuScenesSettings, root: Path, training: bool, class_names: Sequence[str]) -> None:
         super().__init__(settings, root, training, class_names)
-        if settings.columns != len(_COLUMNS):
-            raise ConfigError(f"src_feature_list must name five features: {', '.join(_COLUMNS)}", fix="correct it")
-        self._folder = folder = root / settings.version if (root / settings.version).is_dir() else root
-        names = settings.info_path.train if training else settings.info_path.test
+        if settings.columns != len(_FEATURES):
+            raise ConfigError(f"src_feature_list must name five features: {', '.join(_FEATURES)}", fix="correct it")
+        self._version_folder = root
+        if (root / settings.version).is_dir():
+            self._version_folder = root / settings.version
         if not training and settings.version.endswith("test") and self.split == "val":
             self.split = "test"
-        names = _following(self.split, names, usual="train" if training else "val")
-        if names and all((folder / name).is_file() for name in names):
-            self._origin = [folder / name for name in names]
-            self.infos = read_openpcdet_infos(self._origin, folder)
+
+        info_paths = self._info_paths()
+        if info_paths and all(path.is_file() for path in info_paths):
+            self._index_files = info_paths
+            self.infos = read_openpcdet_infos(info_paths, self._version_folder)
             self.rows = np.arange(len(self.infos.tokens))
         else:
-            self.split = "+".join(_split_of(folder / name) for name in names) or self.split
-            self._origin = sorted(find_tables(root, settings.version).glob("*.json"))
-            self.infos, self.rows = (catalogue := self.catalogue()).infos, self._rows_in(catalogue)
-        if (stored := self.infos.scans.shape[1]) < settings.max_sweeps:
-            problem = f"the file has {stored} sweeps for each sample, but MAX_SWEEPS is {settings.max_sweeps}"
-            raise DataError(problem, path=self._origin[0], fix="remove INFO_PATH, so that pcdet reads the tables")
+            if info_paths:
+                self.split = "+".join(_split_to_prepare(path) for path in info_paths)
+            self._index_files = sorted(find_tables(root, settings.version).glob("*.json"))
+            catalogue = self.catalogue()
+            self.infos = catalogue.infos
+            self.rows = self._rows_of_split(catalogue)
+
+        self._check_sweep_count()
         self.frame_ids = self.infos.tokens[self.rows].tolist()
         self.labelled = bool(self.infos.labelled[self.rows].all())
-        top = self.infos.scans[self.rows[0], 0].decode().partition("/")[0]
-        self._scans_folder = folder if (folder / top).exists() or not (root / top).exists() else root
+        self._scans_folder = self._find_scans_folder()
 
     def catalogue(self) -> Catalogue:
+        """Open all samples of the tables, with the labels that the metric needs."""
         return read_catalogue(find_tables(self.root, self.settings.version), self.settings.max_sweeps)
 
-    def _rows_in(self, catalogue: Catalogue) -> Array:
-        version, folders = self.settings.version, (self.root, self._folder)
-        scenes = [scene for split in self.split.split("+") for scene in split_scenes(split, version, folders)]
-        if len(rows := np.flatnonzero(np.isin(catalogue.scenes, scenes))) == 0:
-            present = first_few(np.unique(catalogue.scenes).tolist())
-            problem = f"no scene is in the split {self.split}; the tables have {present}"
-            raise DataError(problem, path=self._folder, fix=f"list its scene names in ImageSets/{self.split}.txt")
-        return rows
+    def points(self, index: int, rng: Generator | None = None) -> Array:
+        """Merge the key scan with earlier sweeps, which are drawn in random order, or without `rng` are the newest."""
+        earlier_sweeps = np.arange(1, self.infos.scans.shape[1])
+        if rng is not None:
+            earlier_sweeps = rng.permutation(earlier_sweeps)
+        sweeps = [0, *earlier_sweeps[: self.settings.max_sweeps - 1]]
+        return np.concatenate([self._read_sweep(index, sweep) for sweep in sweeps])
+
+    def labels(self, index: int) -> tuple[Array, Array]:
+        """Give the boxes and names of the objects that have at least FILTER_MIN_POINTS_IN_GT points."""
+        objects = self._all_objects(index)
+        count_is_unknown = objects.lidar_points < 0
+        kept = (objects.lidar_points >= self.settings.filter_min_points_in_gt) | count_is_unknown
+        return self.as_labels(objects.boxes[kept]), objects.names[kept]
+
+    def as_labels(self, boxes: Array) -> Array:
+        """Apply SET_NAN_VELOCITY_TO_ZEROS and PRED_VELOCITY to boxes `[M, 9]`."""
+        if self.settings.set_nan_velocity_to_zeros:
+            boxes = np.nan_to_num(boxes)
+        if self.settings.pred_velocity:
+            return boxes
+        return boxes[:, :7]
 
     def scan_file(self, index: int, sweep: int = 0) -> Path:
+        """Return the file of a frame's key scan, or of the scan that is `sweep` scans before it."""
         return self._scans_folder / self.infos.scans[self.rows[index], sweep].decode()
 
     def location(self, index: int) -> str:
+        """Name the file of the frame's key scan."""
         return str(self.scan_file(index))
 
     def check_scan(self, index: int) -> None:
+        """Each sweep's file is judged by its size, without reading it."""
         for sweep in range(self.settings.max_sweeps):
-            check_scan(self.scan_file(index, sweep), len(_COLUMNS))
-
-    def points(self, index: int, rng: Generator | None = None) -> Array:
-        """The key scan, then the earlier ones: drawn in random order, or without `rng` the newest."""
-        row, earlier = self.rows[index], np.arange(1, self.infos.scans.shape[1])
-        clouds = []
-        for sweep in (0, *(earlier if rng is None else rng.permutation(earlier))[: self.settings.max_sweeps - 1]):
-            points = read_scan(self.scan_file(index, sweep), len(_COLUMNS))
-            if sweep:
-                points = points.compress(
-                    (np.abs(points[:, 0]) >= _EGO_RADIUS) | (np.abs(points[:, 1]) >= _EGO_RADIUS), 0
-                )
-                points[:, :3] = transform_points(self.infos.lidar_from_scan[row, sweep], points[:, :3])
-            points[:, 4] = self.infos.lags[row, sweep]
-            clouds.append(points)
-        return np.concatenate(clouds)
-
-    def labels(self, index: int) -> tuple[Array, Array]:
-        boxes, names, points = self._objects(index)
-        kept = (points >= self.settings.filter_min_points_in_gt) | (points < 0)
-        return self.as_labels(boxes[kept]), names[kept]
-
-    def _objects(self, index: int) -> tuple[Array, Array, Array]:
-        infos, own = self.infos, slice(*self.infos.box_starts[self.rows[index] :][:2])
-        return np.array(infos.boxes[own]), np.array(infos.names[own]), np.array(infos.lidar_points[own])
-
-    def as_labels(self, boxes: Array) -> Array:
-        boxes = np.nan_to_num(boxes) if self.settings.set_nan_velocity_to_zeros else boxes
-        return boxes if self.settings.pred_velocity else boxes[:, :7]
+            check_scan(self.scan_file(index, sweep), len(_FEATURES))
 
     def training_indices(self, rng: Generator) -> Array:
-        """With BALANCED_RESAMPLING, equally many draws for each class that occurs, from the samples that have it."""
+        """With BALANCED_RESAMPLING, draw equally often for each class that occurs, from the samples that have it.
+
+        This is the class-balanced sampling of CBGS (Zhu et al., 2019).
+        """
         if not self.settings.balanced_resampling:
             return super().training_indices(rng)
-        index_of = np.full(len(self.infos.tokens), -1)
-        index_of[self.rows] = np.arange(len(self))
-        owners = index_of.repeat(np.diff(self.infos.box_starts))
-        pools = [np.unique(owners[(self.infos.names == name) & (owners >= 0)]) for name in self.class_names]
-        pools = [pool for pool in pools if len(pool)]
-        draws = [rng.choice(pool, sum(map(len, pools)) // len(pools)) for pool in pools]
-        return np.concatenate(draws) if draws else super().training_indices(rng)
+        pools = [pool for pool in self._frames_with_each_class() if len(pool) > 0]
+        if not pools:
+            return super().training_indices(rng)
+        draws_for_each_class = sum(len(pool) for pool in pools) // len(pools)
+        return np.concatenate([rng.choice(pool, draws_for_each_class) for pool in pools])
 
     def object_database(self, files: Sequence[str]) -> ObjectDatabase:
-        paths, columns = [self._folder / name for name in files], len(_COLUMNS)
+        """Open the databases in DB_INFO_PATH if they exist, or else prepare one from this split's merged sweeps."""
+        paths = [self._version_folder / name for name in files]
         if paths and all(path.is_file() for path in paths):
-            return ObjectDatabase.concatenate([read_openpcdet_database(path, self._folder, columns) for path in paths])
-        for path in (path for path in paths if not re.fullmatch(r"(nuscenes|lyft)_dbinfos_\w+\.pkl", path.name)):
-            raise DataError("the file in DB_INFO_PATH is missing", path=path, fix="remove the key")
+            return read_openpcdet_databases(paths, self._version_folder, len(_FEATURES))
+        for path in paths:
+            if not re.fullmatch(r"(nuscenes|lyft)_dbinfos_\w+\.pkl", path.name):
+                raise DataError("the file in DB_INFO_PATH is missing", path=path, fix="remove the key")
+
+        name = f"objects_{self.split}_{self.settings.max_sweeps}sweeps"
+        recipe = [self.frame_ids, self.settings.max_sweeps]
+        folder = prepared(self._version_folder, name, recipe, self.data_files(), self.write_objects)
+        return read_database(folder, len(_FEATURES))
+
+    def data_files(self) -> list[Path]:
+        """List the tables or info files, and the key scans."""
+        key_scans = [self.scan_file(index) for index in range(len(self))]
+        return [*self._index_files, *key_scans]
+
+    def write_objects(self, folder: Path) -> None:
+        """Store every object with its velocity, so that one database serves all settings of the labels."""
 
         def read(index: int) -> tuple[Scene, None]:
-            return Scene(self.frame_ids[index], self.points(index), *self._objects(index)[:2]), None
+            objects = self._all_objects(index)
+            return Scene(self.frame_ids[index], self.points(index), objects.boxes, objects.names), None
 
-        recipe = [self.frame_ids, self.settings.max_sweeps]
-        inputs = [*self._origin, *map(self.scan_file, range(len(self)))]
-        name = f"objects_{self.split}_{self.settings.max_sweeps}sweeps"
-        folder = prepared(self._folder, name, recipe, inputs, lambda target: collect_objects(target, len(self), read))
-        return read_database(folder, columns)
+        collect_objects(folder, len(self), read, self.map_frames)
+
+    def _info_paths(self) -> list[Path]:
+        """The files in INFO_PATH. The name of a single, usual one follows a changed DATA_SPLIT."""
+        names = list(self.info_files)
+        usual_ending = f"_{self.default_split}.pkl"
+        if len(names) == 1 and names[0].endswith(usual_ending):
+            names = [f"{names[0].removesuffix(usual_ending)}_{self.split}.pkl"]
+        return [self._version_folder / name for name in names]
+
+    def _rows_of_split(self, catalogue: Catalogue) -> Array:
+        scenes = []
+        for split in self.split.split("+"):
+            scenes += split_scenes(split, self.settings.version, (self.root, self._version_folder))
+        rows = np.flatnonzero(np.isin(catalogue.scenes, scenes))
+        if len(rows) == 0:
+            present = first_few(np.unique(catalogue.scenes).tolist())
+            problem = f"no scene is in the split {self.split}; the tables have {present}"
+            fix = f"list its scene names in ImageSets/{self.split}.txt"
+            raise DataError(problem, path=self._version_folder, fix=fix)
+        return rows
+
+    def _check_sweep_count(self) -> None:
+        stored = self.infos.scans.shape[1]
+        if stored < self.settings.max_sweeps:
+            problem = f"the file has {stored} sweeps for each sample, but MAX_SWEEPS is {self.settings.max_sweeps}"
+            raise DataError(problem, path=self._index_files[0], fix="remove INFO_PATH, so that pcdet reads the tables")
+
+    def _find_scans_folder(self) -> Path:
+        """OpenPCDet's layout has `samples/` in the version's folder, and the download has it beside that."""
+        first_scan = self.infos.scans[self.rows[0], 0].decode()
+        top_folder = first_scan.partition("/")[0]
+        if not (self._version_folder / top_folder).exists() and (self.root / top_folder).exists():
+            return self.root
+        return self._version_folder
+
+    def _read_sweep(self, index: int, sweep: int) -> Array:
+        """One scan `[N, 5]` in the key scan's frame, with its time lag."""
+        row = self.rows[index]
+        points = read_scan(self.scan_file(index, sweep), len(_FEATURES))
+        if sweep > 0:
+            off_the_car = (np.abs(points[:, 0]) >= _EGO_RADIUS) | (np.abs(points[:, 1]) >= _EGO_RADIUS)
+            points = points.compress(off_the_car, axis=0)
+            points[:, :3] = transform_points(self.infos.lidar_from_scan[row, sweep], points[:, :3])
+        points[:, 4] = self.infos.lags[row, sweep]
+        return points
+
+    def _all_objects(self, index: int) -> Boxes[Array]:
+        """A copy of the frame's boxes `[M, 9]`, with their `names` and `lidar_points`."""
+        infos = self.infos
+        row = self.rows[index]
+        box_rows = slice(infos.box_starts[row], infos.box_starts[row + 1])
+        stored = Boxes(infos.boxes[box_rows], names=infos.names[box_rows], lidar_points=infos.lidar_points[box_rows])
+        return stored.map(np.array)
+
+    def _frames_with_each_class(self) -> list[Array]:
+        """For each of `class_names`, the indices of the frames that have such an object."""
+        index_of_row = np.full(len(self.infos.tokens), -1)
+        index_of_row[self.rows] = np.arange(len(self))
+        frame_of_box = index_of_row.repeat(np.diff(self.infos.box_starts))
+        in_split = frame_of_box >= 0
+        return [np.unique(frame_of_box[(self.infos.names == name) & in_split]) for name in self.class_names]
 
 
 @register_dataset("LyftDataset")
 class LyftSource(NuScenesSource):
-    """The same tables, with classes of its own, so that nuScenes' metric does not apply."""
+    """Lyft Level 5. It has nuScenes' tables but classes of its own, so nuScenes' metric does not apply."""
 
     benchmark = "lidar"
 
 
-def _following(split: str, names: tuple[str, ...], usual: str) -> tuple[str, ...]:
-    """The usual file's name follows a changed DATA_SPLIT."""
-    return (re.sub(rf"_{usual}\.pkl$", lambda _: f"_{split}.pkl", names[0]),) if len(names) == 1 else names
-
-
-def _split_of(missing: Path) -> str:
-    if match := re.fullmatch(r"(?:nuscenes|lyft)_infos_(?:\d+sweeps_)?(.+)\.pkl", missing.name):
-        return match[1]
-    raise DataError(
-        "the file in INFO_PATH is missing", path=missing, fix="remove INFO_PATH, and pcdet reads the tables"
-    )
+def _split_to_prepare(missing: Path) -> str:
+    """pcdet can stand in for a missing info file only if the file's name tells its split."""
+    match = re.fullmatch(r"(?:nuscenes|lyft)_infos_(?:\d+sweeps_)?(.+)\.pkl", missing.name)
+    if match is None:
+        fix = "remove INFO_PATH, and pcdet reads the tables"
+        raise DataError("the file in INFO_PATH is missing", path=missing, fix=fix)
+    return match[1]

@@ -27,18 +27,37 @@ _SCENE_NUMBERS = {
 
 
 def official_scenes(split: str) -> list[str]:
-    spans = [[int(end) for end in span.split("-")] for span in _SCENE_NUMBERS[split].split()]
-    return [f"scene-{number:04}" for span in spans for number in range(span[0], span[-1] + 1)]
+    """Return the scene names, such as `scene-0003`, of `train`, `val`, `test`, `mini_train` or `mini_val`."""
+    scenes = []
+    for span in _SCENE_NUMBERS[split].split():
+        ends = [int(end) for end in span.split("-")]
+        scenes += [f"scene-{number:04}" for number in range(ends[0], ends[-1] + 1)]
+    return scenes
 
 
 def split_scenes(split: str, version: str, folders: Sequence[Path]) -> list[str]:
-    """From a list of scene names in one of `folders`, or else the official ones."""
-    lists = [folder / inner / f"{split}.txt" for folder in folders for inner in ("ImageSets", "")]
-    if own := next(filter(Path.is_file, lists), None):
-        return [" ".join(row.fields) for row in read_rows(own)]
+    """Return a split's scene names, from the user's list if there is one, and otherwise the official ones.
+
+    Args:
+        split: Its name. `trainval` is `train` and `val` together.
+        version: The version of the tables. In a mini version, `train` and `val` mean the mini splits.
+        folders: Where to look for `ImageSets/<split>.txt` or `<split>.txt`, in this order.
+
+    Raises:
+        DataError: If there is no list, and no official split has this name.
+    """
+    candidates = []
+    for folder in folders:
+        candidates += [folder / "ImageSets" / f"{split}.txt", folder / f"{split}.txt"]
+    for list_file in candidates:
+        if list_file.is_file():
+            return [" ".join(row.fields) for row in read_rows(list_file)]
+
     if split == "trainval":
         return split_scenes("train", version, folders) + split_scenes("val", version, folders)
-    name = f"mini_{split}" if version.endswith("mini") and split in ("train", "val") else split
-    if name not in _SCENE_NUMBERS:
-        raise DataError("the split list is missing", path=lists[0], fix="write it, with one scene name on each line")
-    return official_scenes(name)
+    if version.endswith("mini") and split in ("train", "val"):
+        return official_scenes(f"mini_{split}")
+    if split not in _SCENE_NUMBERS:
+        fix = "write it, with one scene name on each line"
+        raise DataError("the split list is missing", path=candidates[0], fix=fix)
+    return official_scenes(split)
