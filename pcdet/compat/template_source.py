@@ -1,4 +1,8 @@
-"""A user's subclass of `DatasetTemplate` as a source of frames."""
+"""Lets pcdet's commands read a data set that was written for OpenPCDet, as a subclass of `DatasetTemplate`.
+
+Such a class has no way to give a raw frame: its `__getitem__` reads one and hands it to `prepare_data`. So that
+method is replaced by one that raises, and the exception carries the frame out.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -21,97 +25,132 @@ from pcdet.structures.geometry import Array
 
 
 class _AnyKey:
+    """The set of all keys."""
+
     def __contains__(self, key: object) -> bool:
         return True
 
 
-class ForeignSettings(DataSettings):
-    inert_keys = _AnyKey()  # the user's class reads them
+class TemplateSettings(DataSettings):
+    """`DATA_CONFIG` of a subclass of `DatasetTemplate`. No key is unknown, since the user's class may read any."""
+
+    inert_keys = _AnyKey()
 
     dataset: str = ""
+    """The name under which the class is in `pcdet.datasets.__all__`. A script that builds the class needs none."""
+
     data_path: str = "."
+    """The folder that the class is given as `root_path`."""
 
 
-class _Captured(BaseException):
-    """Carries a frame out of the user's `__getitem__`."""
+class _CapturedSample(BaseException):
+    """Carries a frame out of the user's `__getitem__`, past any `except Exception` there."""
+
+    def __init__(self, sample: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.sample = sample
 
 
 def _capture(data_dict: Mapping[str, Any]) -> NoReturn:
-    raise _Captured(data_dict)
+    raise _CapturedSample(data_dict)
 
 
 def as_scene(sample: Mapping[str, Any]) -> Scene:
-    """From what OpenPCDet's `prepare_data` takes."""
+    """Convert the dict that OpenPCDet's `prepare_data` takes: `points`, and optionally `gt_boxes` and `gt_names`."""
     names = np.asarray(sample.get("gt_names", ()), str)
-    boxes = np.asarray(sample["gt_boxes"] if len(names) else sample.get("gt_boxes", np.zeros((0, 7))), np.float32)
-    boxes = boxes if boxes.ndim == 2 else np.zeros((0, 7), np.float32)
-    return Scene(str(sample.get("frame_id", "")), np.array(sample["points"], np.float32), boxes, names)
+    boxes = np.zeros((0, 7), np.float32)
+    if len(names) > 0 or "gt_boxes" in sample:
+        given_boxes = np.asarray(sample["gt_boxes"], np.float32)
+        if given_boxes.ndim == 2:  # an empty list has no columns
+            boxes = given_boxes
+    points = np.array(sample["points"], np.float32)
+    return Scene(str(sample.get("frame_id", "")), points, boxes, names)
 
 
-class ForeignSource(Source):
-    """A frame is what its `__getitem__` hands to `prepare_data`."""
+class TemplateSource(Source):
+    """A frame is what the user's `__getitem__` hands to `prepare_data`, and its id is its index.
 
-    Settings = ForeignSettings
+    The user's class is built only when a frame is needed, because that class may build a source itself.
+    """
+
+    Settings = TemplateSettings
+    curated = True  # it usually reads a published data set, with that one's config
     has_index = False
-    curated = True
 
     def __init__(self, settings: DataSettings, root: Path, training: bool, class_names: Sequence[str]) -> None:
         super().__init__(settings, root, training, class_names)
-        self._training, self._last = training, (-1, None)
-        self._dataset: Any = None
-
-    def _made(self) -> Any:
-        if self._dataset is None:
-            block = EasyDict(plain(self.settings.model_dump(by_alias=True, exclude_unset=True)))
-            keywords = {"class_names": list(self.class_names), "training": self._training, "root_path": self.root}
-            self._dataset = SOURCES.classes[self.settings.dataset](dataset_cfg=block, logger=log, **keywords)
-            self._dataset.prepare_data = _capture
-        return self._dataset
+        self._last_read: tuple[int, Mapping[str, Any]] | None = None  # a frame's points and labels are one read
 
     @cached_property
     def frame_ids(self) -> list[str]:  # type: ignore[override]
-        return [str(index) for index in range(len(self._made()))]
+        """The frames' indices, as text."""
+        return [str(index) for index in range(len(self._dataset))]
 
     @cached_property
     def labelled(self) -> bool:  # type: ignore[override]
+        """Whether the first frame has `gt_boxes`."""
         return "gt_boxes" in self._sample(0)
 
-    def _sample(self, index: int) -> Any:
-        if self._last[0] != index:
-            try:
-                self._made()[index]
-            except _Captured as captured:
-                self._last = index, captured.args[0]
-            except OSError as error:
-                raise DataError(f"frame {index} cannot be read: {error}", fix="restore the file") from error
-            else:
-                raise ConfigError(f"{self.settings.dataset}.__getitem__ must call self.prepare_data")
-        return self._last[1]
-
     def points(self, index: int, rng: Generator | None = None) -> Array:
+        """Give the sample's `points`."""
         return as_scene(self._sample(index)).points
 
     def labels(self, index: int) -> tuple[Array, Array]:
+        """Give the sample's `gt_boxes` and `gt_names`."""
         scene = as_scene(self._sample(index))
         return scene.boxes, scene.names
 
+    def object_database(self, files: Sequence[str]) -> ObjectDatabase:
+        """Open the databases in DB_INFO_PATH, which must exist, as in OpenPCDet."""
+        paths = [self.root / name for name in files]
+        if not paths or not all(path.is_file() for path in paths):
+            problem = "gt_sampling on a data set class of your own needs OpenPCDet's database in DB_INFO_PATH"
+            raise DataError(problem, path=self.root, fix="make it, or put gt_sampling in DISABLE_AUG_LIST")
+        return read_openpcdet_databases(paths, self.root, self.settings.columns)
+
     def as_labels(self, boxes: Array) -> Array:
+        """Sampled objects get no velocities."""
         return boxes[:, :7]
 
     def _check_arrays(self, scene: Scene) -> None:
-        """OpenPCDet lets points and boxes have more columns than the config names."""
+        """`as_scene` has converted the types, and OpenPCDet allows other columns than the config names."""
 
-    def check_scan(self, index: int) -> None:
-        self._sample(index)
+    @cached_property
+    def _dataset(self) -> Any:
+        given_keys = self.settings.model_dump(by_alias=True, exclude_unset=True)
+        dataset_class = SOURCES.classes[self.settings.dataset]
+        dataset = dataset_class(
+            dataset_cfg=EasyDict(plain(given_keys)),
+            class_names=list(self.class_names),
+            training=self.training,
+            root_path=self.root,
+            logger=log,
+        )
+        dataset.prepare_data = _capture
+        return dataset
 
-    def object_database(self, files: Sequence[str]) -> ObjectDatabase:
-        if not files or not all((self.root / name).is_file() for name in files):
-            problem = "gt_sampling on a data set class of your own needs OpenPCDet's database in DB_INFO_PATH"
-            raise DataError(problem, path=self.root, fix="make it, or put gt_sampling in DISABLE_AUG_LIST")
-        columns = self.settings.columns
-        return read_openpcdet_databases([self.root / n for n in files], self.root, columns)
+    def _sample(self, index: int) -> Mapping[str, Any]:
+        if self._last_read is None or self._last_read[0] != index:
+            self._last_read = (index, self._read_sample(index))
+        return self._last_read[1]
+
+    def _read_sample(self, index: int) -> Mapping[str, Any]:
+        try:
+            self._dataset[index]
+        except _CapturedSample as captured:
+            return captured.sample
+        except OSError as error:
+            raise DataError(f"frame {index} cannot be read: {error}", fix="restore the file") from error
+        raise ConfigError(f"{self.settings.dataset}.__getitem__ must call self.prepare_data")
 
 
 def source_class(name: object) -> type[Source]:
-    kind = SOURCES.lookup(name, "DATA_CONFIG.DATASET")
-    return kind if issubclass(kind, Source) else ForeignSource
+    """Look up DATA_CONFIG.DATASET. A class that was written for OpenPCDet gets the adapter.
+
+    Raises:
+        ConfigError: If no data set has this name.
+    """
+    registered = SOURCES.lookup(name, "DATA_CONFIG.DATASET")
+    if issubclass(registered, Source):
+        return registered
+    return TemplateSource

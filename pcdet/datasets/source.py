@@ -325,7 +325,7 @@ def _without_non_finite_points(scene: Scene) -> Scene:
     finite = np.isfinite(scene.points)
     if finite.all():
         return scene
-    return scene.keep_points(finite.all(1))
+    return scene.keep_points(np.asarray(finite.all(1)))
 
 
 def _is_float32_table(values: object, widths: tuple[int, ...]) -> bool:

@@ -45,7 +45,7 @@ def _pack(samples: list[_Record]) -> Infos:
     motions = []
     lags = []
     for sample in samples:
-        key_scan = {"lidar_path": sample["lidar_path"], "transform_matrix": None, "time_lag": 0}
+        key_scan: _Record = {"lidar_path": sample["lidar_path"], "transform_matrix": None, "time_lag": 0}
         scans = [key_scan, *sample["sweeps"]]
         files.append([scan["lidar_path"].replace("\\", "/").encode() for scan in scans])
         motions.append([_motion(scan) for scan in scans])
