@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
-from pcdet.autoconfig.data_facts import DataFacts
+from pcdet.autoconfig.data_facts import Block, DataFacts, without_empty_values
 from pcdet.autoconfig.suggestion import Suggestion
 from pcdet.checks.label_conventions import MEANINGS
 from pcdet.config.yaml_format import format_value
 
-_WIDTH = 120
+_LINE_WIDTH = 120
+# What is written beside a key, at whatever depth it stands.
 _COMMENTS = {
     "CLASS_NAMES": "letter case and spacing need not match the labels'",
     "HELD_OUT": "the first and last frame of each stretch that validates",
@@ -21,68 +21,98 @@ _COMMENTS = {
     "IGNORE": "names that are left as background on purpose",
     "POINT_FEATURE_ENCODING": "the scans have no intensity",
     "POINT_CLOUD_RANGE": "from ORIGIN: lowest x, y, z, then highest",
-    "SAMPLE_GROUPS": "objects pasted in from other frames",
+    "SAMPLE_GROUPS": "objects sampled from other frames",
     "DISTANCE": "between centres",
     "RANGE_BANDS": "distances from ORIGIN at which the report is divided",
     "IOU_BEV": "for mAP; it can be given for each class",
     **MEANINGS,
 }
+# These get a line for each of their keys, even where all would fit on one.
 _ALWAYS_BLOCKS = ("DATA_CONFIG", "SCANS", "LABELS", "MODEL", "EVALUATION", "OPTIMIZATION")
 
 
-def config_text(facts: DataFacts, chosen: Suggestion, path: Path) -> str:
-    root, xyz = facts.project.root, ["x", "y", "z"]
-    is_below = root.is_relative_to(folder := path.parent.resolve()) and root != folder
-    data = {
+def config_text(facts: DataFacts, suggestion: Suggestion, path: Path) -> str:
+    """The whole config. `path` is where it will be saved, which decides how DATA_PATH is written."""
+    config = {
+        "CLASS_NAMES": list(facts.class_counts),
+        "DATA_CONFIG": _data_config(facts, suggestion, path),
+        "MODEL": suggestion.model,
+        "EVALUATION": suggestion.evaluation,
+        "OPTIMIZATION": suggestion.optimization,
+    }
+    cells = " x ".join(str(count) for count in suggestion.grid.cells)
+    comments = _COMMENTS | {"VOXEL_SIZE": f"a grid of {cells} cells"}
+    sections = ["\n".join(_block_lines({key: value}, "", comments)) for key, value in config.items()]
+
+    scans = f"{len(facts.project.labelled)} scans with {facts.project.tool} labels"
+    heading = f"# Written by `pcdet init` from {scans}. Lengths are in metres, and angles in radians."
+    return f"{heading}\n" + "\n\n".join(sections) + "\n"
+
+
+def _data_config(facts: DataFacts, suggestion: Suggestion, config_file: Path) -> Block:
+    feature_encoding = {}
+    if not facts.has_intensity:
+        feature_encoding = {"src_feature_list": ["x", "y", "z"], "used_feature_list": ["x", "y", "z"]}
+    block = {
         "DATASET": "CustomDataset",
-        "DATA_PATH": (root.relative_to(folder) if is_below and folder == Path.cwd().resolve() else root).as_posix(),
-        **facts.split,
+        "DATA_PATH": _data_path(facts.project.root, config_file),
+        **facts.split_keys,
         "FOV_POINTS_ONLY": facts.camera_view_only,
-        "SCANS": facts.scans,
-        "LABELS": facts.labels,
-        "POINT_FEATURE_ENCODING": not facts.has_intensity and {"src_feature_list": xyz, "used_feature_list": xyz},
-        "POINT_CLOUD_RANGE": chosen.grid.point_range,
-        "DATA_AUGMENTOR": {"AUG_CONFIG_LIST": chosen.augmentations},
+        "SCANS": facts.scan_keys,
+        "LABELS": facts.label_keys,
+        "POINT_FEATURE_ENCODING": feature_encoding,
+        "POINT_CLOUD_RANGE": suggestion.grid.point_range,
+        "DATA_AUGMENTOR": {"AUG_CONFIG_LIST": suggestion.augmentations},
         "DATA_PROCESSOR": [
             {"NAME": "mask_points_and_boxes_outside_range"},
             {"NAME": "shuffle_points"},
-            chosen.processor,
+            suggestion.voxel_step,
         ],
     }
-    schedule = {"NUM_EPOCHS": chosen.epochs, "BATCH_SIZE_PER_GPU": chosen.batch_size, "OPTIMIZER": "adam_onecycle"}
-    config = {
-        "CLASS_NAMES": list(facts.class_counts),
-        "DATA_CONFIG": {key: value for key, value in data.items() if value},
-        "MODEL": chosen.model,
-        "EVALUATION": {"IOU_BEV": 0.5, **chosen.evaluation},
-        "OPTIMIZATION": schedule | {"LR": 0.003, "WEIGHT_DECAY": 0.01, "GRAD_NORM_CLIP": 10},
-    }
-    comments = _COMMENTS | {"VOXEL_SIZE": "a grid of {} x {} x {} cells".format(*chosen.grid.cells)}
-    scans = f"{len(facts.project.labelled)} scans with {facts.project.tool} labels"
-    heading = f"# Written by `pcdet init` from {scans}. Lengths are in metres, and angles in radians."
-    blocks = ("\n".join(_lines({key: value}, "", comments)) for key, value in config.items())
-    return f"{heading}\n" + "\n\n".join(blocks) + "\n"
+    return without_empty_values(block)
 
 
-def _lines(block: Mapping[str, Any], indent: str, comments: Mapping[str, str]) -> Iterator[str]:
-    """A value stays on its key's line if it fits there and nothing in it has a comment."""
+def _data_path(root: Path, config_file: Path) -> str:
+    """Relative if the config goes in the working directory and the data is below that, so both can move together."""
+    folder = config_file.parent.resolve()
+    data_is_below = root.is_relative_to(folder) and root != folder
+    if data_is_below and folder == Path.cwd().resolve():
+        return root.relative_to(folder).as_posix()
+    return root.as_posix()
+
+
+def _block_lines(block: Block, indent: str, comments: Mapping[str, str]) -> Iterator[str]:
+    """A block as YAML. A value stays on its key's line if it fits there and nothing in it has a comment."""
     for key, value in block.items():
-        start, comment = f"{indent}{format_value(key)}:", f"  # {comments[key]}" if key in comments else ""
-        if isinstance(value, dict) and (key in _ALWAYS_BLOCKS or not _fits(value, start, comments)):
+        start = f"{indent}{format_value(key)}:"
+        comment = ""
+        inner_comments = comments
+        if key in comments:
+            comment = f"  # {comments[key]}"
+            inner_comments = {}  # its keys may be class names, and one of those may be spelt like a config's key
+
+        if isinstance(value, dict) and (key in _ALWAYS_BLOCKS or not _fits_on_a_line(value, start, comments)):
             yield start + comment
-            yield from _lines(value, indent + "  ", comments if key not in comments else {})
+            yield from _block_lines(value, indent + "  ", inner_comments)
         elif isinstance(value, list) and isinstance(value[0], dict):
             yield start + comment
             for item in value:
-                first, *rest = (
-                    [format_value(item)]
-                    if _fits(item, indent + "  - ", comments)
-                    else _lines(item, indent + "    ", comments)
-                )
-                yield from (f"{indent}  - {first.lstrip()}", *rest)
+                yield from _list_item_lines(item, indent + "  ", comments)
         else:
             yield f"{start} {format_value(value)}{comment}"
 
 
-def _fits(block: Mapping[str, Any], start: str, comments: Mapping[str, str]) -> bool:
-    return len(start) + len(format_value(block)) < _WIDTH and not block.keys() & comments.keys()
+def _list_item_lines(item: Block, indent: str, comments: Mapping[str, str]) -> Iterator[str]:
+    """One block of a list, after its dash."""
+    start = f"{indent}- "
+    if _fits_on_a_line(item, start, comments):
+        yield start + format_value(item)
+        return
+    first, *others = _block_lines(item, indent + "  ", comments)
+    yield start + first.lstrip()
+    yield from others
+
+
+def _fits_on_a_line(block: Block, start: str, comments: Mapping[str, str]) -> bool:
+    has_comment = any(key in comments for key in block)
+    return len(start) + len(format_value(block)) < _LINE_WIDTH and not has_comment

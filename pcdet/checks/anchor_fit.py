@@ -8,16 +8,19 @@ from pcdet.models.targets.anchors import AnchorSettings, nearest_anchors, uprigh
 from pcdet.structures.geometry import Array
 
 
-def best_overlaps(boxes: Array, settings: AnchorSettings, layout: Layout) -> Array:
-    """For each of `boxes: [N, 7]`, its IoU with the best anchor of the nearest cell, as matching measures it."""
-    labels = torch.from_numpy(boxes).float()
-    return upright_iou(labels[:, None], nearest_anchors(labels[:, :2], settings, layout)).amax(1).numpy()
+def best_anchor_ious(boxes: Array, settings: AnchorSettings, layout: Layout) -> Array:
+    """For each of `boxes: [N, 7]`, its IoU with the best anchor of the nearest cell, as the assigner measures it."""
+    gt_boxes = torch.from_numpy(boxes).float()
+    anchors = nearest_anchors(gt_boxes[:, :2], settings, layout)
+    return upright_iou(gt_boxes[:, None], anchors).amax(1).numpy()
 
 
 def fitting_anchor(boxes: Array) -> dict[str, list[list[float]] | list[float]]:
-    """The median size and bottom, under the keys of a config."""
-    size, bottom = np.median(boxes[:, 3:6], axis=0), np.median(boxes[:, 2] - boxes[:, 5] / 2)
+    """The median size and bottom of `boxes: [N, 7]`, rounded, under the keys of a config."""
+    size = np.median(boxes[:, 3:6], axis=0)
+    bottom = np.median(boxes[:, 2] - boxes[:, 5] / 2)
+    rounded_size = [float(f"{side:.3g}") for side in size]
     return {
-        "anchor_sizes": [[float(f"{value:.3g}") for value in size]],
+        "anchor_sizes": [rounded_size],
         "anchor_bottom_heights": [round(float(bottom), 2)],
     }

@@ -1,25 +1,35 @@
-"""The check of a config against its data."""
+"""The check of a config against its data: in full for `pcdet check`, and quickly as training starts."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from pcdet.checks.findings import Finding, examine
-from pcdet.checks.scan_profile import spread_over
-from pcdet.checks.survey import Survey, survey
+from pcdet.checks.subsampling import spread_over
+from pcdet.checks.survey import Survey, survey_split
 from pcdet.console import log
 from pcdet.datasets.loading.frame_dataset import FrameDataset
-from pcdet.datasets.scene import finite_points
 from pcdet.experiment import Experiment
 from pcdet.models import Detector
-from pcdet.structures.boxes import FrameBoxes
-from pcdet.visualization.birds_eye import View, draw_views
+from pcdet.structures import Boxes
+from pcdet.visualization.birds_eye import draw_views
+from pcdet.visualization.view import View
 
-_QUICK_SCANS, _DRAWN_FRAMES = 24, 3
+_QUICK_SCANS = 24  # over all splits
+_DRAWN_FRAMES = 3
+_REPORTED_BY_THE_LOADER = ("unreadable", "empty_scans")  # kinds of findings
 
 
 def check_quickly(model: Detector, *splits: FrameDataset) -> None:
-    """All labels and a few scans. Problems are warnings; an unreadable scan is reported when it is loaded."""
-    surveys = [survey(own.source, own.pipeline, _QUICK_SCANS // len(splits)) for own in splits]
-    problems = [own for own in examine(surveys, model) if own.serious and own.kind not in ("unreadable", "empty_scans")]
+    """Look at all labels and a few scans, and log each problem as a warning.
+
+    Args:
+        model: The detector that is about to be trained.
+        *splits: The training frames, and then the test frames if there are any.
+    """
+    scans_per_split = _QUICK_SCANS // len(splits)
+    surveys = [survey_split(split.source, split.pipeline, scans_per_split) for split in splits]
+    findings = examine(surveys, model)
+    problems = [finding for finding in findings if finding.serious and finding.kind not in _REPORTED_BY_THE_LOADER]
     for problem in problems:
         log.warning(str(problem))
     if problems:
@@ -27,26 +37,41 @@ def check_quickly(model: Detector, *splits: FrameDataset) -> None:
 
 
 def check_fully(experiment: Experiment, picture: Path) -> list[Finding]:
+    """Look at every frame of both splits.
+
+    Args:
+        experiment: The config to check.
+        picture: The PNG file for a few training frames.
+
+    Returns:
+        The problems, and then the notes.
+    """
     model = experiment.build_model()
-    surveys = [survey(experiment.source(training), experiment.pipelines[training]) for training in (True, False)]
-    for own in surveys:
-        counts = ", ".join(f"{(own.names == name).sum()} {name}" for name in experiment.class_names)
-        log.info(f"{own.source.split}: {len(own.source)} frames, with {counts}")
-    findings = examine(surveys, model)
-    _draw(surveys[0], [frame for finding in findings if finding.serious for frame in finding.frames[:1]], picture)
+    train = survey_split(experiment.source(training=True), experiment.pipelines[True])
+    test = survey_split(experiment.source(training=False), experiment.pipelines[False])
+    for survey in (train, test):
+        counts = ", ".join(f"{(survey.labels.names == name).sum()} {name}" for name in experiment.class_names)
+        log.info(f"{survey.source.split}: {len(survey.source)} frames, with {counts}")
+
+    findings = examine([train, test], model)
+    suspects = {finding.frames[0] for finding in findings if finding.serious and finding.frames}
+    _draw_frames(train, suspects, picture)
     return findings
 
 
-def _draw(own: Survey, suspects: list[str], path: Path) -> None:
-    """Frames that a problem names come first."""
-    source, readable = own.source, [scan.index_ for scan in own.scans]
-    spread = [readable[place] for place in spread_over(len(readable), _DRAWN_FRAMES)]
+def _draw_frames(survey: Survey, suspects: Collection[str], path: Path) -> None:
+    """Draw the frames that a problem names, and fill up with an even spread of the others."""
+    source = survey.source
+    readable = [scan.index for scan in survey.scans]
+    if not readable:
+        return
+    suspected = [scan.index for scan in survey.scans if scan.frame_id in suspects]
+    spread = [readable[position] for position in spread_over(len(readable), _DRAWN_FRAMES)]
+    candidates = list(dict.fromkeys(suspected + spread))
+
     views = []
-    for index in list(dict.fromkeys([i for i in readable if source.frame_ids[i] in suspects] + spread))[:_DRAWN_FRAMES]:
-        scene = source.scene(index, finite_points(source.points(index)))
-        views.append(View(f"frame {scene.frame_id}", scene.points, FrameBoxes(scene.boxes, scene.names)))
-    if views:
-        draw_views(
-            views, source.settings.point_cloud_range, f"Frames of {source.split}, within the model's range", path
-        )
-        log.info(f"Sample frames are in {path}")
+    for index in candidates[:_DRAWN_FRAMES]:
+        scene = source.load(index)
+        views.append(View(f"frame {scene.frame_id}", scene.points, Boxes(scene.boxes, names=scene.names)))
+    draw_views(views, source.settings.point_cloud_range, f"Frames of {source.split}, within the model's range", path)
+    log.info(f"Sample frames are in {path}")

@@ -1,49 +1,43 @@
-"""Whether a scan looks like those that a model was trained on."""
+"""Whether a scan looks like those that a model was trained on.
+
+A checkpoint stores a profile of its training data, so that a predictor can warn of a scan from another sensor, or in
+other units, where the model would only find less.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from pcdet.checks.subsampling import spread_over, thin
+from pcdet.datasets import DataSettings, Source
 from pcdet.datasets.scene import finite_points, within
-from pcdet.datasets.settings import DataSettings
-from pcdet.datasets.source import Source
 from pcdet.errors import DataError
 from pcdet.structures.geometry import Array
 
 Profile = Mapping[str, Sequence[float]]  # for each of a few statistics, the least and the most among some frames
+Statistics = Mapping[str, float]  # of one scan, under the same keys
+
 _PROFILED_FRAMES = 12
+_MAX_POINTS = 20_000  # that a scan's statistics are taken from
 _GROUND_CELLS = 24  # along each axis
 
-
-def spread_over(count: int, most: int) -> list[int]:
-    """Up to `most` indices, evenly."""
-    return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int)).tolist()
-
-
-def ground_height(xyz: Array) -> float:
-    """The lowest point in each patch, at the median over the points. `xyz` is finite and not empty."""
-    low, high = np.quantile(xyz[:, :2], [0.02, 0.98], axis=0)
-    x, y = ((xyz[:, :2] - low) / (high - low).clip(min=1e-6) * _GROUND_CELLS).clip(0, _GROUND_CELLS - 1).astype(int).T
-    lowest = np.full(_GROUND_CELLS**2, np.inf)
-    np.minimum.at(lowest, x * _GROUND_CELLS + y, xyz[:, 2])
-    return float(np.median(lowest[x * _GROUND_CELLS + y]))
+# How far a scan may be outside the profile.
+_IN_RANGE_FACTOR = 4
+_GROUND_MARGIN = 0.12  # of the range's height
+_INTENSITY_FACTOR = 2.5
+_POINTS_FACTOR = 6
 
 
-def _statistics(points: Array, settings: DataSettings) -> dict[str, float]:
-    if len(points) == 0:
-        return {}
-    some, features = points[:: 1 + len(points) // 20_000], settings.point_feature_encoding
-    found = {
-        "points": float(len(points)),
-        "in_range": float(within(some, settings.point_cloud_range).mean()),
-        "ground": ground_height(some),
-    }
-    if "intensity" in features.used_feature_list:
-        found["intensity"] = float(np.quantile(some[:, features.src_feature_list.index("intensity")], 0.9))
-    return found
+class Difference(NamedTuple):
+    """One way in which a scan is unlike the training data, and what to do about it."""
+
+    problem: str
+    fix: str
 
 
 def profile_of(source: Source) -> dict[str, list[float]]:
+    """The profile of a few frames. Their scans are not cut to a field of view, since a predictor's are not."""
     values: dict[str, list[float]] = {}
     for index in spread_over(len(source), _PROFILED_FRAMES):
         try:
@@ -52,29 +46,87 @@ def profile_of(source: Source) -> dict[str, list[float]]:
             continue
         for name, value in _statistics(points, source.settings).items():
             values.setdefault(name, []).append(round(value, 3))
-    return {name: [min(own), max(own)] for name, own in values.items()}
+    return {name: [min(frame_values), max(frame_values)] for name, frame_values in values.items()}
 
 
-def differences(points: Array, trained: Profile, settings: DataSettings) -> Iterator[tuple[str, str]]:
-    """(What differs, the fix), for finite `points` in the model's frame. With no profile only the range counts."""
-    own, bounds = _statistics(points, settings), settings.point_cloud_range
+def _statistics(points: Array, settings: DataSettings) -> Statistics:
+    """The number of points, their share in the range, the ground's height, and the 90th percentile of intensity."""
+    if len(points) == 0:
+        return {}
+    sample = thin(points, _MAX_POINTS)
+    statistics = {
+        "points": float(len(points)),
+        "in_range": float(within(sample, settings.point_cloud_range).mean()),
+        "ground": _ground_height(sample),
+    }
+    features = settings.point_feature_encoding
+    if "intensity" in features.used_feature_list:
+        intensities = sample[:, features.src_feature_list.index("intensity")]
+        statistics["intensity"] = float(np.quantile(intensities, 0.9))
+    return statistics
 
-    def is_outside(name: str, factor: float, margin: float = 0) -> bool:
-        if name not in trained or name not in own:
-            return False
-        return not trained[name][0] / factor - margin <= own[name] <= trained[name][1] * factor + margin
 
-    def usual(name: str) -> str:
-        return "in training {:.6g} to {:.6g}".format(*trained[name])
+def _ground_height(points: Array) -> float:
+    """The lowest point in each cell of a coarse grid, at the median over the points. They are finite, and not none."""
+    low, high = np.quantile(points[:, :2], [0.02, 0.98], axis=0)
+    positions = (points[:, :2] - low) / (high - low).clip(min=1e-6) * _GROUND_CELLS
+    x, y = positions.clip(0, _GROUND_CELLS - 1).astype(int).T
+    cells = x * _GROUND_CELLS + y
 
-    if own.get("in_range", 0) <= trained.get("in_range", [0])[0] / 4:
-        share = f"{own.get('in_range', 0):.0%} of its {len(points):,} points"
-        yield f"{share} are in the model's range {list(bounds)}", "check its units, --origin and --columns"
-    if is_outside("ground", 1, margin=0.12 * (bounds[5] - bounds[2])):
-        shift = own["ground"] - float(np.mean(trained["ground"]))
-        yield f"its ground is at z = {own['ground']:.2f}, {usual('ground')}", f"add {shift:.2f} to the z of --origin"
-    if is_outside("intensity", 2.5) or (own.get("intensity") == 1 and trained.get("intensity", [1, 1])[1] < 0.9):
-        problem = f"nine tenths of its intensities are up to {own['intensity']:.3g}, {usual('intensity')}"
-        yield problem, "give the sensor's range with --intensity_range"
-    if is_outside("points", 6):
-        yield f"it has {own['points']:,.0f} points, {usual('points')}", "fine-tune on scans of this sensor"
+    lowest = np.full(_GROUND_CELLS**2, np.inf)
+    np.minimum.at(lowest, cells, points[:, 2])
+    return float(np.median(lowest[cells]))
+
+
+def differences(points: Array, profile: Profile, settings: DataSettings) -> Iterator[Difference]:
+    """Compare a scan with the training data.
+
+    Args:
+        points: Finite `[N, C]`, in the model's frame.
+        profile: That of the training data. If it is empty, as for OpenPCDet's checkpoints, only the range counts.
+        settings: The model's DATA_CONFIG.
+    """
+    scan = _statistics(points, settings)
+    point_range = settings.point_cloud_range
+
+    share_in_range = scan.get("in_range", 0)
+    least_in_training = profile.get("in_range", [0])[0]
+    if share_in_range <= least_in_training / _IN_RANGE_FACTOR:
+        problem = f"{share_in_range:.0%} of its {len(points):,} points are in the model's range {list(point_range)}"
+        yield Difference(problem, "check its units, --origin and --columns")
+
+    range_height = point_range[5] - point_range[2]
+    if _is_outside(scan, profile, "ground", margin=_GROUND_MARGIN * range_height):
+        problem = f"its ground is at z = {scan['ground']:.2f}, {_in_training(profile, 'ground')}"
+        shift = scan["ground"] - float(np.mean(profile["ground"]))
+        yield Difference(problem, f"add {shift:.2f} to the z of --origin")
+
+    if _is_outside(scan, profile, "intensity", factor=_INTENSITY_FACTOR) or _is_saturated(scan, profile):
+        problem = f"nine tenths of its intensities are up to {scan['intensity']:.3g}"
+        problem += f", {_in_training(profile, 'intensity')}"
+        yield Difference(problem, "give the sensor's range with --intensity_range")
+
+    if _is_outside(scan, profile, "points", factor=_POINTS_FACTOR):
+        problem = f"it has {scan['points']:,.0f} points, {_in_training(profile, 'points')}"
+        yield Difference(problem, "fine-tune on scans of this sensor")
+
+
+def _is_outside(scan: Statistics, profile: Profile, name: str, factor: float = 1, margin: float = 0) -> bool:
+    """Whether a statistic is outside the profile's span, once that is widened. One that either lacks is not."""
+    if name not in profile or name not in scan:
+        return False
+    least, most = profile[name]
+    return not least / factor - margin <= scan[name] <= most * factor + margin
+
+
+def _is_saturated(scan: Statistics, profile: Profile) -> bool:
+    """Whether INTENSITY_RANGE has clipped many intensities to 1, which hides how far off they are."""
+    if scan.get("intensity") != 1 or "intensity" not in profile:
+        return False
+    _, most = profile["intensity"]
+    return most < 0.9
+
+
+def _in_training(profile: Profile, name: str) -> str:
+    least, most = profile[name]
+    return f"in training {least:.6g} to {most:.6g}"

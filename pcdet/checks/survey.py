@@ -1,110 +1,174 @@
-"""One pass over a data set, which keeps a few numbers for each frame and each box."""
+"""Goes through a split once, and keeps a few numbers for each frame and each box."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from pcdet.checks.extremes import Magnitudes, measure_magnitudes
-from pcdet.checks.label_conventions import count_readings
-from pcdet.checks.scan_profile import spread_over
+from pcdet.checks.label_conventions import count_points_by_convention
+from pcdet.checks.subsampling import spread_over, thin
+from pcdet.datasets import DataSettings, Pipeline, Source
 from pcdet.datasets.box_points import box_masks
-from pcdet.datasets.cache.parallel import in_parallel
-from pcdet.datasets.custom.conventions import LabelSettings
-from pcdet.datasets.pipeline import Pipeline
-from pcdet.datasets.scene import finite_points, within
-from pcdet.datasets.source import Source
+from pcdet.datasets.scene import within
 from pcdet.errors import DataError
-from pcdet.ops import voxelize
+from pcdet.ops import VoxelGrid, voxelize
 from pcdet.ops.backend import on_the_host
+from pcdet.structures import Boxes
 from pcdet.structures.geometry import Array
 
-_FRAMES_FOR_READINGS, _BOXES_FOR_READINGS = 300, 40  # the second in each of those frames
+_SAMPLED_POINTS = 5000  # of a scan, for its fingerprint and its quantiles
+# Trying every convention is slow, and a sample tells as much.
+_FRAMES_FOR_CONVENTIONS = 300
+_BOXES_FOR_CONVENTIONS = 40  # in each of those frames
 
 
-class ScanFacts(NamedTuple):
-    index_: int
+@dataclass(frozen=True)
+class ScanFacts:
+    """What is kept of one readable frame.
+
+    Attributes:
+        index: The frame's position in its source.
+        frame_id: Its name, which a frame of the other split may have too.
+        location: Where it is stored, which only the same frame shares.
+        fingerprint: A hash of some of its points, which a copy under another name shares.
+        num_points: How many points it has that are finite and in view.
+        num_in_range: How many of those are in POINT_CLOUD_RANGE.
+        bounds: `[2, 3]`, the lowest and highest corner of most points, or NaN.
+        intensity: `[2]`, the median and the 99th percentile, or NaN if the model uses none.
+        magnitudes: How large its features get.
+        num_voxels: How many voxels it fills, without the cap. It is 0 for a model that takes no voxels.
+        gt_boxes: The labels of CLASS_NAMES. Their fields are `num_points` for the points in each, `num_in_range` for
+            those of them that are in the range, and `centre_in_range`.
+        convention_counts: What `count_points_by_convention` gave for some labels, if this frame was chosen for that.
+    """
+
+    index: int
+    frame_id: str
+    location: str
     fingerprint: bytes
-    points: int
-    in_range: int
-    bounds: Array  # [2, 3]: of most points
-    intensity: Array  # its median and its 99th percentile, or NaN
+    num_points: int
+    num_in_range: int
+    bounds: Array
+    intensity: Array
     magnitudes: Magnitudes
-    voxels: int  # without the cap
-    box_points: Array  # [boxes of CLASS_NAMES, 2]: the points in each, and those of them in the range
-    box_in_range: Array  # [boxes of CLASS_NAMES] bool
-    readings: Array | None
+    num_voxels: int
+    gt_boxes: Boxes[Array]
+    convention_counts: Array | None
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Of one split."""
+    """What is known of one split.
+
+    Attributes:
+        source: The split.
+        pipeline: What its frames go through.
+        labels: All labels `[N, 7]` with their `names`, also those that are of no class.
+        scans: The facts of each scan that was read.
+        unreadable: The error of each scan that could not be read.
+    """
 
     source: Source
     pipeline: Pipeline
-    boxes: Array  # [N, 7]: all labels
-    names: Array  # [N] str
+    labels: Boxes[Array]
     scans: list[ScanFacts]
     unreadable: list[DataError]
 
-    def frames(self, scans: Sequence[ScanFacts]) -> list[str]:
-        return [self.source.frame_ids[scan.index_] for scan in scans]
 
-    @property
-    def convention(self) -> LabelSettings:
-        return getattr(self.source.settings, "labels", LabelSettings())
+def survey_split(source: Source, pipeline: Pipeline, max_scans: int | None = None) -> Survey:
+    """Read a split's labels and scans.
 
-
-def survey(source: Source, pipeline: Pipeline, most_scans: int | None = None) -> Survey:
-    """All labels, and `most_scans` of the scans, evenly spread."""
-    scanned = spread_over(len(source), most_scans or len(source))
-    labels = [source.labels(index) for index in (range(len(source)) if source.has_index else scanned)]
-    boxes, names = np.concatenate([own[0][:, :7] for own in labels]), np.concatenate([own[1] for own in labels])
-    result = Survey(source, pipeline, boxes, names, [], [])
-    detailed = {scanned[place] for place in spread_over(len(scanned), _FRAMES_FOR_READINGS)}
+    Args:
+        source: The split.
+        pipeline: What its frames go through.
+        max_scans: How many scans to read, evenly spread. By default all. Labels are always all read, unless the source
+            has no index of them.
+    """
+    scanned = spread_over(len(source), max_scans or len(source))
+    labels = _read_labels(source, scanned)
+    tried_conventions = {scanned[position] for position in spread_over(len(scanned), _FRAMES_FOR_CONVENTIONS)}
 
     def read(index: int) -> ScanFacts | DataError:
         try:
-            return _facts(result, index, index in detailed)
+            return _scan_facts(source, pipeline, index, try_conventions=index in tried_conventions)
         except DataError as error:
             return error
 
     with on_the_host():
-        for facts in in_parallel(read, scanned, f"Checking {source.split}") if source.has_index else map(read, scanned):
-            if isinstance(facts, DataError):
-                result.unreadable.append(facts)
-            else:
-                result.scans.append(facts)
-    return result
+        results = list(source.map_frames(read, scanned, f"Checking {source.split}"))
+    scans = [result for result in results if isinstance(result, ScanFacts)]
+    unreadable = [result for result in results if isinstance(result, DataError)]
+    return Survey(source, pipeline, labels, scans, unreadable)
 
 
-def _facts(own: Survey, index: int, with_readings: bool) -> ScanFacts:
-    source, layout, bounds = own.source, own.pipeline.layout, own.source.settings.point_cloud_range
-    scene = source.scene(index, finite_points(source.points(index)))
-    points, boxes = scene.points, scene.boxes[np.isin(scene.names, source.class_names), :7]
-    inside = within(points, bounds)
-    some = points[:: 1 + len(points) // 5000] if len(points) else np.full((1, 9), np.nan)
-    held = box_masks(points, boxes)
-    features = source.settings.point_feature_encoding
-    used = "intensity" in features.used_feature_list
-    stored = own.convention.encode(boxes[:_BOXES_FOR_READINGS].astype(float))
+def _read_labels(source: Source, scanned: list[int]) -> Boxes[Array]:
+    """Those of all frames if they are cheap to read, and otherwise those of the scanned frames."""
+    indices = scanned
+    if source.has_index:
+        indices = list(range(len(source)))
+    frames = []
+    for index in indices:
+        boxes, names = source.labels(index)
+        frames.append(Boxes(boxes[:, :7], names=names))
+    return Boxes.concatenate(frames)
+
+
+def _scan_facts(source: Source, pipeline: Pipeline, index: int, try_conventions: bool) -> ScanFacts:
+    settings = source.settings
+    scene = source.load(index)
+    points = scene.points
+    gt_boxes = scene.boxes[np.isin(scene.names, source.class_names), :7]
+    is_in_range = within(points, settings.point_cloud_range)
+
+    sample = thin(points, _SAMPLED_POINTS)
+    if len(sample) == 0:  # so that its quantiles are NaN
+        sample = np.full((1, settings.columns), np.nan)
+
+    num_voxels = 0
+    if pipeline.layout.voxel_caps is not None:
+        num_voxels = count_voxels(points, pipeline.layout.grid)
+
+    convention_counts = None
+    if try_conventions:
+        stored_boxes = settings.label_settings.encode(gt_boxes[:_BOXES_FOR_CONVENTIONS].astype(float))
+        convention_counts = count_points_by_convention(points, stored_boxes)
+
     return ScanFacts(
-        index,
-        fingerprint=hashlib.sha256(some.tobytes()).digest(),
-        points=len(points),
-        in_range=int(inside.sum()),
-        bounds=np.quantile(some[:, :3], [0.02, 0.98], axis=0),
-        intensity=np.quantile(some[:, features.src_feature_list.index("intensity")] if used else np.nan, [0.5, 0.99]),
-        magnitudes=measure_magnitudes(points, own.pipeline),
-        voxels=len(voxelize(torch.from_numpy(points), layout.grid, 1, max(1, len(points))).counts)
-        if layout.voxel_caps
-        else 0,
-        box_points=np.array([(np.count_nonzero(row), np.count_nonzero(row & inside)) for row in held], int).reshape(
-            -1, 2
-        ),
-        box_in_range=within(boxes, bounds),
-        readings=count_readings(points, stored) if with_readings else None,
+        index=index,
+        frame_id=source.frame_ids[index],
+        location=source.location(index),
+        fingerprint=hashlib.sha256(sample.tobytes()).digest(),
+        num_points=len(points),
+        num_in_range=int(is_in_range.sum()),
+        bounds=np.quantile(sample[:, :3], [0.02, 0.98], axis=0),
+        intensity=_intensity_quantiles(sample, settings),
+        magnitudes=measure_magnitudes(points, pipeline),
+        num_voxels=num_voxels,
+        gt_boxes=_with_point_counts(gt_boxes, points, is_in_range, settings),
+        convention_counts=convention_counts,
     )
+
+
+def _intensity_quantiles(points: Array, settings: DataSettings) -> Array:
+    features = settings.point_feature_encoding
+    if "intensity" not in features.used_feature_list:
+        return np.full(2, np.nan)
+    return np.quantile(points[:, features.src_feature_list.index("intensity")], [0.5, 0.99])
+
+
+def count_voxels(points: Array, grid: VoxelGrid) -> int:
+    """How many voxels of a grid the float32 `points: [N, 3 or more]` fill."""
+    no_cap = max(1, len(points))
+    return len(voxelize(torch.from_numpy(points), grid, 1, no_cap).counts)
+
+
+def _with_point_counts(gt_boxes: Array, points: Array, is_in_range: Array, settings: DataSettings) -> Boxes[Array]:
+    num_points = np.zeros(len(gt_boxes), int)
+    num_in_range = np.zeros(len(gt_boxes), int)
+    for row, is_in_box in enumerate(box_masks(points, gt_boxes)):
+        num_points[row] = np.count_nonzero(is_in_box)
+        num_in_range[row] = np.count_nonzero(is_in_box & is_in_range)
+    centre_in_range = within(gt_boxes, settings.point_cloud_range)
+    return Boxes(gt_boxes, num_points=num_points, num_in_range=num_in_range, centre_in_range=centre_in_range)

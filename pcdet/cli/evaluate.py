@@ -3,13 +3,15 @@
 import argparse
 from pathlib import Path
 
+from pcdet.cli import arguments
 from pcdet.console import log
-from pcdet.errors import PcdetError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the flags of `pcdet evaluate`."""
     add = parser.add_argument
-    add("--metric", choices=("kitti", "nuscenes"), default="kitti")
+    # No `choices`: a plugin can add a benchmark, and listing them would load torch for `--help`.
+    add("--metric", default="kitti", metavar="NAME", help="the benchmark, such as nuscenes (default: %(default)s)")
     add(
         "--labels",
         type=Path,
@@ -18,7 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a KITTI label file for each frame, or nuScenes' tables",
     )
     add(
-        "--predictions", type=Path, required=True, metavar="PATH", help="the same with scores, or nuScenes' result file"
+        "--predictions",
+        type=Path,
+        required=True,
+        metavar="PATH",
+        help="the same with scores, or nuScenes' result file",
     )
     add(
         "--split",
@@ -28,17 +34,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--classes", nargs="+", metavar="NAME", help="default: Car, Pedestrian and Cyclist, where they occur")
     add("--json", type=Path, metavar="FILE", help="write the figures here")
+    add("--plugin", type=Path, action="append", default=[], metavar="FILE", help="a Python file that adds a benchmark")
 
 
 def run(args: argparse.Namespace) -> None:
-    from pcdet.evaluation.kitti.files import evaluate_folders
-    from pcdet.evaluation.nuscenes.files import evaluate_result_file
+    """Print the benchmark's table, and write its figures if asked."""
+    from pcdet.evaluation.benchmarks import find_benchmark
     from pcdet.io.atomic import write_json
 
-    if args.metric == "nuscenes" and args.classes:
-        raise PcdetError("the nuScenes metric always has its ten classes", fix="leave out --classes")
-    files = args.labels, args.predictions, args.split
-    report = evaluate_result_file(*files) if args.metric == "nuscenes" else evaluate_folders(*files, args.classes)
-    log.info(str(report))
+    arguments.load_plugins(args)
+    scorer_class = find_benchmark(args.metric, "--metric")
+    scores = scorer_class.score_files(args.labels, args.predictions, args.split, args.classes)
+    log.info(scores.table)
     if args.json:
-        write_json(args.json, report.metrics())
+        write_json(args.json, scores.plain_metrics())

@@ -5,38 +5,37 @@ import statistics
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
-from pcdet.config.settings import parse_settings
 from pcdet.console import ProgressBar, log
-from pcdet.datasets.kitti import KittiSource
 from pcdet.datasets.loading.frame_dataset import FrameDataset, LoadedBatch, Request
 from pcdet.datasets.loading.workers import load_batches
-from pcdet.datasets.nuscenes import NuScenesSource
-from pcdet.datasets.scene import finite_points
-from pcdet.datasets.source import Source
-from pcdet.errors import ConfigError, first_few
-from pcdet.evaluation import LidarMetric
-from pcdet.evaluation.kitti.scorer import KittiScorer
-from pcdet.evaluation.lidar.scorer import LidarScorer
-from pcdet.evaluation.nuscenes.scorer import NuScenesScorer
-from pcdet.evaluation.scorer import Scorer
-from pcdet.inference.detection import as_arrays, detect
+from pcdet.errors import first_few
+from pcdet.evaluation.benchmarks import build_scorer
+from pcdet.inference.detection import as_boxes, detect
 from pcdet.io.atomic import write_bytes, write_json
 from pcdet.models import Detections, Detector
 from pcdet.models.postprocess.selection import count_recalled
 from pcdet.runtime.incidents import Incident
 from pcdet.runtime.ranks import Ranks
-from pcdet.structures.boxes import FrameBoxes
-from pcdet.visualization.birds_eye import View, draw_views
+from pcdet.structures import Boxes
+from pcdet.structures.geometry import Array
+from pcdet.visualization.birds_eye import draw_views
+from pcdet.visualization.view import View
 
-_PREVIEWED_FRAMES, _PREVIEWED_SCORE = 3, 0.3
-Found = list[Detections | None]  # for each frame; None if it was empty or failed
+SplitDetections = list[Detections | None]  # for each frame; None if it was empty or failed
+Found = SplitDetections  # RENAME
+
+# One rank's detections, by the frame's position. They are arrays, because gathering would pickle each tensor's
+# storage on its own.
+_Shard = dict[int, dict[str, Array]]
+
+_PREVIEW_FRAMES = 3
+_PREVIEW_MIN_SCORE = 0.3
 
 
 class Feed:
@@ -49,6 +48,7 @@ class Feed:
     def open(
         self, samples: FrameDataset, requests: Iterable[Request], workers: int
     ) -> Generator[LoadedBatch, None, None]:
+        """Start loading the requested batches, in order."""
         return load_batches(samples, requests, workers)
 
     def next(self, batches: Iterator[LoadedBatch], frames: list[str]) -> LoadedBatch | None:
@@ -56,111 +56,179 @@ class Feed:
         return next(batches)
 
 
-@dataclass
 class Evaluator:
-    model: Detector
-    samples: FrameDataset
-    batch_size: int  # for each rank
-    workers: int = 0
-    amp_dtype: torch.dtype | None = None
-    metric: Mapping[str, Any] = field(default_factory=dict)  # the EVALUATION block
-    timed: bool = False
+    """Evaluates a model on a split, for `pcdet test` and for validation during training.
 
-    def __post_init__(self) -> None:
-        self.source, self._seconds = self.samples.source, list[float]()
-        self.scorer = _choose_scorer(self.source, self.model.settings.post_processing.eval_metric, self.metric)
+    Every rank calls `detect_all`. The main rank then calls `score`, and `draw` if it wants a picture.
 
-    def detect_all(self, ranks: Ranks, report: Callable[[Incident], None], feed: Feed | None = None) -> Found | None:
-        """Each rank takes its share, and all get the whole. None if `feed` gives up on any rank."""
-        feed = feed or Feed()
-        without = feed.without()
-        own = range(ranks.rank, len(self.samples), ranks.world_size)
-        requests = [Request(0, own[i : i + self.batch_size], without) for i in range(0, len(own), self.batch_size)]
-        # As arrays, because gathering would pickle each tensor's storage on its own.
-        arrays: dict[int, dict[str, np.ndarray]] | None = {}
+    Args:
+        model: The detector, on its device. Each evaluation uses the weights that it has at that time.
+        samples: The split's frames.
+        batch_size: For each rank.
+        workers: How many processes load frames.
+        amp_dtype: The type for mixed precision, or None for float32.
+        metric: The config's EVALUATION block.
+        timed: Whether to report the model's time for a frame.
+
+    Attributes:
+        source: The split's source.
+        scorer: That of the data set's benchmark.
+
+    Raises:
+        ConfigError: If the benchmark is unknown, or does not suit the data or the config.
+    """
+
+    def __init__(
+        self,
+        model: Detector,
+        samples: FrameDataset,
+        batch_size: int,
+        workers: int = 0,
+        amp_dtype: torch.dtype | None = None,
+        metric: Mapping[str, Any] | None = None,
+        timed: bool = False,
+    ) -> None:
+        self.model = model
+        self.samples = samples
+        self.source = samples.source
+        self.scorer = build_scorer(self.source, model.settings.post_processing.eval_metric, metric or {})
+        self._batch_size = batch_size
+        self._workers = workers
+        self._amp_dtype = amp_dtype
+        self._timed = timed
+        self._seconds_per_frame: list[float] = []  # of each batch
+
+    def detect_all(
+        self, ranks: Ranks, report: Callable[[Incident], None], feed: Feed | None = None
+    ) -> SplitDetections | None:
+        """Run the model on every frame. Each rank takes its share, and all get the whole.
+
+        Args:
+            ranks: The processes that share the work.
+            report: Is given each incident, such as an unreadable scan or a batch that had to be split.
+            feed: Gives the batches.
+
+        Returns:
+            Each frame's detections, on the CPU. None if `feed` gave up on any rank.
+        """
+        positions = range(ranks.rank, len(self.samples), ranks.world_size)
+        shards = ranks.gather(self._detect_shard(positions, report, feed or Feed()))
+
+        detections: SplitDetections = [None] * len(self.samples)
+        for shard in shards:
+            if shard is None:
+                return None
+            for position, arrays in shard.items():
+                tensors = {key: torch.from_numpy(values) for key, values in arrays.items()}
+                detections[position] = cast(Detections, tensors)
+        return detections
+
+    def _detect_shard(self, positions: range, report: Callable[[Incident], None], feed: Feed) -> _Shard | None:
+        """This rank's frames. None if `feed` gives up."""
+        left_out = feed.without()
+        starts = range(0, len(positions), self._batch_size)
+        requests = [Request(0, positions[start : start + self._batch_size], left_out) for start in starts]
         self.model.eval()
-        self._seconds.clear()
-        batches = feed.open(self.samples, requests, self.workers)
+        self._seconds_per_frame.clear()
+
+        shard: _Shard = {}
+        batches = feed.open(self.samples, requests, self._workers)
         with closing(batches), ProgressBar("Evaluating", len(requests)) as progress:
             for request in requests:
                 loaded = feed.next(batches, self.samples.frames(request))
-                if arrays is None or loaded is None:
-                    arrays = None
-                    break
+                if loaded is None:
+                    return None
                 for incident in loaded.incidents:
                     report(incident)
-                started = time.perf_counter()
-                detections = detect(self.model, loaded.batch, report, self.amp_dtype) if loaded.batch else []
-                self._seconds += [(time.perf_counter() - started) / len(detections)] if detections else []
-                for position, found in zip(loaded.positions, detections, strict=True):
-                    if found is not None:
-                        arrays[position] = {key: np.asarray(value) for key, value in found.items()}
+                for position, frame in zip(loaded.positions, self._detect_batch(loaded, report), strict=True):
+                    if frame is not None:
+                        shard[position] = {key: np.asarray(values) for key, values in frame.items()}
                 progress.advance()
-        everything: Found = [None] * len(self.samples)
-        for share in ranks.gather(arrays):
-            if share is None:
-                return None
-            for position, values in share.items():
-                everything[position] = {key: torch.from_numpy(value) for key, value in values.items()}  # type: ignore[call-overload]
-        return everything
+        return shard
 
-    def score(self, found: Found, folder: Path) -> dict[str, float]:
-        """Save the detections first, then log the table and write `metrics.json`."""
-        source, detections = self.source, [as_arrays(own, self.source.class_names) for own in found]
-        write_bytes(folder / "result.pkl", pickle.dumps(self.scorer.records(detections), protocol=4))
-        self.scorer.submit(detections, folder / "final_result" / "data")
-        missed = [frame for frame, own in zip(source.frame_ids, found, strict=True) if own is None]
-        metrics: dict[str, float] = {"frames/total": len(found), "frames/empty_or_failed": len(missed)}
+    def _detect_batch(self, loaded: LoadedBatch, report: Callable[[Incident], None]) -> SplitDetections:
+        if not loaded.batch:  # none of its frames could be used
+            return []
+        started = time.perf_counter()
+        detections = detect(self.model, loaded.batch, report, self._amp_dtype)
+        self._seconds_per_frame.append((time.perf_counter() - started) / len(detections))
+        return detections
+
+    def score(self, detections: SplitDetections, folder: Path) -> dict[str, float]:
+        """Save the detections, then score them, log the table and write `metrics.json`.
+
+        They are saved first, so that they outlast a metric that fails.
+
+        Args:
+            detections: What `detect_all` gave.
+            folder: For this evaluation's files.
+
+        Returns:
+            What `metrics.json` holds: counts of frames, and if there are labels the benchmark's metrics and recalls.
+        """
+        frames = [as_boxes(frame, self.source.class_names) for frame in detections]
+        write_bytes(folder / "result.pkl", pickle.dumps(self.scorer.records(frames), protocol=4))
+        self.scorer.submit(frames, folder / "final_result" / "data")
+
+        missed = [name for name, frame in zip(self.source.frame_ids, detections, strict=True) if frame is None]
         if missed:
             log.warning(f"{len(missed)} frames were empty or failed, and count as no detections: {first_few(missed)}")
-        if source.labelled:
-            scores = self.scorer.score(detections, folder)
-            metrics = scores.metrics | self._recall(detections) | metrics
-            log.info(f"{len(found)} {'simulated ' * source.simulated}frames of {source.split}:\n{scores.table}")
+
+        metrics: dict[str, float] = {}
+        if self.source.labelled:
+            metrics |= self._benchmark_metrics(frames, folder)
+            metrics |= self._recalls(frames)
         else:
-            log.info(f"The split {source.split} has no labels, so there is no AP.")
-        if self.timed and self._seconds:
-            metrics["infer_time_ms"] = 1000 * statistics.median(self._seconds)
+            log.info(f"The split {self.source.split} has no labels, so there is no AP.")
+        metrics["frames/total"] = len(detections)
+        metrics["frames/empty_or_failed"] = len(missed)
+        if self._timed and self._seconds_per_frame:
+            metrics["infer_time_ms"] = 1000 * statistics.median(self._seconds_per_frame)
             log.info(f"The model took {metrics['infer_time_ms']:.1f} ms for a frame, as a median over the batches")
+
         write_json(folder / "metrics.json", metrics)
         log.info(f"Results are in {folder}")
         return metrics
 
-    def draw(self, found: Found, path: Path) -> None:
-        """A few frames, spread over the split."""
-        usable = [index for index, own in enumerate(found) if own is not None]
+    def _benchmark_metrics(self, frames: Sequence[Boxes[Array]], folder: Path) -> dict[str, float]:
+        """Run the scorer, and log its table."""
+        scores = self.scorer.score(frames, folder)
+        log.info(f"{len(frames)} {self._describe_frames()}:\n{scores.table}")
+        return scores.plain_metrics()
+
+    def _recalls(self, frames: Sequence[Boxes[Array]]) -> dict[str, float]:
+        """The share of the labels that a detection of any class overlaps, at each IoU of RECALL_THRESH_LIST."""
+        gt_boxes = [torch.from_numpy(self._class_labels(index).boxes) for index in range(len(frames))]
+        pred_boxes = [torch.from_numpy(frame.boxes) for frame in frames]
+        counts = count_recalled(pred_boxes, gt_boxes, self.model.settings.post_processing)
+        num_labels = max(1, counts["gt"])
+        return {f"recall/{name}": count / num_labels for name, count in counts.items() if name != "gt"}
+
+    def draw(self, detections: SplitDetections, path: Path) -> None:
+        """Write a PNG of a few frames, spread over the split, with their labels and their confident detections."""
+        usable = [index for index, frame in enumerate(detections) if frame is not None]
+        if not usable:
+            return
+        stride = max(1, len(usable) // _PREVIEW_FRAMES)
         views = []
-        for index in usable[:: max(1, len(usable) // _PREVIEWED_FRAMES)][:_PREVIEWED_FRAMES]:
-            scene = self.source.scene(index, finite_points(self.source.points(index)))
-            own = [np.asarray(values) for values in as_arrays(found[index], self.source.class_names)]
-            shown = FrameBoxes(*(values[own[2] >= _PREVIEWED_SCORE] for values in own))
-            views.append(View(f"frame {scene.frame_id}", scene.points, self._labels(index), shown))
-        if views:
-            kind = "Simulated frames" if self.source.simulated else "Frames"
-            title = f"{kind} of {self.source.split}, with detections that score {_PREVIEWED_SCORE} or more"
-            draw_views(views, self.model.layout.grid.point_range, title, path)
-            log.info(f"A bird's-eye picture is in {path}")
+        for index in usable[::stride][:_PREVIEW_FRAMES]:
+            scene = self.source.load(index)
+            boxes = as_boxes(detections[index], self.source.class_names)
+            confident = boxes[boxes.scores >= _PREVIEW_MIN_SCORE]
+            views.append(View(f"frame {scene.frame_id}", scene.points, self._class_labels(index), confident))
 
-    def _labels(self, index: int) -> FrameBoxes:
+        frames = self._describe_frames()
+        title = f"{frames[0].upper()}{frames[1:]}, with detections that score {_PREVIEW_MIN_SCORE} or more"
+        draw_views(views, self.source.settings.point_cloud_range, title, path)
+        log.info(f"A bird's-eye picture is in {path}")
+
+    def _class_labels(self, index: int) -> Boxes[Array]:
+        """A frame's labels that are of the model's classes."""
         boxes, names = self.source.labels(index)
-        wanted = np.isin(names, self.source.class_names)
-        return FrameBoxes(boxes[wanted], names[wanted])
+        return Boxes(boxes, names=names)[np.isin(names, self.source.class_names)]
 
-    def _recall(self, detections: Sequence[FrameBoxes]) -> dict[str, float]:
-        labels = [torch.from_numpy(self._labels(index).boxes) for index in range(len(detections))]
-        boxes = [torch.from_numpy(own.boxes) for own in detections]
-        counts = count_recalled(boxes, labels, self.model.settings.post_processing)
-        total = max(1, counts.pop("gt"))
-        return {f"recall/{name}": count / total for name, count in counts.items()}
-
-
-def _choose_scorer(source: Source, eval_metric: str, block: Mapping[str, Any]) -> Scorer:
-    """OpenPCDet's configs say `kitti` whatever the data set, and mean the data set's own."""
-    official = {KittiSource: KittiScorer, NuScenesSource: NuScenesScorer}.get(type(source))
-    if official and eval_metric != "lidar":
-        if block:
-            fix = "remove it, or set MODEL.POST_PROCESSING.EVAL_METRIC to lidar"
-            raise ConfigError("EVALUATION does not apply to a benchmark's official metric", fix=fix)
-        return official(source)
-    kitti_names = getattr(source.settings, "map_class_to_kitti", {}) if eval_metric == "kitti" else {}
-    return LidarScorer(source, parse_settings(LidarMetric, block, "EVALUATION"), kitti_names)
+    def _describe_frames(self) -> str:
+        """A figure from simulated data must never pass for one from real data."""
+        if self.source.simulated:
+            return f"simulated frames of {self.source.split}"
+        return f"frames of {self.source.split}"

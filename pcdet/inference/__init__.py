@@ -1,4 +1,4 @@
-"""Running a trained detector, and saving and scoring what it finds."""
+"""Running a trained detector on scans, and saving what it finds."""
 
 from pcdet.inference.predictor import Prediction, Predictor, UnfamiliarScanWarning
 from pcdet.io.scans import Cloud, read_cloud

@@ -1,6 +1,7 @@
 """Runs a detector on a batch, in parts if the whole does not fit."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,18 +11,37 @@ from pcdet.models.batch_parts import frame_names, frame_sizes, select_frames
 from pcdet.runtime.devices import autocast, device_of, free_memory
 from pcdet.runtime.faults import RestartNeeded, examine
 from pcdet.runtime.incidents import Action, Cause, Incident
-from pcdet.structures.boxes import FrameBoxes
+from pcdet.structures import Boxes
+from pcdet.structures.geometry import Array
 
 
 def detect(
     model: Detector, batch: Batch, report: Callable[[Incident], None], amp_dtype: torch.dtype | None = None
 ) -> list[Detections | None]:
-    """Each frame's detections, on the CPU. A frame is never thinned: one that fails alone is reported and gives None.
+    """Find the objects in each frame of a batch.
 
-    A failing batch is retried once, then halved. Frames do not affect each other in evaluation mode.
+    A failing batch is retried once, and then halved, which changes no result: frames do not affect each other in
+    evaluation mode. A frame is never thinned as it may be in training, since its detections would not be the model's.
+
+    Args:
+        model: A detector in evaluation mode.
+        batch: The frames, on any device.
+        report: Is given an incident for each failure.
+        amp_dtype: The type for mixed precision, or None for float32.
+
+    Returns:
+        Each frame's detections, on the CPU, or None for a frame that fails alone.
+
+    Raises:
+        RestartNeeded: If this process can no longer use the device.
     """
-    device, size = device_of(model), batch["batch_size"]
-    for retried in (False, True):
+    device = device_of(model)
+    batch_size = batch["batch_size"]
+    last_resort = Action.SPLIT
+    if batch_size == 1:
+        last_resort = Action.NO_DETECTIONS
+
+    for action_on_failure in (Action.RETRY, last_resort):
         try:
             return list(_forward(model, batch, amp_dtype))
         except Exception as error:
@@ -31,25 +51,34 @@ def detect(
             if fault.cause is Cause.BUG:
                 raise
         free_memory(device)  # outside the handler, whose traceback holds the activations
-        action = Action.RETRY if not retried else Action.SPLIT if size > 1 else Action.NO_DETECTIONS
-        report(Incident(fault.cause, action, frame_names(batch), sum(frame_sizes(batch)), fault.detail))
-    if size == 1:
+        report(Incident(fault.cause, action_on_failure, frame_names(batch), sum(frame_sizes(batch)), fault.detail))
+
+    if batch_size == 1:
         return [None]
-    halves = range(size // 2), range(size // 2, size)
-    return [found for half in halves for found in detect(model, select_frames(batch, half), report, amp_dtype)]
-
-
-def as_arrays(found: Detections | None, class_names: Sequence[str]) -> FrameBoxes:
-    if found is None:
-        return FrameBoxes(np.zeros((0, 7), np.float32), np.zeros(0, str), np.zeros(0, np.float32))
-    names = np.array(class_names)[found["pred_labels"].numpy() - 1]
-    return FrameBoxes(found["pred_boxes"].numpy(), names, found["pred_scores"].numpy())
+    middle = batch_size // 2
+    first_half = detect(model, select_frames(batch, range(middle)), report, amp_dtype)
+    second_half = detect(model, select_frames(batch, range(middle, batch_size)), report, amp_dtype)
+    return first_half + second_half
 
 
 @torch.no_grad()
 def _forward(model: Detector, batch: Batch, amp_dtype: torch.dtype | None) -> list[Detections]:
-    device, unlabelled = device_of(model), batch.copy()
-    unlabelled.pop("gt_boxes", None)
+    device = device_of(model)
+    unlabelled = batch.copy()
+    unlabelled.pop("gt_boxes", None)  # or the model would count recalls
     with autocast(device, amp_dtype):
-        detections, _ = model(batch_to_device(unlabelled, device))
-    return [{key: value.cpu() for key, value in found.items()} for found in detections]  # type: ignore[misc]
+        frames, _ = model(batch_to_device(unlabelled, device))
+
+    detections = []
+    for frame in frames:
+        on_cpu = {key: values.cpu() for key, values in frame.items()}
+        detections.append(cast(Detections, on_cpu))
+    return detections
+
+
+def as_boxes(detections: Detections | None, class_names: Sequence[str]) -> Boxes[Array]:
+    """One frame's result from `detect` as arrays, with `names` and `scores`. None gives no boxes."""
+    if detections is None:
+        return Boxes(np.zeros((0, 7), np.float32), names=np.zeros(0, str), scores=np.zeros(0, np.float32))
+    names = np.array(class_names)[detections["pred_labels"].numpy() - 1]
+    return Boxes(detections["pred_boxes"].numpy(), names=names, scores=detections["pred_scores"].numpy())

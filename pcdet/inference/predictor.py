@@ -11,46 +11,82 @@ import torch
 from pcdet.checks.scan_profile import differences
 from pcdet.config.settings import parse_settings
 from pcdet.datasets import Scene, collate
-from pcdet.datasets.custom.conventions import ScanSettings
+from pcdet.datasets.conventions import ScanSettings
 from pcdet.datasets.scene import finite_points, within
 from pcdet.errors import CheckpointError, PcdetError
 from pcdet.experiment import Experiment
-from pcdet.inference.detection import as_arrays, detect
+from pcdet.inference.detection import as_boxes, detect
 from pcdet.io.checkpoints import read_checkpoint
 from pcdet.io.scans import Cloud, read_cloud
+from pcdet.models import Detections
 from pcdet.models.weights import apply_weights
 from pcdet.ops.backend import on_the_host
 from pcdet.runtime.devices import choose_device, device_of
 from pcdet.runtime.incidents import Incident
+from pcdet.structures import Boxes
 from pcdet.structures.geometry import Array, wrap_angle
 
 Threshold = float | Literal["suggested"] | None
 USUAL_THRESHOLD = 0.3  # for a class that has no suggested one
 
+_BYTES_PER_VALUE = 4  # in a .bin file
+
 
 class UnfamiliarScanWarning(PcdetError, UserWarning):
-    """A scan is unlike those that the model was trained on."""
+    """A scan is unlike those that the model was trained on, in its range, ground height, intensity or density."""
 
 
 class Prediction(NamedTuple):
-    """Best first, in the scan's own coordinates."""
+    """The objects in one scan, best first, in the scan's own coordinates.
 
-    boxes: Array  # [N, 7] float64, or [N, 9] with velocities
-    names: Array  # [N] str
-    scores: Array  # [N] float32
+    Attributes:
+        boxes: float64 `[N, 7]`: the centre x, y, z and the length, width and height in metres, and the heading in
+            radians from -pi to pi. `[N, 9]` adds velocities along x and y, in metres per second.
+        names: `[N]` class names.
+        scores: float32 `[N]` confidences.
+    """
+
+    boxes: Array
+    names: Array
+    scores: Array
 
 
 class Predictor:
-    """Make one with `from_checkpoint`, and call it with a scan."""
+    """Finds objects in scans. Make one with `from_checkpoint`, and call it with a scan.
+
+    A call goes through `read`, `place` and `detect`, which can also be used one by one.
+
+    ```python
+    predictor = Predictor.from_checkpoint("best.pth")
+    boxes, names, scores = predictor("scan.pcd", score_threshold="suggested")
+    ```
+
+    Args:
+        experiment: The model's config.
+        checkpoint: The content of the checkpoint.
+        path: Its file, for messages.
+        device: Where the model is to run.
+
+    Attributes:
+        model: The detector, in evaluation mode.
+        class_names: Its classes.
+        data_settings: The checked DATA_CONFIG.
+        suggested_thresholds: For each class, the score that gave the best F1 in validation, or 0.3 if the checkpoint
+            has none.
+    """
 
     def __init__(self, experiment: Experiment, checkpoint: Mapping[str, Any], path: Path, device: torch.device) -> None:
-        self.experiment, self._pipeline = experiment, experiment.pipelines[False]
+        self.experiment = experiment
+        self.class_names = experiment.class_names
+        self._pipeline = experiment.pipelines[False]
         self.data_settings = self._pipeline.settings
-        self.class_names, self.model = experiment.class_names, experiment.build_model()
+        self._scan_settings = self.data_settings.scan_settings
+
+        self.model = experiment.build_model()
         apply_weights(self.model, checkpoint["model_state"], path)
         self.model.to(device).eval()
-        self._scans = getattr(self.data_settings, "scans", ScanSettings())
-        self._profile = checkpoint.get("scan_profile", {})
+
+        self._training_profile = checkpoint.get("scan_profile", {})
         self.suggested_thresholds = dict.fromkeys(self.class_names, USUAL_THRESHOLD) | checkpoint.get("thresholds", {})
 
     @classmethod
@@ -64,63 +100,152 @@ class Predictor:
         intensity_range: tuple[float, float] | None = None,
         columns: int | None = None,
     ) -> "Predictor":
-        """OpenPCDet's checkpoints need a `config`. The last three replace those of DATA_CONFIG.SCANS."""
+        """Load a trained model. Neither its config file nor its data is needed.
+
+        The last three arguments are for scans that are unlike the training data. They replace those of
+        DATA_CONFIG.SCANS.
+
+        Args:
+            path: A checkpoint of pcdet or OpenPCDet.
+            device: Such as `cpu` or `cuda:1`. By default a GPU, if there is one.
+            config: A loaded config, in place of the checkpoint's. OpenPCDet's checkpoints have none, and need one.
+            origin: The point that is subtracted from a scan and added to its boxes, in metres. `each_scan` takes
+                each scan's middle, at the height of its ground.
+            intensity_range: The intensities that become 0 and 1.
+            columns: How many values a point has in a `.bin` file.
+
+        Returns:
+            The predictor.
+
+        Raises:
+            CheckpointError: If the checkpoint is unreadable, has no config, or does not fit the model.
+            ConfigError: If the config or one of the last three arguments is malformed.
+        """
         path = Path(path)
         checkpoint = read_checkpoint(path)
-        if not isinstance(config := config or checkpoint.get("config"), Mapping):
+        config = config or checkpoint.get("config")
+        if not isinstance(config, Mapping):
             raise CheckpointError("the checkpoint carries no config", path=path, fix="give the model's YAML with --cfg")
         predictor = cls(Experiment(config, path), checkpoint, path, choose_device(device))
-        given = {"ORIGIN": origin, "INTENSITY_RANGE": intensity_range, "COLUMNS": columns}
-        keys = predictor._scans.model_dump(by_alias=True) | {key: own for key, own in given.items() if own is not None}
-        predictor._scans = parse_settings(ScanSettings, keys, "SCANS")
+
+        scan_keys = predictor._scan_settings.model_dump(by_alias=True)
+        overrides = {"ORIGIN": origin, "INTENSITY_RANGE": intensity_range, "COLUMNS": columns}
+        scan_keys |= {key: value for key, value in overrides.items() if value is not None}
+        predictor._scan_settings = parse_settings(ScanSettings, scan_keys, "SCANS")
         return predictor
 
     def __call__(self, scan: Array | torch.Tensor | str | Path, score_threshold: Threshold = None) -> Prediction:
-        """`scan` is a file, or points `[N, 3 or more]` as a file would hold them.
+        """Find the objects in a scan. One that is unlike the training data draws an `UnfamiliarScanWarning`.
 
-        Without a `score_threshold`, the config's SCORE_THRESH alone applies.
+        Args:
+            scan: A file, or points `[N, 3 or more]` as a file would hold them: x, y, z in metres, then the features.
+            score_threshold: The lowest score to keep, or `suggested` for each class's own. Without it, the config's
+                SCORE_THRESH alone applies.
+
+        Returns:
+            The objects, in the scan's own coordinates.
+
+        Raises:
+            DataError: If the file is unreadable.
+            PcdetError: If the model fails on the scan, as when memory runs out.
         """
-        path = Path(scan) if isinstance(scan, str | Path) else None
-        values = scan.detach().cpu().double() if isinstance(scan, torch.Tensor) else scan
-        points, origin = self.place(self.read(path) if path else Cloud.from_columns(np.asarray(values)))
-        for problem, fix in differences(points, self._profile, self.data_settings):
-            warnings.warn(
-                UnfamiliarScanWarning(f"unlike the training data: {problem}", path=path, fix=fix), stacklevel=2
-            )
+        path = None
+        if isinstance(scan, str | Path):
+            path = Path(scan)
+            cloud = self.read(path)
+        elif isinstance(scan, torch.Tensor):
+            cloud = Cloud.from_columns(scan.detach().cpu().double().numpy())
+        else:
+            cloud = Cloud.from_columns(np.asarray(scan))
+
+        points, origin = self.place(cloud)
+        for problem, fix in differences(points, self._training_profile, self.data_settings):
+            warning = UnfamiliarScanWarning(f"unlike the training data: {problem}", path=path, fix=fix)
+            warnings.warn(warning, stacklevel=2)
         return self.detect(points, origin, score_threshold, path)
 
     def read(self, path: Path) -> Cloud:
-        """A `.bin` file's columns are those of the training data, if its size allows."""
-        columns = self._scans.columns or self.data_settings.columns
-        fits = self._scans.columns or (path.is_file() and path.stat().st_size % (4 * columns) == 0)
-        return read_cloud(path, columns if fits else None)
+        """Read a scan file. A `.bin` file's columns are those of the training data, if its size allows.
+
+        Args:
+            path: A scan in any format that `read_cloud` knows.
+
+        Returns:
+            Its points, as they are stored.
+
+        Raises:
+            DataError: If the file is unreadable.
+        """
+        if self._scan_settings.columns:
+            return read_cloud(path, self._scan_settings.columns)
+        bytes_per_point = _BYTES_PER_VALUE * self.data_settings.columns
+        if path.is_file() and path.stat().st_size % bytes_per_point == 0:
+            return read_cloud(path, self.data_settings.columns)
+        return read_cloud(path, None)
 
     def place(self, cloud: Cloud) -> tuple[Array, Array]:
-        """The finite points in the model's frame, and the origin of that."""
-        origin, features = self._scans.origin_of(cloud), self.data_settings.point_feature_encoding.src_feature_list
-        points = finite_points(self._scans.points(cloud, origin, features))
+        """Bring a scan into the model's frame, with the model's features.
+
+        Args:
+            cloud: The scan, as it is stored.
+
+        Returns:
+            The finite points as float32 `[N, C]`, with the columns of `src_feature_list`, and the float64 origin `[3]`
+            that was subtracted from them.
+        """
+        features = self.data_settings.point_feature_encoding.src_feature_list
+        origin = self._scan_settings.origin_of(cloud)
+        points = finite_points(self._scan_settings.points(cloud, origin, features))
+        # Where merged sweeps have their time lag, a single nuScenes scan has the number of the laser's ring.
         if features[-1] == "timestamp" and not (points[:, -1] % 1).any():
-            points[:, -1] = 0  # a single nuScenes scan has the ring there
+            points[:, -1] = 0
         return points, origin
 
     def detect(self, points: Array, origin: Array, score_threshold: Threshold, path: Path | None = None) -> Prediction:
-        """`points` are finite, and in the model's frame. `origin` is added to the boxes."""
-        found, incidents = None, list[Incident]()
+        """Run the model on points that `place` gave.
+
+        Args:
+            points: Finite float32 `[N, C]`, in the model's frame.
+            origin: `[3]` in metres, which is added to the boxes.
+            score_threshold: The lowest score to keep, `suggested` for each class's own, or None for no limit.
+            path: The scan's file, for messages.
+
+        Returns:
+            The objects. There are none if no point is in the model's range.
+
+        Raises:
+            PcdetError: If the model fails on the scan, as when memory runs out.
+        """
+        detections = None
         if within(points, self.data_settings.point_cloud_range).any():
-            with self.experiment.runtime.applied(device_of(self.model)):
-                scene = Scene("scan", points, np.zeros((0, 7), np.float32), np.zeros(0, str))
-                with on_the_host():
-                    scene = self._pipeline(scene, np.random.default_rng(0))
-                [found] = detect(self.model, collate([scene], self.class_names), incidents.append)
-            if found is None:
-                problem = f"the model failed on this scan: {incidents[-1].detail}"
-                raise PcdetError(problem, path=path, fix="free some memory, or use --device cpu")
-        boxes, names, scores = as_arrays(found, self.class_names)
-        boxes, scores = boxes.astype(np.float64), np.asarray(scores)
-        boxes[:, :3], boxes[:, 6] = boxes[:, :3] + origin, wrap_angle(boxes[:, 6])
-        least = (
-            [self.suggested_thresholds[name] for name in names] if score_threshold == "suggested" else score_threshold
-        )
-        rows = np.argsort(-scores, kind="stable")
-        rows = rows if least is None else rows[(scores >= np.asarray(least, np.float32))[rows]]
-        return Prediction(boxes[rows], names[rows], scores[rows])
+            detections = self._run_model(points, path)
+        objects = as_boxes(detections, self.class_names)
+
+        boxes = objects.boxes.astype(np.float64)  # before the origin is added, which may be in survey coordinates
+        boxes[:, :3] += origin
+        boxes[:, 6] = wrap_angle(boxes[:, 6])
+        objects = self._above_threshold(objects.replace(boxes=boxes), score_threshold)
+        best_first = objects[np.argsort(-objects.scores, kind="stable")]
+        return Prediction(best_first.boxes, best_first.names, best_first.scores)
+
+    def _run_model(self, points: Array, path: Path | None) -> Detections:
+        incidents: list[Incident] = []
+        with self.experiment.runtime.applied(device_of(self.model)):
+            scene = Scene("scan", points, np.zeros((0, 7), np.float32), np.zeros(0, str))
+            with on_the_host():
+                scene = self._pipeline(scene, np.random.default_rng(0))
+            [detections] = detect(self.model, collate([scene], self.class_names), incidents.append)
+        if detections is None:
+            problem = f"the model failed on this scan: {incidents[-1].detail}"
+            raise PcdetError(problem, path=path, fix="free some memory, or use --device cpu")
+        return detections
+
+    def _above_threshold(self, objects: Boxes[Array], score_threshold: Threshold) -> Boxes[Array]:
+        """Scores are compared in float32, so that a threshold which was read off a score keeps that box."""
+        if score_threshold is None:
+            return objects
+        if score_threshold == "suggested":
+            min_scores = np.array([self.suggested_thresholds[name] for name in objects.names], np.float32)
+        else:
+            min_scores = np.array(score_threshold, np.float32)
+        return objects[objects.scores >= min_scores]

@@ -1,4 +1,4 @@
-"""Frames to look at, with their labels and a model's detections."""
+"""Frames to look at, with their labels and a model's detections, for `pcdet show`."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -6,47 +6,78 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcdet.checks.scan_profile import spread_over
+from pcdet.checks.subsampling import spread_over
+from pcdet.datasets import Source
 from pcdet.datasets.custom.project import Frame, read_project
-from pcdet.datasets.scene import finite_points
-from pcdet.datasets.source import Source
 from pcdet.errors import DataError, nearest
 from pcdet.inference.predictor import Predictor, Threshold
 from pcdet.inference.writers import find_scans
 from pcdet.io.scans import read_cloud
-from pcdet.structures.boxes import FrameBoxes
-from pcdet.visualization.birds_eye import NO_BOXES, View
+from pcdet.structures import Boxes
+from pcdet.visualization.view import NO_BOXES, View
 
 
-class Choice(NamedTuple):
+class ViewOptions(NamedTuple):
+    """Which frames to show, and with whose detections.
+
+    Attributes:
+        frames: The frames' names, or None for an even spread.
+        max_frames: How many to show, if none are named.
+        predictor: The model, or None for labels alone.
+        threshold: The lowest score to show.
+    """
+
     frames: Sequence[str] | None
-    most: int  # if no frames are named
+    max_frames: int
     predictor: Predictor | None
     threshold: Threshold
 
-    def among(self, names: list[str]) -> list[int]:
-        for name in (name for name in self.frames or () if name not in names):
-            raise DataError(f"there is no frame {name}", fix=f"name one like {nearest(name, names) or names[0]}")
-        return [names.index(name) for name in self.frames] if self.frames else spread_over(len(names), self.most)
+    def indices_among(self, frame_ids: list[str]) -> list[int]:
+        """The positions of the frames to show. Raises a `DataError` if a named frame is not there."""
+        if not self.frames:
+            return spread_over(len(frame_ids), self.max_frames)
+        for name in self.frames:
+            if name not in frame_ids:
+                example = nearest(name, frame_ids) or frame_ids[0]
+                raise DataError(f"there is no frame {name}", fix=f"name one like {example}")
+        return [frame_ids.index(name) for name in self.frames]
 
 
-def views_of_files(paths: Sequence[Path], choice: Choice, columns: int | None) -> Iterator[View]:
-    """In the files' own coordinates. A single folder's labels are shown as they are stored."""
+Choice = ViewOptions  # RENAME
+
+
+def views_of_files(paths: Sequence[Path], options: ViewOptions, columns: int | None) -> Iterator[View]:
+    """Scans in their files' own coordinates. A single folder's labels are shown too, as they are stored.
+
+    Args:
+        paths: Scans, or folders of them.
+        options: What to show.
+        columns: How many values a point has in a `.bin` file, where no predictor decides that.
+    """
     if len(paths) == 1 and paths[0].is_dir():
         frames = read_project(paths[0]).frames
     else:
-        frames = [Frame(name, scan, None, None) for name, scan in find_scans(paths).items()]
-    for index in choice.among([frame.frame_id for frame in frames]):
-        name, scan, _, labels, *_ = frames[index]
-        cloud = choice.predictor.read(scan) if choice.predictor else read_cloud(scan, columns)
-        found = FrameBoxes(*choice.predictor(scan, choice.threshold)) if choice.predictor else NO_BOXES
-        yield View(name, cloud.xyz, FrameBoxes(*labels) if labels else NO_BOXES, found)
+        frames = [Frame(name, scan, label_file=None, labels=None) for name, scan in find_scans(paths).items()]
+
+    for index in options.indices_among([frame.frame_id for frame in frames]):
+        frame = frames[index]
+        labels = NO_BOXES
+        if frame.labels is not None:
+            labels = Boxes(frame.labels.boxes, names=frame.labels.names)
+        if options.predictor is None:
+            cloud = read_cloud(frame.scan, columns)
+            detections = NO_BOXES
+        else:
+            cloud = options.predictor.read(frame.scan)
+            detections = Boxes.of(options.predictor(frame.scan, options.threshold))
+        yield View(frame.frame_id, cloud.xyz, labels, detections)
 
 
-def views_of_source(source: Source, choice: Choice) -> Iterator[View]:
-    """As the model sees them."""
-    for index in choice.among(source.frame_ids):
-        scene, found = source.scene(index, finite_points(source.points(index))), NO_BOXES
-        if choice.predictor:
-            found = FrameBoxes(*choice.predictor.detect(scene.points, np.zeros(3), choice.threshold))
-        yield View(scene.frame_id, scene.points, FrameBoxes(scene.boxes, scene.names), found)
+def views_of_source(source: Source, options: ViewOptions) -> Iterator[View]:
+    """A data set's frames as the model sees them."""
+    for index in options.indices_among(source.frame_ids):
+        scene = source.load(index)
+        detections = NO_BOXES
+        if options.predictor is not None:
+            detections = Boxes.of(options.predictor.detect(scene.points, np.zeros(3), options.threshold))
+        yield View(scene.frame_id, scene.points, Boxes(scene.boxes, names=scene.names), detections)

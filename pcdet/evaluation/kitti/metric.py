@@ -1,169 +1,217 @@
-"""The official KITTI metric: AP by image, bird's-eye and 3D overlap, and orientation similarity (AOS)."""
+"""The official KITTI metric: AP by image, bird's-eye and 3D overlap, and orientation similarity (AOS).
+
+Each class is scored at three levels of difficulty, which a label's height in the image, its occlusion and its
+truncation decide (Geiger et al., 2012). AP is the mean precision at 40 recalls; older papers use 11.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from pcdet.errors import ConfigError
-from pcdet.evaluation.kitti.matching import RECALL_STEPS, matched_scores, score_thresholds, tally
-from pcdet.evaluation.matching import same_frame_pairs
+from pcdet.evaluation.kitti.matching import RECALL_STEPS, count_true_positives, score_thresholds, true_positive_scores
+from pcdet.evaluation.kitti.report import LEVELS, KittiReport, Row
+from pcdet.evaluation.matching import check_frame_counts, frame_of_each_box, same_frame_pairs
 from pcdet.io.kitti_labels import DONT_CARE, MAX_OCCLUSION, MAX_TRUNCATION, MIN_HEIGHT, KittiObjects
 from pcdet.ops import boxes_iou_3d, boxes_iou_bev
 from pcdet.structures.geometry import Array
 
-LEVELS = ("easy", "moderate", "hard")
-# The IoU that a match must exceed: (official, loose in the image, loose in BEV and 3D).
+
+class MinOverlap(NamedTuple):
+    """The IoUs that a match must exceed, for one class."""
+
+    official: float
+    loose_image: float
+    loose_bev_and_3d: float
+
+    def threshold(self, kind: str, loose: bool) -> float:
+        """The one for this kind of overlap: `3d`, `bev` or `image`."""
+        if not loose:
+            return self.official
+        if kind == "image":
+            return self.loose_image
+        return self.loose_bev_and_3d
+
+
 MIN_OVERLAP = {
-    "Car": (0.7, 0.7, 0.5),
-    "Pedestrian": (0.5, 0.5, 0.25),
-    "Cyclist": (0.5, 0.5, 0.25),
-    "Van": (0.7, 0.7, 0.5),
-    "Person_sitting": (0.5, 0.5, 0.25),
-    "Truck": (0.7, 0.5, 0.5),
+    "Car": MinOverlap(0.7, 0.7, 0.5),
+    "Pedestrian": MinOverlap(0.5, 0.5, 0.25),
+    "Cyclist": MinOverlap(0.5, 0.5, 0.25),
+    "Van": MinOverlap(0.7, 0.7, 0.5),
+    "Person_sitting": MinOverlap(0.5, 0.5, 0.25),
+    "Truck": MinOverlap(0.7, 0.5, 0.5),
 }
-_LOOKALIKE = {"Car": "Van", "Pedestrian": "Person_sitting"}  # finding one is neither right nor wrong
-_NO_ALPHA = -10
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    kind: str  # 3d, bev, image or aos
-    min_overlap: float
-    loose: bool
-    precision: Array  # [3 levels, 41 recalls]
-
-    def averages(self) -> dict[str, Array]:
-        """Per level, from 0 to 100."""
-        return {"R40": 100 * self.precision[:, 1:].mean(1), "R11": 100 * self.precision[:, ::4].mean(1)}
-
-
-@dataclass(frozen=True)
-class KittiReport:
-    rows: list[Row]
-    label_counts: dict[str, list[int]]  # per class and level
-
-    def metrics(self) -> dict[str, float]:
-        """Flat, with keys like `Car_3d/moderate_R40`, `Car_3d/moderate_R11` and `Car_3d_loose/moderate_R40`."""
-        return {
-            f"{row.name}_{row.kind}{'_loose' * row.loose}/{level}_{recalls}": float(value)
-            for row in self.rows
-            for recalls, values in row.averages().items()
-            for level, value in zip(LEVELS, values, strict=True)
-        }
-
-    def __str__(self) -> str:
-        heading = "".join(f"{level:>10}" for level in LEVELS)
-        lines = [f"{'':26}{'AP at 40 recalls':>30}{'AP at 11 recalls':>33}", f"{'IoU':>26}{heading}   {heading}"]
-        official = {(row.name, row.kind, row.min_overlap) for row in self.rows if not row.loose}
-        for row in self.rows:
-            if not row.loose or (row.name, row.kind, row.min_overlap) not in official:
-                figures = ("".join(f"{value:10.2f}" for value in values) for values in row.averages().values())
-                lines.append(f"{row.name:15}{row.kind:6}{row.min_overlap:5.2f}{'   '.join(figures)}")
-        for name, counts in self.label_counts.items():
-            if min(counts) <= RECALL_STEPS:
-                lines.append(
-                    f"Note: {name} has only {'/'.join(map(str, counts))} easy/moderate/hard labels. "
-                    "With fewer than 41, even a perfect detector scores under 100."
-                )
-        return "\n".join(lines)
-
-
-def check_classes(class_names: Sequence[str], other_fix: str = "") -> None:
-    if unknown := [name for name in class_names if name not in MIN_OVERLAP]:
-        problem = f"the KITTI metric has no class {', '.join(unknown)}"
-        raise ConfigError(problem, fix=f"use some of {', '.join(MIN_OVERLAP)}; {other_fix}".rstrip("; "))
+# Detecting a label of the neighbouring class is neither right nor wrong.
+_NEIGHBOURING_CLASS = {"Car": "Van", "Pedestrian": "Person_sitting"}
+_UNKNOWN_ALPHA = -10
 
 
 def evaluate_kitti(
     labels: Sequence[KittiObjects], detections: Sequence[KittiObjects], class_names: Sequence[str]
 ) -> KittiReport:
-    """`labels` and `detections` have one entry for each frame."""
+    """Score detections with the official KITTI metric.
+
+    Args:
+        labels: Each frame's labels, in the camera's frame, with its `DontCare` regions.
+        detections: Each frame's detections, with scores, in the same order of frames.
+        class_names: The classes to score: some of Car, Pedestrian, Cyclist, Van, Person_sitting and Truck.
+
+    Returns:
+        The precision curves and APs of each class.
+
+    Raises:
+        ConfigError: If the metric has no thresholds for a class.
+        ValueError: If the numbers of frames differ.
+    """
     check_classes(class_names)
-    if len(labels) != len(detections):
-        raise ValueError(f"{len(labels)} frames of labels do not go with {len(detections)} of detections")
-    frames = _Frames(labels, detections)
-    rows = [row for name in class_names for row in frames.rows(name)]
-    return KittiReport(rows, {name: frames.counted_labels(name).sum(1).tolist() for name in class_names})
+    check_frame_counts(labels, detections)
+    split = _PairedSplit(labels, detections)
+    rows: list[Row] = []
+    for name in class_names:
+        rows.extend(split.rows(name))
+    label_counts = {name: split.valid_labels(name).sum(1).tolist() for name in class_names}
+    return KittiReport(rows, label_counts)
 
 
-class _Frames:
-    """All frames as one, with the overlaps of each label and each detection of its frame."""
+def check_classes(class_names: Sequence[str], other_fix: str = "") -> None:
+    """Raise a `ConfigError` if the metric has no thresholds for a class. `other_fix` is added to its advice."""
+    unknown = [name for name in class_names if name not in MIN_OVERLAP]
+    if not unknown:
+        return
+    fix = f"use some of {', '.join(MIN_OVERLAP)}"
+    if other_fix:
+        fix += f"; {other_fix}"
+    raise ConfigError(f"the KITTI metric has no class {', '.join(unknown)}", fix=fix)
+
+
+class _PairedSplit:
+    """All frames as one, with every pair of a label and a detection that touch, in the image or seen from above.
+
+    The overlaps are computed once, and serve every class, level and threshold.
+    """
 
     def __init__(self, labels: Sequence[KittiObjects], detections: Sequence[KittiObjects]) -> None:
-        self.labels, self.detections = KittiObjects.concatenate(labels), KittiObjects.concatenate(detections)
+        self.labels = KittiObjects.concatenate(labels)
+        self.detections = KittiObjects.concatenate(detections)
         self.scores = np.ascontiguousarray(self.detections.score)
-        frames = (np.arange(len(side)).repeat([len(frame) for frame in side]) for side in (labels, detections))
-        label, detection = same_frame_pairs(*frames)
-        ours, theirs = self.labels.bbox[label], self.detections.bbox[detection]
-        shared = _area(np.hstack([np.maximum(ours, theirs)[:, :2], np.minimum(ours, theirs)[:, 2:]]))
+        pair_labels, pair_detections = same_frame_pairs(frame_of_each_box(labels), frame_of_each_box(detections))
+
+        label_rectangles = self.labels.bbox[pair_labels]
+        detection_rectangles = self.detections.bbox[pair_detections]
+        intersections = _area(_intersect(label_rectangles, detection_rectangles))
+        detection_areas = _area(detection_rectangles)
+        unions = _area(label_rectangles) + detection_areas - intersections
 
         # The largest share of each detection that lies in one unlabelled region.
-        self.excused = np.zeros(len(self.detections))
-        region = (self.labels.names == DONT_CARE)[label] & (shared > 0)
-        np.maximum.at(self.excused, detection[region], shared[region] / _area(theirs[region]))
+        self.dont_care_shares = np.zeros(len(self.detections))
+        in_region = (self.labels.names == DONT_CARE)[pair_labels] & (intersections > 0)
+        shares = intersections[in_region] / detection_areas[in_region]
+        np.maximum.at(self.dont_care_shares, pair_detections[in_region], shares)
 
-        boxes = _upright_boxes(self.labels)[label], _upright_boxes(self.detections)[detection]
+        label_boxes = _upright_boxes(self.labels)[pair_labels]
+        detection_boxes = _upright_boxes(self.detections)[pair_detections]
         overlaps = {
-            "3d": boxes_iou_3d(*boxes, aligned=True).numpy(),
-            "bev": boxes_iou_bev(*boxes, aligned=True).numpy(),
-            "image": shared / np.maximum(_area(ours) + _area(theirs) - shared, 1e-12),
+            "3d": boxes_iou_3d(label_boxes, detection_boxes, aligned=True).numpy(),
+            "bev": boxes_iou_bev(label_boxes, detection_boxes, aligned=True).numpy(),
+            "image": intersections / np.maximum(unions, 1e-12),
         }
-        touching = (overlaps["bev"] > 0) | (shared > 0)
-        self.label, self.detection = label[touching], detection[touching]
-        self.overlaps = {kind: values[touching] for kind, values in overlaps.items()}
-        self.similarities = (1 + np.cos(self.labels.alpha[self.label] - self.detections.alpha[self.detection])) / 2
 
-    def counted_labels(self, name: str) -> Array:
-        """`[3 levels, labels]`: those that a detector must find."""
+        touching = (overlaps["bev"] > 0) | (intersections > 0)
+        self.pair_labels = pair_labels[touching]
+        self.pair_detections = pair_detections[touching]
+        self.overlaps = {kind: ious[touching] for kind, ious in overlaps.items()}
+        angle_errors = self.labels.alpha[self.pair_labels] - self.detections.alpha[self.pair_detections]
+        self.similarities = (1 + np.cos(angle_errors)) / 2
+
+    def valid_labels(self, name: str) -> Array:
+        """`[3 levels, labels]` bool: those of the class that a detector must find."""
         labels = self.labels
         return (
             (labels.names == name)
-            & (labels.bbox[:, 3] - labels.bbox[:, 1] > MIN_HEIGHT[:, None])
+            & (_pixel_heights(labels) > MIN_HEIGHT[:, None])
             & (labels.occluded <= MAX_OCCLUSION[:, None])
             & (labels.truncated <= MAX_TRUNCATION[:, None])
         )
 
     def rows(self, name: str) -> Iterator[Row]:
-        official, loose_image, loose = MIN_OVERLAP[name]
-        has_alpha = len(self.detections) == 0 or (self.detections.alpha != _NO_ALPHA).any()
-        for is_loose in (False, True):
+        """The class's rows of the report: the official thresholds first, and then the loose ones."""
+        has_alpha = len(self.detections) == 0 or (self.detections.alpha != _UNKNOWN_ALPHA).any()
+        for loose in (False, True):
             for kind in self.overlaps:
-                limit = official if not is_loose else loose_image if kind == "image" else loose
-                precision, similarity = self._curves(name, kind, limit)
-                yield Row(name, kind, limit, is_loose, precision)
+                min_overlap = MIN_OVERLAP[name].threshold(kind, loose)
+                precision, similarity = self._curves(name, kind, min_overlap)
+                yield Row(name, kind, min_overlap, loose, precision)
                 if kind == "image" and has_alpha:
-                    yield Row(name, "aos", limit, is_loose, similarity)
+                    yield Row(name, "aos", min_overlap, loose, similarity)
 
-    def _curves(self, name: str, kind: str, limit: float) -> Array:
+    def _curves(self, name: str, kind: str, min_overlap: float) -> Array:
         """`[2, 3 levels, 41 recalls]`: precision and orientation similarity, each at its best from that recall on."""
+        is_of_class = self.detections.names == name
+        heights = np.abs(_pixel_heights(self.detections))
+        label_takes_part = np.isin(self.labels.names, [name, _NEIGHBOURING_CLASS.get(name, name)])
+        overlaps_enough = label_takes_part[self.pair_labels] & (self.overlaps[kind] > min_overlap)
+
         curves = np.zeros((2, len(LEVELS), RECALL_STEPS + 1))
-        own, height = self.detections.names == name, np.abs(self.detections.bbox[:, 3] - self.detections.bbox[:, 1])
-        near = np.isin(self.labels.names, [name, _LOOKALIKE.get(name, name)])[self.label] & (
-            self.overlaps[kind] > limit
-        )
-        for level, label_counts in enumerate(self.counted_labels(name)):
+        for level, label_is_valid in enumerate(self.valid_labels(name)):
             # The benchmark lets a small detection of any class use up a label.
-            small = height < MIN_HEIGHT[level]
-            pairs, counts = near & (own | small)[self.detection], (label_counts, own & ~small)
-            ends = self.label[pairs], self.detection[pairs]
-            values = self.overlaps[kind][pairs], self.similarities[pairs]
-            can_be_false = counts[1] & (self.excused <= limit) if kind == "image" else counts[1]
-            scores = np.sort(matched_scores(*ends, *counts, self.scores))[::-1].copy()
-            for step, threshold in enumerate(score_thresholds(scores, label_counts.sum())):
-                free = self.scores >= threshold
-                hits, similarity = tally(*ends, *values, *counts, free)
-                curves[:, level, step] = np.array([hits, similarity]) / max(1, hits + np.sum(free & can_be_false))
+            is_small = heights < MIN_HEIGHT[level]
+            pairs = overlaps_enough & (is_of_class | is_small)[self.pair_detections]
+            detection_is_valid = is_of_class & ~is_small
+
+            can_be_false = detection_is_valid
+            if kind == "image":  # unlabelled regions have no box in space
+                can_be_false = detection_is_valid & (self.dont_care_shares <= min_overlap)
+            curves[:, level] = self._level_curves(kind, pairs, label_is_valid, detection_is_valid, can_be_false)
         return np.maximum.accumulate(curves[..., ::-1], axis=-1)[..., ::-1]
 
+    def _level_curves(
+        self, kind: str, pairs: Array, label_is_valid: Array, detection_is_valid: Array, can_be_false: Array
+    ) -> Array:
+        """`[2, 41 recalls]`: precision and orientation similarity, from the two rounds of matching over `pairs`."""
+        pair_labels = self.pair_labels[pairs]
+        pair_detections = self.pair_detections[pairs]
+        overlaps = self.overlaps[kind][pairs]
+        similarities = self.similarities[pairs]
 
-def _area(outlines: Array) -> Array:
-    return (outlines[:, 2:] - outlines[:, :2]).clip(min=0).prod(1)
+        scores = true_positive_scores(pair_labels, pair_detections, label_is_valid, detection_is_valid, self.scores)
+        descending_scores = np.sort(scores)[::-1].copy()
+
+        curves = np.zeros((2, RECALL_STEPS + 1))
+        for step, threshold in enumerate(score_thresholds(descending_scores, label_is_valid.sum())):
+            is_free = self.scores >= threshold
+            true_positives, similarity = count_true_positives(
+                pair_labels, pair_detections, overlaps, similarities, label_is_valid, detection_is_valid, is_free
+            )
+            false_positives = np.sum(is_free & can_be_false)
+            positives = max(1, true_positives + false_positives)
+            curves[0, step] = true_positives / positives
+            curves[1, step] = similarity / positives
+        return curves
+
+
+def _pixel_heights(objects: KittiObjects) -> Array:
+    return objects.bbox[:, 3] - objects.bbox[:, 1]
+
+
+def _intersect(rectangles_a: Array, rectangles_b: Array) -> Array:
+    """Row by row, for rectangles `[N, 4]`: left, top, right, bottom. Where they miss, the result is inside out."""
+    top_left = np.maximum(rectangles_a[:, :2], rectangles_b[:, :2])
+    bottom_right = np.minimum(rectangles_a[:, 2:], rectangles_b[:, 2:])
+    return np.hstack([top_left, bottom_right])
+
+
+def _area(rectangles: Array) -> Array:
+    """In square pixels; 0 for a rectangle that is inside out."""
+    sides = rectangles[:, 2:] - rectangles[:, :2]
+    return sides.clip(min=0).prod(1)
 
 
 def _upright_boxes(objects: KittiObjects) -> torch.Tensor:
-    """`[N, 7]` in the camera's frame, turned so that z is up."""
-    (x, y, z), (length, height, width) = objects.location.T, objects.dimensions.T
-    return torch.from_numpy(np.column_stack([x, z, height / 2 - y, length, width, height, -objects.rotation_y]))
+    """`[N, 7]` in the camera's frame, turned so that z is up. An IoU needs no calibration."""
+    right, down, forward = objects.location.T
+    length, height, width = objects.dimensions.T
+    centre_height = height / 2 - down  # KITTI locates the bottom of a box
+    boxes = np.column_stack([right, forward, centre_height, length, width, height, -objects.rotation_y])
+    return torch.from_numpy(boxes)

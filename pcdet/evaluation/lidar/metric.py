@@ -1,172 +1,147 @@
-"""A metric in the LiDAR frame, for any classes: AP by 3D overlap, bird's-eye overlap and distance between centres."""
+"""A metric in the LiDAR frame, for any classes: AP by 3D overlap, bird's-eye overlap and distance between centres.
+
+It needs no camera and no levels of difficulty. AP is the whole area under the curve, not a mean over fixed recalls,
+so a perfect detector scores 100 however few labels there are.
+"""
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
-from pcdet.config.settings import Settings
-from pcdet.errors import ConfigError
-from pcdet.evaluation.matching import match_greedily, same_frame_pairs
+from pcdet.evaluation.lidar.report import WHOLE_RANGE, Band, Curve, LidarReport
+from pcdet.evaluation.lidar.settings import LidarMetric
+from pcdet.evaluation.matching import UNMATCHED, check_frame_counts, match_greedily, same_frame_pairs
 from pcdet.ops import boxes_iou_3d, boxes_iou_bev
-from pcdet.structures.boxes import FrameBoxes
+from pcdet.structures.boxes import Boxes, FrameBoxes
 from pcdet.structures.geometry import Array
 
-Iou = Annotated[float, Field(gt=0, le=1)]
-_KEYS = {"bev": "iou_bev", "3d": "iou_3d", "distance": "distance"}
-_EVERYWHERE = (0.0, math.inf)
-
-
-class LidarMetric(Settings):
-    """The EVALUATION block. A threshold is one number, or one for each class that differs from the default."""
-
-    model_config = Settings.model_config | {"populate_by_name": True}
-
-    iou_bev: Iou | dict[str, Iou] = 0.5
-    iou_3d: Iou | dict[str, Iou] = 0.5
-    distance: PositiveFloat | dict[str, PositiveFloat] = 1.0  # metres in x and y
-    headline: Literal["bev", "3d", "distance"] = "bev"  # which of the three is `mAP`
-    range_bands: tuple[NonNegativeFloat, ...] = ()  # metres from the origin, where one band ends and the next begins
-
-    @field_validator("range_bands")
-    @classmethod
-    def _rising(cls, borders: tuple[float, ...]) -> tuple[float, ...]:
-        return tuple(sorted(set(borders) - {0}))
-
-    def threshold(self, kind: str, name: str) -> float:
-        given = getattr(self, _KEYS[kind])
-        return given.get(name, type(self).model_fields[_KEYS[kind]].default) if isinstance(given, dict) else given
-
-    def check_classes(self, class_names: Sequence[str]) -> None:
-        for key in _KEYS.values():
-            if isinstance(given := getattr(self, key), dict) and (unknown := given.keys() - set(class_names)):
-                raise ConfigError(f"EVALUATION.{key.upper()} names {min(unknown)}", fix="use only CLASS_NAMES")
-
-
-class Curve(NamedTuple):
-    """After each distinct score, from the highest down."""
-
-    name: str
-    kind: str  # bev, 3d or distance
-    threshold: float
-    band: tuple[float, float]
-    labels: int
-    scores: Array
-    precision: Array
-    recall: Array
-
-    @property
-    def average_precision(self) -> float:
-        """From 0 to 100: the whole area under the best precision at each recall or beyond."""
-        return float(100 * np.maximum.accumulate(self.precision[::-1])[::-1] @ np.diff(self.recall, prepend=0))
-
-    @property
-    def best_step(self) -> int | None:
-        """Where F1 is highest."""
-        f1 = self.precision * self.recall / (self.precision + self.recall).clip(min=1e-12)
-        return int(f1.argmax()) if f1.any() else None
-
-
-@dataclass(frozen=True)
-class LidarReport:
-    curves: list[Curve]  # none for a class or a band without labels
-    class_names: Sequence[str]
-    headline: str
-
-    def whole(self, kind: str) -> list[Curve]:
-        return [curve for curve in self.curves if curve.kind == kind and curve.band == _EVERYWHERE]
-
-    def score_thresholds(self) -> dict[str, float]:
-        """For each class, the lowest score to keep for the best F1."""
-        steps = [(curve, curve.best_step) for curve in self.whole(self.headline)]
-        return {curve.name: float(curve.scores[step]) for curve, step in steps if step is not None}
-
-    def metrics(self) -> dict[str, float]:
-        """Flat: `mAP`, `mAP_3d`, `car/AP_bev`, `car/AP_bev/20-40m`, `car/labels`, `car/score_threshold`."""
-        means = {kind: float(np.mean([own.average_precision for own in self.whole(kind)] or 0)) for kind in _KEYS}
-        figures = {"mAP": means[self.headline]} | {f"mAP_{kind}": mean for kind, mean in means.items()}
-        for curve in self.curves:
-            band = "" if curve.band == _EVERYWHERE else f"/{_band_name(curve.band)}"
-            figures[f"{curve.name}/AP_{curve.kind}{band}"] = curve.average_precision
-            figures[f"{curve.name}/labels{band}"] = curve.labels
-        return figures | {f"{name}/score_threshold": score for name, score in self.score_thresholds().items()}
-
-    def __str__(self) -> str:
-        width = max(map(len, self.class_names)) + 14
-        lines = [f"{'':{width}}{'labels':>7}{'AP BEV (IoU)':>16}{'AP 3D (IoU)':>16}{'AP centre (m)':>16}   best F1"]
-        for (name, band), group in itertools.groupby(self.curves, lambda curve: (curve.name, curve.band)):
-            curves = {curve.kind: curve for curve in group}
-            figures = "".join(f"{f'{own.average_precision:.2f} ({own.threshold:g})':>16}" for own in curves.values())
-            main, title = curves[self.headline], name if band == _EVERYWHERE else f"  {_band_name(band)}"
-            if band == _EVERYWHERE and (step := main.best_step) is not None:
-                figures += f"   from score {main.scores[step]:.2f}: precision {main.precision[step]:.2f}"
-                figures += f", recall {main.recall[step]:.2f}"
-            lines.append(f"{title:{width}}{main.labels:7}{figures}")
-        if absent := [name for name in self.class_names if all(curve.name != name for curve in self.curves)]:
-            lines.append(f"Left out, with no labels: {', '.join(absent)}")
-        return "\n".join([*lines, f"mAP {self.metrics()['mAP']:.2f} ({self.headline})"])
+_ROUNDING = 1e-9  # so that a pair right at its threshold matches
 
 
 def evaluate_lidar(
-    labels: Sequence[FrameBoxes],
-    detections: Sequence[FrameBoxes],
+    labels: Sequence[Boxes[Array] | FrameBoxes],
+    detections: Sequence[Boxes[Array] | FrameBoxes],
     class_names: Sequence[str],
     settings: LidarMetric | None = None,
 ) -> LidarReport:
-    """`labels` and `detections` have one entry for each frame."""
-    settings = settings or LidarMetric()
+    """Score detections of any classes in the LiDAR frame.
+
+    From the highest score down, each detection takes the closest label of its class and frame that is still free.
+
+    Args:
+        labels: Each frame's boxes `[M, 7 or more]`, in metres and radians, with their `names`.
+        detections: Each frame's boxes with their `names` and `scores`, in the same order of frames.
+        class_names: The classes to score. One without labels is left out of the mean.
+        settings: The thresholds. By default an IoU of 0.5, and 1 m between centres.
+
+    Returns:
+        The curves and APs of each class.
+
+    Raises:
+        ConfigError: If a threshold is given for a class that is not in `class_names`.
+        ValueError: If the numbers of frames differ.
+    """
+    if settings is None:
+        settings = LidarMetric()
     settings.check_classes(class_names)
-    if len(labels) != len(detections):
-        raise ValueError(f"{len(labels)} frames of labels do not go with {len(detections)} of detections")
-    curves = [curve for name in class_names for curve in _curves(labels, detections, name, settings)]
+    check_frame_counts(labels, detections)
+
+    all_labels = _join_frames(labels)
+    all_detections = _join_frames(detections)
+    curves: list[Curve] = []
+    for name in class_names:
+        class_labels = all_labels[all_labels.names == name]
+        class_detections = all_detections[all_detections.names == name]
+        curves.extend(_class_curves(class_labels, class_detections, name, settings))
     return LidarReport(curves, tuple(class_names), settings.headline)
 
 
-def _of_class(frames: Sequence[FrameBoxes], name: str) -> tuple[Array, Array, Array]:
-    """Frame numbers, boxes and scores, by falling score."""
-    rows = [np.zeros((0, 9))]
-    for number, (boxes, names, scores) in enumerate(frames):
-        if (own := np.asarray(names, str) == name).any():
-            ranks = np.zeros(len(own)) if scores is None else scores
-            rows.append(np.column_stack([np.full(len(own), number), np.asarray(boxes)[:, :7], ranks])[own])
-    table = np.concatenate(rows)
-    table = table[np.argsort(-table[:, 8], kind="stable")]
-    return table[:, 0], table[:, 1:8], table[:, 8]
-
-
-def _curves(
-    labels: Sequence[FrameBoxes], detections: Sequence[FrameBoxes], name: str, settings: LidarMetric
-) -> Iterator[Curve]:
-    (label_frames, truth, _), (frames, found, scores) = _of_class(labels, name), _of_class(detections, name)
-    detection, label = same_frame_pairs(frames, label_frames)
-    pairs = torch.from_numpy(found[detection]), torch.from_numpy(truth[label])
-    closeness = {
-        "bev": boxes_iou_bev(*pairs, aligned=True).numpy(),
-        "3d": boxes_iou_3d(*pairs, aligned=True).numpy(),
-        "distance": -np.linalg.norm(found[detection, :2] - truth[label, :2], axis=1),
-    }
-    matches = {}
-    for kind, values in closeness.items():
-        near = values >= settings.threshold(kind, name) * (-1 if kind == "distance" else 1) - 1e-9
-        matches[kind] = match_greedily(detection[near], label[near], values[near], len(found))
-
-    label_range, own_range = (np.linalg.norm(boxes[:, :2], axis=1) for boxes in (truth, found))
-    bands = itertools.pairwise((0, *settings.range_bands, math.inf)) if settings.range_bands else ()
-    for low, high in (_EVERYWHERE, *bands):
-        if not (count := int(np.sum((label_range >= low) & (label_range < high)))):
+def _join_frames(frames: Sequence[Boxes[Array] | FrameBoxes]) -> Boxes[Array]:
+    """All frames' boxes in float64, by falling score, with `names`, `scores` and the `frames` that they are in."""
+    parts = [Boxes(np.zeros((0, 7)), names=np.zeros(0, str), scores=np.zeros(0), frames=np.zeros(0, int))]
+    for number, frame in enumerate(frames):
+        if isinstance(frame, Boxes):
+            frame = FrameBoxes(frame.boxes, frame.names, frame.fields.get("scores"))
+        boxes, names, scores = frame
+        if len(names) == 0:
             continue
-        for kind, matched in matches.items():
-            where = np.where(matched >= 0, label_range[matched], own_range)  # a hit is in its label's band
-            hits, ranked = (values[(where >= low) & (where < high)] for values in (matched >= 0, scores))
-            ends = np.flatnonzero(np.diff(ranked, append=-np.inf))  # equal scores are kept or dropped together
-            curve = ranked[ends], hits.cumsum()[ends] / (ends + 1), hits.cumsum()[ends] / count
-            yield Curve(name, kind, settings.threshold(kind, name), (low, high), count, *curve)
+        if scores is None:
+            scores = np.zeros(len(names))
+        part = Boxes(
+            np.asarray(boxes, np.float64)[:, :7],
+            names=np.asarray(names, str),
+            scores=np.asarray(scores, np.float64),
+            frames=np.full(len(names), number),
+        )
+        parts.append(part)
+    joined = Boxes.concatenate(parts)
+    return joined[np.argsort(-joined.scores, kind="stable")]
 
 
-def _band_name(band: tuple[float, float]) -> str:
-    return f"{band[0]:g}-{band[1]:g}m" if band[1] < math.inf else f"{band[0]:g}m+"
+def _class_curves(labels: Boxes[Array], detections: Boxes[Array], name: str, settings: LidarMetric) -> Iterator[Curve]:
+    """One class's curves, for each band that has labels and each kind of matching."""
+    matches_by_kind = _match(labels, detections, name, settings)
+    label_ranges = np.linalg.norm(labels.boxes[:, :2], axis=1)
+    detection_ranges = np.linalg.norm(detections.boxes[:, :2], axis=1)
+
+    for band in _bands(settings):
+        num_labels = int(_in_band(label_ranges, band).sum())
+        if num_labels == 0:
+            continue
+        for kind, matches in matches_by_kind.items():
+            is_true_positive = matches != UNMATCHED
+            # A true positive is in its label's band.
+            in_band = _in_band(np.where(is_true_positive, label_ranges[matches], detection_ranges), band)
+            scores, precision, recall = _precision_recall(
+                is_true_positive[in_band], detections.scores[in_band], num_labels
+            )
+            yield Curve(name, kind, settings.threshold(kind, name), band, num_labels, scores, precision, recall)
+
+
+def _match(labels: Boxes[Array], detections: Boxes[Array], name: str, settings: LidarMetric) -> dict[str, Array]:
+    """For each kind of matching, the row of each detection's label, or `UNMATCHED`."""
+    pair_detections, pair_labels = same_frame_pairs(detections.frames, labels.frames)
+    detection_boxes = detections.boxes[pair_detections]
+    label_boxes = labels.boxes[pair_labels]
+    detection_tensor = torch.from_numpy(detection_boxes)
+    label_tensor = torch.from_numpy(label_boxes)
+
+    # A distance is negated, so that higher is closer for every kind.
+    closeness_by_kind = {
+        "bev": boxes_iou_bev(detection_tensor, label_tensor, aligned=True).numpy(),
+        "3d": boxes_iou_3d(detection_tensor, label_tensor, aligned=True).numpy(),
+        "distance": -np.linalg.norm(detection_boxes[:, :2] - label_boxes[:, :2], axis=1),
+    }
+    matches_by_kind = {}
+    for kind, closeness in closeness_by_kind.items():
+        min_closeness = settings.threshold(kind, name)
+        if kind == "distance":
+            min_closeness = -min_closeness
+        near = closeness >= min_closeness - _ROUNDING
+        matches = match_greedily(pair_detections[near], pair_labels[near], closeness[near], len(detections))
+        matches_by_kind[kind] = matches
+    return matches_by_kind
+
+
+def _precision_recall(is_true_positive: Array, scores: Array, num_labels: int) -> tuple[Array, Array, Array]:
+    """Each distinct one of the falling `scores`, and the precision and recall of the detections that reach it."""
+    last_of_each_score = np.flatnonzero(np.diff(scores, append=-np.inf))  # equal scores are kept or dropped together
+    true_positives = is_true_positive.cumsum()[last_of_each_score]
+    precision = true_positives / (last_of_each_score + 1)
+    recall = true_positives / num_labels
+    return scores[last_of_each_score], precision, recall
+
+
+def _bands(settings: LidarMetric) -> list[Band]:
+    if not settings.range_bands:
+        return [WHOLE_RANGE]
+    borders = (0, *settings.range_bands, math.inf)
+    return [WHOLE_RANGE, *itertools.pairwise(borders)]
+
+
+def _in_band(ranges: Array, band: Band) -> Array:
+    nearest, furthest = band
+    return (ranges >= nearest) & (ranges < furthest)

@@ -1,0 +1,165 @@
+"""Reads a few of a folder's scans, and finds from them how its files are to be understood."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from pcdet.checks.label_conventions import MEANINGS, better_convention, changed_flags, count_points_by_convention
+from pcdet.checks.subsampling import thin
+from pcdet.console import log
+from pcdet.datasets.cache.parallel import in_parallel
+from pcdet.datasets.conventions import LabelSettings, ScanSettings
+from pcdet.datasets.custom.project import Frame, Project
+from pcdet.errors import DataError, raise_together
+from pcdet.io.labels.boxes import Labels
+from pcdet.io.scans import Cloud, read_cloud
+from pcdet.structures.geometry import Array
+
+Origin = list[float] | Literal["each_scan"]  # the value of DATA_CONFIG.SCANS.ORIGIN
+
+_MAX_POINTS = 300_000  # kept of each scan
+_MAX_BOXES = 100  # of each scan, for judging the convention
+_VOTING_FILES = 9
+_USUAL_MAX_INTENSITIES = (1, 100, 255, 1023, 4095, 65535)  # of sensors
+
+
+class SampledScan(NamedTuple):
+    """A labelled frame whose scan has been read.
+
+    Attributes:
+        frame: Its files and labels.
+        cloud: Its finite points, thinned, in the file's coordinates, with no field but their intensity.
+        centre: `[3]`, the middle of the points at the height of the ground.
+    """
+
+    frame: Frame
+    cloud: Cloud
+    centre: Array
+
+
+def labels_of(frame: Frame) -> Labels:
+    """The labels of a frame that is known to have some, as they are stored."""
+    assert frame.labels is not None
+    return frame.labels
+
+
+def subtract_origin(boxes: Array, origin: Array) -> Array:
+    """Move `boxes: [M, 7]` into the frame whose origin is at `origin: [3]`."""
+    return boxes - np.pad(origin, (0, 4))
+
+
+def guess_bin_columns(frames: Sequence[Frame]) -> int | None:
+    """How many values a point has in the `.bin` files, which do not say. It is what most of a few files suggest."""
+    bin_files = [frame.scan for frame in frames if frame.scan.suffix.lower() == ".bin"]
+    votes = Counter[int]()
+    for path in bin_files[:_VOTING_FILES]:
+        try:
+            cloud = read_cloud(path)
+        except DataError:
+            continue
+        votes[3 + len(cloud.fields)] += 1
+    if not votes:
+        return None
+    [(columns, _)] = votes.most_common(1)
+    return columns
+
+
+def read_scans(frames: Sequence[Frame], columns: int | None) -> list[SampledScan]:
+    """Read the frames' scans. One that is unreadable or empty is left out with a warning.
+
+    Raises:
+        DataError: If more than half are.
+    """
+
+    def read(frame: Frame) -> SampledScan | DataError:
+        try:
+            return _read_scan(frame, columns)
+        except DataError as error:
+            return error
+
+    results = list(in_parallel(read, frames, "Reading scans"))
+    errors = [result for result in results if isinstance(result, DataError)]
+    if 2 * len(errors) > len(results):
+        raise_together(errors)
+    for error in errors[:3]:
+        log.warning(str(error))
+    return [result for result in results if isinstance(result, SampledScan)]
+
+
+def _read_scan(frame: Frame, columns: int | None) -> SampledScan:
+    whole = read_cloud(frame.scan, columns)
+    rows = thin(np.flatnonzero(np.isfinite(whole.xyz).all(1)), _MAX_POINTS)
+    if len(rows) == 0:
+        raise DataError("the scan has no finite point", path=frame.scan, fix="export it again")
+    fields = {}
+    if "intensity" in whole.fields:
+        fields["intensity"] = whole.fields["intensity"][rows]
+    cloud = Cloud(whole.xyz[rows], fields)
+    centre = ScanSettings.model_validate({"ORIGIN": "each_scan"}).origin_of(cloud)
+    return SampledScan(frame, cloud, centre)
+
+
+def find_convention(scans: Sequence[SampledScan]) -> LabelSettings:
+    """The convention under which the labels hold their points: pcdet's own, unless another is clearly better."""
+    counts = []
+    for scan in scans:
+        xyz = (scan.cloud.xyz - scan.centre).astype(np.float32)  # centred first, or survey coordinates lose detail
+        boxes = subtract_origin(labels_of(scan.frame).boxes[:_MAX_BOXES], scan.centre)
+        counts.append(count_points_by_convention(xyz, boxes))
+
+    default = LabelSettings()
+    better = better_convention(counts, default)
+    if better is None:
+        return default
+    meanings = " and ".join(MEANINGS[key] for key in changed_flags(default, better.convention))
+    log.info(f"The labels fit best if {meanings}: {better.fit:.0%} of their points, not {better.fit_before:.0%}")
+    return better.convention
+
+
+def find_origin(project: Project, scans: Sequence[SampledScan], convention: LabelSettings) -> Origin:
+    """The sensor, if the scans lie around it; else their common middle; else each scan's middle. z is the ground."""
+    scan_width = float(np.median([_width(scan.cloud) for scan in scans]))
+    centres = np.array([scan.centre[:2] for scan in scans])
+    is_around_the_sensor = np.linalg.norm(centres, axis=1).max() < 2 * scan_width
+    is_scattered = np.ptp(centres, axis=0).max() > scan_width / 2
+    if is_scattered and not is_around_the_sensor:
+        return "each_scan"
+
+    boxes = convention.decode(np.concatenate([labels_of(frame).boxes for frame in project.labelled]))
+    bottoms = boxes[:, 2] - boxes[:, 5] / 2
+    ground = round(float(np.median(bottoms)), 2)
+    if is_around_the_sensor:
+        return [0, 0, ground]
+    x, y = np.median(centres, axis=0).tolist()
+    return [round(x, 1), round(y, 1), ground]
+
+
+def _width(cloud: Cloud) -> float:
+    """How far nearly all points spread, along x or y."""
+    ends = np.quantile(cloud.xyz[:, :2], [0.01, 0.99], axis=0)
+    return np.ptp(ends, axis=0).max()
+
+
+def find_intensity_range(scans: Sequence[SampledScan]) -> list[float] | None:
+    """The intensities that are to become 0 and 1. None if most scans have no intensity, or it never varies."""
+    intensities = [thin(scan.cloud.fields["intensity"], 20_000) for scan in scans if scan.cloud.fields]
+    if 2 * len(intensities) <= len(scans):
+        return None
+    pooled = np.concatenate(intensities, dtype=float)
+    pooled = pooled[np.isfinite(pooled)]
+    if len(pooled) == 0:
+        return None
+    low, high = np.quantile(pooled, [0.001, 0.999]).tolist()
+    if high <= low:
+        return None
+
+    # A sensor's whole range also suits the scans that were not sampled.
+    if 0 <= low < high / 2:
+        for maximum in _USUAL_MAX_INTENSITIES:
+            if maximum / 2 <= high <= maximum:
+                return [0, maximum]
+    digits = 2 - math.floor(math.log10(high - low))
+    return [round(low, digits), round(high, digits)]

@@ -1,0 +1,41 @@
+"""What is shown of one frame, whether in a picture or in the 3D viewer."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pcdet.structures import Boxes
+from pcdet.structures.geometry import Array
+
+LABEL_COLOUR = "#3ddc84"
+DETECTION_COLOUR = "#ff8a3d"
+POINT_COLOUR = "#9aa5b1"
+NO_BOXES = Boxes(np.zeros((0, 7)), names=np.zeros(0, str))
+
+
+class View(NamedTuple):
+    """A scan with its boxes, all in the same frame, in metres.
+
+    Attributes:
+        title: Names the frame.
+        points: `[N, 3 or more]`. Points that are not finite are not shown.
+        labels: Boxes with `names`.
+        detections: Boxes with `names` and `scores`.
+    """
+
+    title: str
+    points: Array
+    labels: Boxes[Array] = NO_BOXES
+    detections: Boxes[Array] = NO_BOXES
+
+    def finite_xyz(self) -> Array:
+        """`[N, 3]`: the coordinates of the points that can be shown."""
+        xyz = self.points[:, :3]
+        return xyz[np.isfinite(xyz).all(1)]
+
+
+def captions(boxes: Boxes[Array]) -> list[str]:
+    """Each box's class, and its score if it has one."""
+    if "scores" not in boxes.fields:
+        return boxes.names.tolist()
+    return [f"{name} {score:.2f}" for name, score in zip(boxes.names, boxes.scores, strict=True)]
