@@ -15,19 +15,24 @@ from pcdet.evaluation.nuscenes.metric import evaluate_nuscenes
 from pcdet.io.nuscenes_boxes import GlobalBoxes, read_results
 
 
-def score(root, results):
-    result = pcdet(
-        "evaluate", "--metric", "nuscenes", "--labels", root, "--predictions", results, "--json", root / "m.json"
-    )
+def evaluate_file(tables, results, *more):
+    return pcdet("evaluate", "--metric", "nuscenes", "--labels", tables, "--predictions", results, *more)
+
+
+def score(tables, results):
+    result = evaluate_file(tables, results, "--json", tables / "m.json")
     assert result.status == 0, result.output
-    return json.loads((root / "m.json").read_text())
+    return json.loads((tables / "m.json").read_text())
 
 
 def flat(summary):
+    """The devkit's summary under pcdet's keys."""
     figures = {"mAP": summary["mean_ap"], "NDS": summary["nd_score"], **summary["tp_errors"]}
-    figures |= {f"{name}/AP": value for name, value in summary["mean_dist_aps"].items()}
-    figures |= {f"{name}/AP_{key}m": v for name, own in summary["label_aps"].items() for key, v in own.items()}
-    figures |= {f"{name}/{key}": v for name, own in summary["label_tp_errors"].items() for key, v in own.items()}
+    figures |= {f"{name}/AP": ap for name, ap in summary["mean_dist_aps"].items()}
+    for name, aps in summary["label_aps"].items():
+        figures |= {f"{name}/AP_{distance}m": ap for distance, ap in aps.items()}
+    for name, errors in summary["label_tp_errors"].items():
+        figures |= {f"{name}/{term}": error for term, error in errors.items()}
     return {key: value for key, value in figures.items() if not np.isnan(value)}
 
 
@@ -47,22 +52,36 @@ def test_generated_tables_score_what_the_devkit_gave(tmp_path):
     assert {key: metrics[key] for key in expected} == pytest.approx(expected, abs=1e-6)
 
 
+def labels_from_centres(samples):
+    """AP needs no size, heading, velocity or attribute."""
+    numbers = []
+    boxes = []
+    for number, sample in enumerate(samples):
+        numbers += [number] * len(sample["boxes"])
+        boxes += sample["boxes"]
+    return GlobalBoxes(
+        samples=np.array(numbers),
+        names=np.array([box["name"] for box in boxes]),
+        translation=np.array([box["translation"] for box in boxes]),
+        size=np.ones((len(boxes), 3)),
+        rotation=np.ones((len(boxes), 4)),
+        velocity=np.ones((len(boxes), 2)),
+        attributes=np.full(len(boxes), ""),
+        scores=np.array([box["num_pts"] for box in boxes]),
+    )
+
+
 def test_real_results_have_the_devkits_aps(shared):
     folder = shared / "data" / "nuscenes"
-    tokens, found = read_results(folder / "results_nusc.json")
-    samples = json.loads((folder / "ground_truth_centres.json").read_text())
-    rows = [(number, box) for number, token in enumerate(tokens) for box in samples[token]["boxes"]]
-    columns = {key: np.array([box[key] for _, box in rows]) for key in ("name", "translation", "num_pts")}
-    unknown = np.ones((len(rows), 3)), np.ones((len(rows), 4)), np.ones((len(rows), 2)), np.full(len(rows), "")
-    labels = GlobalBoxes(
-        np.array([row[0] for row in rows]), columns["name"], columns["translation"], *unknown, columns["num_pts"]
-    )
-    metrics = evaluate_nuscenes(
-        labels, found, np.array([samples[token]["ego_translation"] for token in tokens])
-    ).metrics()
-    expected = flat(json.loads((folder / "metrics_summary.json").read_text()))
-    for key in (key for key in expected if key.startswith(("car/AP", "truck/AP", "bus/AP"))):
-        assert metrics[key] == pytest.approx(expected[key], abs=1e-6), key
+    tokens, detections = read_results(folder / "results_nusc.json")
+    by_token = json.loads((folder / "ground_truth_centres.json").read_text())
+    samples = [by_token[token] for token in tokens]
+    ego_positions = np.array([sample["ego_translation"] for sample in samples])
+    metrics = evaluate_nuscenes(labels_from_centres(samples), detections, ego_positions).metrics()
+
+    for key, expected in flat(json.loads((folder / "metrics_summary.json").read_text())).items():
+        if key.startswith(("car/AP", "truck/AP", "bus/AP")):
+            assert metrics[key] == pytest.approx(expected, abs=1e-6), key
 
 
 @pytest.mark.parametrize(
@@ -75,29 +94,36 @@ def test_real_results_have_the_devkits_aps(shared):
     ],
 )
 def test_a_bad_result_file_is_named(tmp_path, change, message):
-    content = json.loads((path := write_tables(tmp_path, seed=0)).read_text())
+    path = write_tables(tmp_path, seed=0)
+    content = json.loads(path.read_text())
     change(content["results"]["scene-0103/2"])
     path.write_text(json.dumps(content))
-    result = pcdet("evaluate", "--metric", "nuscenes", "--labels", tmp_path / VERSION, "--predictions", path)
-    assert (result.status, "results.json" in result.output, message in result.output) == (1, True, True)
+    result = evaluate_file(tmp_path / VERSION, path)
+    assert result.status == 1
+    assert "results.json" in result.output
+    assert message in result.output
 
 
 @pytest.fixture
 def devkit(tmp_path):
     """`make devkit-check` makes its environment."""
-    if not (python := os.environ.get("PCDET_DEVKIT_PYTHON")):
+    python = os.environ.get("PCDET_DEVKIT_PYTHON")
+    if not python:
         pytest.skip("PCDET_DEVKIT_PYTHON is not set")
 
     def compare_readers(root, version, *results):
         subprocess.run([python, SUPPORT / "devkit_oracle.py", root, version, tmp_path / "a.json", *results], check=True)
-        answer, infos = json.loads((tmp_path / "a.json").read_text()), read_catalogue(root / version, 4).infos
+        answer = json.loads((tmp_path / "a.json").read_text())
+        infos = read_catalogue(root / version, 4).infos
         assert infos.tokens.tolist() == list(answer["samples"])
         for row, sample in enumerate(answer["samples"].values()):
             expected = np.reshape(sample.pop("boxes"), (-1, 9)).astype(np.float32)
             np.testing.assert_allclose(infos.boxes[slice(*infos.box_starts[row : row + 2])], expected, atol=1e-6)
             for key, values in sample.items():
                 np.testing.assert_allclose(getattr(infos, key)[row], values, atol=1e-6, rtol=0)
-        return flat(answer["metrics"]) if results else None
+        if not results:
+            return None
+        return flat(answer["metrics"])
 
     return compare_readers
 
@@ -115,25 +141,28 @@ def test_the_devkit_agrees_on_lyft(devkit, shared, tmp_path):
 
 def test_the_devkit_agrees_on_a_submission_for_simulated_drives(devkit, drives, tmp_path):
     metrics = evaluate_labels(drives, tmp_path, noise=0.3)
-    version, results = "v1.0-trainval", tmp_path / "final_result" / "data" / "results_nusc.json"
+    version = "v1.0-trainval"
+    results = tmp_path / "final_result" / "data" / "results_nusc.json"
     expected = devkit(drives / version, version, results, "val")
     assert {key: metrics[key] for key in expected} == pytest.approx(expected, abs=1e-6)
 
 
 def evaluate_labels(root, folder, noise):
-    experiment, rng = drives_experiment(root), np.random.default_rng(0)
-    evaluator, found = Evaluator(experiment.build_model(), experiment.samples(False), 1), []
-    for boxes, _ in map(evaluator.source.labels, range(len(evaluator.source))):
-        boxes = torch.from_numpy(boxes + rng.normal(0, noise, boxes.shape).astype(np.float32))
-        found.append(
-            {"pred_boxes": boxes, "pred_scores": torch.rand(len(boxes)), "pred_labels": torch.ones(len(boxes)).long()}
-        )
-    return evaluator.score(found, folder)
+    """Scores the labels as detections, after adding noise to every number."""
+    experiment = drives_experiment(root)
+    evaluator = Evaluator(experiment.build_model(), experiment.samples(False), 1)
+    rng = np.random.default_rng(0)
+    detections = []
+    for index in range(len(evaluator.source)):
+        gt_boxes, _ = evaluator.source.labels(index)
+        boxes = torch.from_numpy(gt_boxes + rng.normal(0, noise, gt_boxes.shape).astype(np.float32))
+        scores = torch.rand(len(boxes))
+        detections.append({"pred_boxes": boxes, "pred_scores": scores, "pred_labels": torch.ones(len(boxes)).long()})
+    return evaluator.score(detections, folder)
 
 
 def test_the_labels_as_detections_are_perfect_in_the_global_frame(drives, tmp_path):
     metrics = evaluate_labels(drives, tmp_path, noise=0)
     assert metrics["car/AP"] == pytest.approx(1)
-    assert [metrics[f"car/{term}_err"] for term in ("trans", "scale", "orient", "vel", "attr")] == pytest.approx(
-        [0] * 5, abs=1e-4
-    )
+    errors = [metrics[f"car/{term}_err"] for term in ("trans", "scale", "orient", "vel", "attr")]
+    assert errors == pytest.approx([0] * 5, abs=1e-4)
