@@ -66,6 +66,9 @@ class ExperimentSettings(Settings):
         return names
 
 
+_TopLevel = ExperimentSettings  # RENAME
+
+
 class Experiment:
     """Builds the model and the data of a config, for every command that takes one.
 

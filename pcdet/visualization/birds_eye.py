@@ -42,10 +42,7 @@ def draw_views(views: Sequence[View], point_range: Sequence[float] | None, title
     """
     from matplotlib.figure import Figure  # slow to import
 
-    if point_range:
-        extents = [np.reshape(point_range, (2, 3))] * len(views)
-    else:
-        extents = [_extent(view) for view in views]
+    extents = [_extent(view, point_range) for view in views]
     width, height = _panel_inches(extents[0], len(views))
     figure = Figure(figsize=(width * len(views), height + 2.3), layout="constrained")
     figure.suptitle(title, parse_math=False)
@@ -58,8 +55,11 @@ def draw_views(views: Sequence[View], point_range: Sequence[float] | None, title
         figure.savefig(file, format="png", dpi=110)
 
 
-def _extent(view: View) -> Array:
-    """`[2, 3]`: the lowest and highest corner of a region that holds nearly all points, and every box."""
+def _extent(view: View, point_range: Sequence[float] | None) -> Array:
+    """`[2, 3]`: the corners of the range, or else of a region that holds nearly all points, and every box."""
+    if point_range:
+        return np.reshape(point_range, (2, 3))
+
     corners = []
     xyz = view.finite_xyz()
     if len(xyz):

@@ -29,10 +29,9 @@ def evaluate_folders(labels: Path, predictions: Path, split: Path | None, classe
     """
     labelled = _frames_in(labels)
     predicted = _frames_in(predictions)
+    frames = _implied_frames(labelled, predicted)
     if split:
         frames = read_frame_list(split, labels)
-    else:
-        frames = _implied_frames(labelled, predicted)
     if not frames:
         raise DataError("the list has no frames", path=split, fix="write one frame number on each line")
 
