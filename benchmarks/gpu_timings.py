@@ -28,7 +28,7 @@ from pcdet.training import GuardedStep
 from pcdet.training.optimizers import build_optimizer
 from pcdet.training.settings import Optimization
 
-PRECISIONS = {"float32": None, "tf32": None, "float16": torch.float16}
+PRECISIONS = {"float32": None, "tf32": None, "float16": torch.float16}  # with the type for autocast
 Job = Callable[[], object]
 
 
@@ -44,10 +44,13 @@ def milliseconds(job: Job, device: torch.device, repeats: int) -> float:
     return statistics.median(times[1:] or times)
 
 
-def forward_and_backward(module: Any, make_input: Callable[[], Any], half: torch.dtype | None) -> Tensor:
-    with autocast(next(module.parameters()).device, half):
+def forward_and_backward(module: Any, make_input: Callable[[], Any], amp_dtype: torch.dtype | None) -> Tensor:
+    """Of a sparse layer or a sparse backbone."""
+    with autocast(next(module.parameters()).device, amp_dtype):
         output = module(make_input())
-    features = (output["encoded_spconv_tensor"] if isinstance(output, dict) else output).features.float()
+    if isinstance(output, dict):
+        output = output["encoded_spconv_tensor"]
+    features = output.features.float()
     features.square().mean().backward()
     return features.detach()
 
@@ -56,14 +59,14 @@ def layer_inputs(backbone: Any, batch: Batch) -> dict[str, tuple[SparseConvoluti
     """The first layer of each shape, with its input. That keeps its tables."""
     found: dict[str, tuple[SparseConvolution, SparseConvTensor]] = {}
 
-    def note(layer: Any, inputs: Any) -> None:
+    def record(layer: Any, inputs: Any) -> None:
         [x] = inputs
         title = f"{type(layer).__name__} {layer.in_channels} to {layer.out_channels}, {len(x.features):,} rows"
-        found.setdefault(title, (layer, x.replace_feature(x.features.detach().clone().requires_grad_())))
+        detached = x.replace_feature(x.features.detach().clone().requires_grad_())
+        found.setdefault(title, (layer, detached))
 
-    hooks = [
-        layer.register_forward_pre_hook(note) for layer in backbone.modules() if isinstance(layer, SparseConvolution)
-    ]
+    layers = [layer for layer in backbone.modules() if isinstance(layer, SparseConvolution)]
+    hooks = [layer.register_forward_pre_hook(record) for layer in layers]
     backbone(batch.copy())
     for hook in hooks:
         hook.remove()
@@ -72,14 +75,17 @@ def layer_inputs(backbone: Any, batch: Batch) -> dict[str, tuple[SparseConvoluti
 
 def with_spconv(model: Any, batch: Batch) -> Any:
     """A copy of the model on spconv's own layers, if those run here and agree."""
+
+    def backbone_output(detector: Any) -> Tensor:
+        return detector.backbone_3d(batch.copy())["encoded_spconv_tensor"].dense().detach()
+
     try:
         from benchmarks.spconv_peer import SpconvBackbone
 
         peer = copy.deepcopy(model)
         peer.backbone_3d = SpconvBackbone(model.backbone_3d)
-        ours, theirs = (
-            own.backbone_3d(batch.copy())["encoded_spconv_tensor"].dense().detach() for own in (model, peer)
-        )
+        ours = backbone_output(model)
+        theirs = backbone_output(peer)
     except Exception as error:  # not installed, its CPU build, or not built for this GPU
         print(f"spconv is left out: {type(error).__name__}: {str(error).strip().splitlines()[0]}")
         return None
@@ -90,45 +96,73 @@ def with_spconv(model: Any, batch: Batch) -> Any:
     return peer
 
 
+def print_row(title: str, jobs: list[Job], device: torch.device, repeats: int) -> None:
+    """`jobs` has pcdet's, which is timed on its kernels and on plain torch, and then perhaps spconv's."""
+    ours, *theirs = jobs
+    runs = [("cuda", ours), ("torch", ours)] + [("cuda", job) for job in theirs]
+    times = []
+    for backend, job in runs:
+        with use_backend(backend):
+            times.append(milliseconds(job, device, repeats))
+    others = "".join(f"{value:10.2f} ({value / times[0]:4.1f}x)" for value in times[1:])
+    print(f"{title:42}{times[0]:10.2f}{others}", flush=True)
+
+
+def allow_tf32(allowed: bool, in_spconv_too: bool) -> None:
+    """spconv has a switch of its own."""
+    torch.backends.cuda.matmul.allow_tf32 = allowed
+    if in_spconv_too:
+        import spconv.constants
+
+        spconv.constants.SPCONV_ALLOW_TF32 = allowed
+
+
+def training_step(model: Any, settings: Optimization, amp_dtype: torch.dtype | None, batch: Batch) -> Job:
+    """A whole guarded step. With a loss scale of 1, no step is retried for an overflow."""
+    optimizer = build_optimizer(model, settings)
+    step = GuardedStep(
+        model, optimizer, max_grad_norm=settings.grad_norm_clip, amp_dtype=amp_dtype, initial_loss_scale=1
+    )
+    return partial(step, batch)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     arguments.add_config_arguments(parser)
     arguments.add_device_argument(parser)
     parser.add_argument("--repeats", type=arguments.at_least(1), default=11)
     args = parser.parse_args()
-    experiment, device = arguments.load_experiment(args), choose_device(args.device)
+    experiment = arguments.load_experiment(args)
+    device = choose_device(args.device)
     settings = parse_settings(Optimization, experiment.config["OPTIMIZATION"], "OPTIMIZATION")
-    samples, model = experiment.samples(training=True), experiment.build_model().to(device)
-    on_host = samples.load(Request(0, range(settings.batch_size_per_gpu))).batch or {}
-    batch = model.get_submodule("vfe")(batch_to_device(on_host, device))
-    kind = "simulated " * samples.source.simulated
-    print(f"{describe_device(device)}; {batch['batch_size']} {kind}frames with {len(batch['voxels']):,} voxels")
-    peer, layers = with_spconv(model, batch), layer_inputs(model.backbone_3d, batch)
 
-    def row(title: str, jobs: list[Job]) -> None:
-        """`jobs` has pcdet's, then perhaps spconv's."""
-        times = []
-        for backend, job in zip(("cuda", "torch", "cuda"), (jobs[0], *jobs), strict=False):
-            with use_backend(backend):
-                times.append(milliseconds(job, device, args.repeats))
-        others = "".join(f"{value:10.2f} ({value / times[0]:4.1f}x)" for value in times[1:])
-        print(f"{title:42}{times[0]:10.2f}{others}", flush=True)
+    samples = experiment.samples(training=True)
+    model = experiment.build_model().to(device)
+    host_batch = samples.load(Request(0, range(settings.batch_size_per_gpu))).batch or {}
+    batch = model.get_submodule("vfe")(batch_to_device(host_batch, device))
+    frames = "frames"
+    if samples.source.simulated:
+        frames = "simulated frames"
+    print(f"{describe_device(device)}; {batch['batch_size']} {frames} with {len(batch['voxels']):,} voxels")
+    peer = with_spconv(model, batch)
+    layers = layer_inputs(model.backbone_3d, batch)
 
-    for precision, half in PRECISIONS.items():
-        torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-        # spconv's CPU build has no half precision.
-        models: list[Any] = [model, peer] if peer and (device.type == "cuda" or not half) else [model]
-        if peer:
-            import spconv.constants
+    row = partial(print_row, device=device, repeats=args.repeats)
+    for precision, amp_dtype in PRECISIONS.items():
+        allow_tf32(precision == "tf32", in_spconv_too=peer is not None)
+        models: list[Any] = [model]
+        if peer and (device.type == "cuda" or amp_dtype is None):  # spconv's CPU build has no half precision
+            models.append(peer)
 
-            spconv.constants.SPCONV_ALLOW_TF32 = precision == "tf32"
         print(f"\n{precision:42}{'pcdet':>10}{'plain torch':>18}{'spconv':>18}")
         for title, (layer, x) in layers.items():
-            row(title, [partial(forward_and_backward, layer, partial(copy.copy, x), half)])
-        row("sparse backbone", [partial(forward_and_backward, own.backbone_3d, batch.copy, half) for own in models])
-        options: dict[str, Any] = {"max_grad_norm": settings.grad_norm_clip, "amp_dtype": half, "initial_loss_scale": 1}
-        steps = [GuardedStep(own, build_optimizer(own, settings), **options) for own in models]
-        row("whole step", [partial(step, on_host) for step in steps])
+            row(title, [partial(forward_and_backward, layer, partial(copy.copy, x), amp_dtype)])
+        backbones = [detector.backbone_3d for detector in models]
+        row(
+            "sparse backbone",
+            [partial(forward_and_backward, backbone, batch.copy, amp_dtype) for backbone in backbones],
+        )
+        row("whole step", [training_step(detector, settings, amp_dtype, host_batch) for detector in models])
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ One of torch's operators counts as one launch, though a sort or a dense convolut
 
 import argparse
 from collections import Counter
-from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -16,45 +15,66 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-import ops_cuda
 from harness import accelerator
 from ops_cuda import tiles
 from ops_cuda.launch import Kernel
 from pcdet.cli import arguments
 from pcdet.config.settings import parse_settings
 from pcdet.datasets.loading.frame_dataset import Request
-from pcdet.ops import cpu
+from pcdet.ops import Operator
+from pcdet.ops.convolution import CONVOLVE
 from pcdet.training import GuardedStep
 from pcdet.training.settings import Optimization
 
 
-class Counting:
-    """A backend that counts the launches of the GPU's, and the multiplications of its convolution."""
+class WorkCounter:
+    """Stands in for the operators' dispatch, and counts what their GPU kernels would do.
+
+    Attributes:
+        launches: By kernel.
+        useful_work: The convolutions' multiplications for pairs that exist.
+        tile_work: The multiplications that their tiles do, by the order of the rows.
+    """
 
     def __init__(self) -> None:
-        self.launches, self.useful, self.done = Counter[str](), 0, Counter[str]()
+        self.launches = Counter[str]()
+        self.useful_work = 0
+        self.tile_work = Counter[str]()
 
-    def __getattr__(self, operator: str) -> Any:
-        return partial(self._run, operator)
+    def run(self, operator: Operator[..., Any], *inputs: Any) -> Tensor:
+        """Runs the GPU's launcher without its kernels, and takes the values from the CPU."""
 
-    def _run(self, operator: str, *inputs: Any) -> Any:
-        with mock.patch.object(Kernel, "__call__", lambda kernel, *_, **__: self.launches.update([kernel.name])):
-            getattr(ops_cuda, operator)(*inputs)
+        def count_launch(kernel: Kernel, *_: object, **__: object) -> None:
+            self.launches[kernel.name] += 1
+
+        with mock.patch.object(Kernel, "__call__", count_launch):
+            operator.kernel("cuda")(*inputs)
         with accelerator.unplugged():
             inputs = accelerator.stored(inputs)
-            if operator == "convolve":
+            if operator is CONVOLVE:
                 self._add_tile_work(*inputs)
-            return accelerator.Remote(getattr(cpu, operator)(*inputs))
+            backend = operator.backends_on(accelerator.HOST)[0]
+            return accelerator.Remote(operator.kernel(backend)(*inputs))
 
     def _add_tile_work(self, features: Tensor, weight: Tensor, table: Tensor) -> None:
         """A tile does a tap's work for all its rows if one of them has that neighbour."""
         tile, _ = tiles.choose(tiles.FORWARD, weight.shape[2], features[:0].half())
-        present, product = table >= 0, weight[0].numel()
-        self.useful += int(present.sum()) * product
-        masks = (present << torch.arange(table.shape[1]) % 32).sum(1)
-        for name, rows in (("sorted by their taps", present[masks.argsort()]), ("as they come", present)):
-            live = functional.pad(rows, (0, 0, 0, -len(rows) % tile.m)).unflatten(0, (-1, tile.m)).any(1)
-            self.done[name] += int(live.sum()) * tile.m * product
+        present = table >= 0
+        work_per_pair = weight[0].numel()
+        self.useful_work += int(present.sum()) * work_per_pair
+
+        masks = (present << (torch.arange(table.shape[1]) % 32)).sum(1)
+        orders = {"sorted by their taps": present[masks.argsort()], "as they come": present}
+        for order, rows in orders.items():
+            in_tiles = functional.pad(rows, (0, 0, 0, -len(rows) % tile.m)).unflatten(0, (-1, tile.m))
+            live_taps = int(in_tiles.any(1).sum())
+            self.tile_work[order] += live_taps * tile.m * work_per_pair
+
+
+def print_counts(title: str, counts: Counter[str]) -> None:
+    """The total, and its largest parts."""
+    parts = ", ".join(f"{count} {name}" for name, count in counts.most_common(12))
+    print(f"{title}: {counts.total()} ({parts})")
 
 
 def main() -> None:
@@ -63,20 +83,23 @@ def main() -> None:
     experiment = arguments.load_experiment(parser.parse_args())
     settings = parse_settings(Optimization, experiment.config["OPTIMIZATION"], "OPTIMIZATION")
     batch = experiment.samples(training=True).load(Request(0, range(settings.batch_size_per_gpu))).batch or {}
-    model, backend = experiment.build_model(), Counting()
-    with accelerator.plugged_in(), mock.patch("pcdet.ops.backend._load", return_value=backend):
+    model = experiment.build_model()
+
+    work = WorkCounter()
+    with accelerator.plugged_in(), mock.patch.object(Operator, "_run", autospec=True, side_effect=work.run):
         optimizer = torch.optim.SGD(model.to(accelerator.DEVICE).parameters(), 1e-6, foreach=True)
         step = GuardedStep(model, optimizer, max_grad_norm=settings.grad_norm_clip)
-        for counter in (accelerator.operators, accelerator.host_reads):
-            counter.clear()
+        accelerator.operators.clear()
+        accelerator.host_reads.clear()
         step(batch)
-    upload = sum(own.nbytes for own in batch.values() if isinstance(own, Tensor)) / 1e6
+
+    upload = sum(value.nbytes for value in batch.values() if isinstance(value, Tensor)) / 1e6
     print(f"{batch['batch_size']} frames with {len(batch['voxels']):,} voxels, {upload:.1f} MB to upload")
-    counts = {"pcdet's launches": backend.launches, "torch's": accelerator.operators, "stalls": accelerator.host_reads}
-    for title, own in counts.items():
-        print(f"{title}: {own.total()} ({', '.join(f'{count} {name}' for name, count in own.most_common(12))})")
-    shares = ", ".join(f"{backend.useful / done:.0%} with the rows {name}" for name, done in backend.done.items())
-    print(f"useful tile work: {shares}")
+    print_counts("pcdet's launches", work.launches)
+    print_counts("torch's", accelerator.operators)
+    print_counts("stalls", accelerator.host_reads)
+    shares = [f"{work.useful_work / done:.0%} with the rows {order}" for order, done in work.tile_work.items()]
+    print(f"useful tile work: {', '.join(shares)}")
 
 
 if __name__ == "__main__":

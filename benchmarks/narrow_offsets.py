@@ -11,32 +11,56 @@ def narrow_offsets(ttir: str) -> list[str]:
 
     A value can grow if it depends on a program's number, on anything loaded, or on an argument.
     """
-    lines = [re.sub(r" loc\(.*", "", line) if "tt.func" not in line else line for line in ttir.splitlines()]
-    growing = {name for line in lines if "tt.func" in line for name in _VALUE.findall(line)}
+    lines = [_without_location(line) for line in ttir.splitlines()]
+    growing = _growing_values(lines)
+    return [line.strip() for line in lines if _can_overflow(line, growing)]
+
+
+def _without_location(line: str) -> str:
+    """A function's header is left whole, because each of its arguments has a location of its own."""
+    if "tt.func" in line:
+        return line
+    return re.sub(r" loc\(.*", "", line)
+
+
+def _growing_values(lines: list[str]) -> set[str]:
+    """The names of the values that can grow."""
+    growing: set[str] = set()
+    for line in lines:
+        if "tt.func" in line:
+            growing.update(_VALUE.findall(line))
     known = 0
     while known < len(growing):  # until nothing changes, because loops carry values backwards
         known = len(growing)
         for line in lines:
-            growing |= _grown(line, growing)
-    found = []
-    for line in lines:
-        result, _, operation = line.partition(" = ")
-        is_narrow, operands = re.search(r"\bi32$|xi32>$", operation), _VALUE.findall(operation)
-        if is_narrow and operation.startswith("tt.addptr") and operands[1] in growing:
-            found.append(line.strip())
-        if is_narrow and operation.startswith("arith.muli") and result.strip() in growing:
-            found.append(line.strip())
-    return found
+            growing |= _growing_results(line, growing)
+    return growing
 
 
-def _grown(line: str, growing: set[str]) -> set[str]:
-    if loop := re.search(r"scf\.for (\S+) = (\S+) to (\S+)", line):
-        carried = set(_VALUE.findall(line.partition("scf.for")[0])) | set(
-            re.findall(r"(%[\w.$-]+) = ", line[loop.end() :])
-        )
-        return carried | ({loop[1]} if {loop[2], loop[3]} & growing else set())
+def _growing_results(line: str, growing: set[str]) -> set[str]:
+    """Those that one line defines, given the ones that are known so far."""
+    loop = re.search(r"scf\.for (\S+) = (\S+) to (\S+)", line)
+    if loop:
+        index, start, stop = loop.groups()
+        found = set(_VALUE.findall(line[: loop.start()]))  # the loop's results
+        found.update(re.findall(r"(%[\w.$-]+) = ", line[loop.end() :]))  # what it carries from round to round
+        if start in growing or stop in growing:
+            found.add(index)
+        return found
+
     results, _, operation = line.partition(" = ")
     opens_region = operation.startswith(("scf.", '"tt.'))
-    if operation.startswith(_UNBOUNDED) or opens_region or set(_VALUE.findall(operation)) & growing:
+    reads_growing = not growing.isdisjoint(_VALUE.findall(operation))
+    if operation.startswith(_UNBOUNDED) or opens_region or reads_growing:
         return set(_VALUE.findall(results))
     return set()
+
+
+def _can_overflow(line: str, growing: set[str]) -> bool:
+    result, _, operation = line.partition(" = ")
+    if not re.search(r"\bi32$|xi32>$", operation):
+        return False
+    if operation.startswith("tt.addptr"):
+        offset = _VALUE.findall(operation)[1]
+        return offset in growing
+    return operation.startswith("arith.muli") and result.strip() in growing

@@ -17,22 +17,22 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 from ops_cuda.launch import Kernel
 
 _setup_privateuseone_for_python_backend("sim")
-DEVICE, HOST = torch.device("sim", 0), torch.device("cpu")
+DEVICE = torch.device("sim", 0)
+HOST = torch.device("cpu")
 ALWAYS_WAIT = ("_local_scalar_dense", "is_nonzero", "equal", "nonzero", "masked_select", "bincount")
 INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
-ON_HOST = {
-    torch.ops.aten.convolution_overrideable.default: torch.ops.aten.convolution.default,
-    torch.ops.aten.convolution_backward_overrideable.default: lambda gradient, x, weight, *more: (
-        torch.ops.aten.convolution_backward(gradient, x, weight, [gradient.shape[1]], *more)
-    ),
-}
-host_reads, launches, operators = Counter(), Counter(), Counter()
+
+host_reads = Counter()  # by the name of torch's operator
+launches = Counter()  # of pcdet's kernels, by name
+operators = Counter()  # those of torch that would launch a kernel, by name
 
 # torch adds this to every CUDA error, whatever its cause.
 HINT = "\nCompile with `TORCH_USE_CUDA_DSA` to enable device-side assertions."
 
 
 class Context:
+    """The device's error state, like that of a CUDA context."""
+
     def __init__(self):
         self.renew()
 
@@ -47,6 +47,7 @@ class Context:
         self.first_seen_as = first_seen_as
 
     def check(self):
+        """Raises the sticky error, if there is one."""
         # torch aborts if a device that is written in Python raises within backward, so that waits for its end.
         if self.error and torch._C._current_graph_task_id() < 0:
             message = self.first_seen_as or self.error
@@ -58,6 +59,8 @@ context = Context()
 
 
 class Remote(torch.Tensor):
+    """A tensor on the device. Its values are in `stored`, an ordinary tensor on the host."""
+
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     @staticmethod
@@ -76,38 +79,76 @@ class Remote(torch.Tensor):
 
 
 def stored(tree):
+    """The same nested containers, with each of the device's tensors replaced by its values."""
     return pytree.tree_map_only(Remote, lambda tensor: tensor.stored, tree)
 
 
-def waits(name, args, kwargs):
+def _convolution_backward(gradient, x, weight, *others):
+    return torch.ops.aten.convolution_backward(gradient, x, weight, [gradient.shape[1]], *others)
+
+
+# torch leaves these operators to each new device, so the host has none of that name.
+HOST_EQUIVALENTS = {
+    torch.ops.aten.convolution_overrideable.default: torch.ops.aten.convolution.default,
+    torch.ops.aten.convolution_backward_overrideable.default: _convolution_backward,
+}
+
+
+def _is_host_read(name, args, kwargs):
+    """Whether the host would have to wait for a GPU in this call."""
     if name in INDEXING:  # a mask has to be counted first
         return any(index is not None and index.dtype == torch.bool for index in args[1])
     if name == "repeat_interleave":
         return kwargs.get("output_size") is None
-    to_host = kwargs.get("device") == HOST or (name == "copy_" and not isinstance(args[0], Remote))
-    return name in ALWAYS_WAIT or "unique" in name or (to_host and name in ("_to_copy", "copy_"))
+    if name == "_to_copy":
+        return kwargs.get("device") == HOST
+    if name == "copy_":
+        return not isinstance(args[0], Remote)
+    return name in ALWAYS_WAIT or "unique" in name
+
+
+def _refuse_mixed_devices(operator, name, args, tensors):
+    """As on a GPU, a copy may cross devices, and indices and scalars may lie on the host."""
+    if name == "copy_":
+        return
+    if name in INDEXING:
+        tensors = [args[0], *args[2:3]]
+    if any(tensor.ndim and not isinstance(tensor, Remote) for tensor in tensors):
+        raise RuntimeError(f"{operator}: Expected all tensors to be on the same device")
+
+
+def _launches_a_kernel(operator, name):
+    return not operator.is_view and "empty" not in name and name != "_unsafe_view"
 
 
 def execute(operator, args, kwargs):
+    """Runs one of torch's operators on the host, with the checks and the counts of the device."""
     name = operator.overloadpacket.__name__
     tensors = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-    is_remote = any(isinstance(tensor, Remote) for tensor in tensors)
-    if is_remote:
-        operands = [args[0], *args[2:3]] if name in INDEXING else [] if name == "copy_" else tensors
-        if any(tensor.ndim and not isinstance(tensor, Remote) for tensor in operands):
-            raise RuntimeError(f"{operator}: Expected all tensors to be on the same device")
-        host_reads.update([name] * waits(name, args, kwargs))
-    if kwargs.get("device") is not None and kwargs["device"].type != "meta":
-        is_remote, kwargs = kwargs["device"].type == DEVICE.type, kwargs | {"device": HOST}
-    elif kwargs.get("device") is not None:
-        is_remote = False
-    if not operator.is_view and (is_remote or any(isinstance(tensor, Remote) for tensor in tensors)):
+    reads_device = any(isinstance(tensor, Remote) for tensor in tensors)
+    if reads_device:
+        _refuse_mixed_devices(operator, name, args, tensors)
+        if _is_host_read(name, args, kwargs):
+            host_reads[name] += 1
+
+    writes_device = reads_device
+    target = kwargs.get("device")
+    if target is not None:
+        writes_device = target.type == DEVICE.type
+        if target.type != "meta":
+            kwargs = kwargs | {"device": HOST}
+
+    if not operator.is_view and (reads_device or writes_device):
         context.check()
-    operators.update([name] * (is_remote and not operator.is_view and "empty" not in name and name != "_unsafe_view"))
-    result = ON_HOST.get(operator, operator)(*stored(args), **stored(kwargs))
-    if name.endswith("_") and isinstance(result, torch.Tensor):
+    if writes_device and _launches_a_kernel(operator, name):
+        operators[name] += 1
+
+    result = HOST_EQUIVALENTS.get(operator, operator)(*stored(args), **stored(kwargs))
+    if name.endswith("_") and isinstance(result, torch.Tensor):  # in place
         return args[0]
-    return pytree.tree_map_only(torch.Tensor, Remote, result) if is_remote else result
+    if writes_device:
+        return pytree.tree_map_only(torch.Tensor, Remote, result)
+    return result
 
 
 class Factories(TorchDispatchMode):
@@ -134,13 +175,14 @@ class FromPython(TorchFunctionMode):
 
 @contextmanager
 def unplugged():
+    """Within `plugged_in`, a block that the device neither sees nor counts."""
     with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
         yield
 
 
 @contextmanager
 def plugged_in():
-    """Kernels are interpreted on the stored values, once their launcher has run on the device's tensors."""
+    """A block in which the device works. A Triton kernel's launcher runs as usual, and the kernel is interpreted."""
     launch = Kernel.__call__
 
     def interpreted(kernel, grid, *arguments, **constants):
@@ -149,7 +191,7 @@ def plugged_in():
             raise RuntimeError(f"{kernel.name}: Expected all tensors to be on the same device")
         if devices == {DEVICE}:
             context.check()
-        launches.update([kernel.name] * (devices == {DEVICE}))
+            launches[kernel.name] += 1
         with unplugged():
             launch(kernel, grid, *stored(arguments), **constants)
 

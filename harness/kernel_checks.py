@@ -1,6 +1,9 @@
 """The GPU kernels' checks, on any device. They need only torch, triton and numpy, so pytest is not used here.
 
-python -m harness.kernel_checks cuda
+    python -m harness.kernel_checks cuda
+
+Every function named `check_...` is one. The first covers whatever operators are declared; the others go after what
+can go wrong in one kernel.
 """
 
 import gc
@@ -11,36 +14,54 @@ import sys
 import traceback
 import weakref
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import torch
 
-import ops_cuda
 from harness import dense
 from ops_cuda import tiles
-from ops_cuda.convolution import row_order
+from ops_cuda.convolution import convolve, row_order, weight_gradient
+from ops_cuda.pooling import max_pool
 from pcdet import sparse
-from pcdet.ops import boxes_iou_bev, reference, use_backend
-from pcdet.ops.backend import backend_for
-from pcdet.ops.probes import compare_with_reference, make_arguments, moved
+from pcdet.ops import Operator, boxes_iou_bev, declared_operators, use_backend
+from pcdet.ops.backend import load_backend
+from pcdet.ops.boxes import INTERSECTION_AREA, NMS_SORTED, POINTS_IN_BOXES
+from pcdet.ops.convolution import CONVOLVE, WEIGHT_GRADIENT
+from pcdet.ops.neighbours import BALL_QUERY, FARTHEST_POINTS, GATHER_ROWS, SUM_ROWS, VOXEL_QUERY
+from pcdet.ops.pooling import MAX_POOL, MAX_POOL_GRADIENT
+from pcdet.ops.probe import PROBE_ROWS, arguments_to
+from pcdet.ops.reference.boxes import intersection_area
+from pcdet.ops.tables import NEIGHBOUR_TABLE, OUTPUT_KEYS, TRANSPOSE_TABLE
+from pcdet.ops.voxels import VOXELIZE
 from pcdet.ops.window import Window
 
 AWKWARD_ROWS = 0, 1, 129, 700
+PRODUCTS = CONVOLVE, WEIGHT_GRADIENT
 
 
-def same_as_reference(operator, arguments, device):
-    problem = compare_with_reference(operator, getattr(ops_cuda, operator), arguments, device)
-    assert problem is None, f"{operator} on {[getattr(value, 'shape', value) for value in arguments]}: {problem}"
+def assert_agrees(operator, arguments, device):
+    """The GPU kernel gives what the reference does."""
+    problem = operator.compare("cuda", arguments, device)
+    shapes = [getattr(value, "shape", value) for value in arguments]
+    assert problem is None, f"{operator.name} on {shapes}: {problem}"
+
+
+def assert_agrees_on_probe(operator, variant, device, rows=PROBE_ROWS):
+    assert_agrees(operator, operator.probe.arguments(variant, rows), device)
 
 
 def dtypes(device):
     """The interpreter's bfloat16 is wrong, so that type is only compiled where there is no GPU."""
-    return [torch.float32, torch.float16, *[torch.bfloat16] * (device.type == "cuda")]
+    if device.type == "cuda":
+        return [torch.float32, torch.float16, torch.bfloat16]
+    return [torch.float32, torch.float16]
 
 
 @contextmanager
 def tf32(allowed):
-    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, allowed
+    before = torch.backends.cuda.matmul.allow_tf32
+    torch.backends.cuda.matmul.allow_tf32 = allowed
     try:
         yield
     finally:
@@ -48,151 +69,194 @@ def tf32(allowed):
 
 
 @contextmanager
-def kernels_only(device):
-    """A fallback would make any comparison pass."""
-    with use_backend("cuda"), tf32(False):
-        backend = backend_for(torch.empty(0, device=device))
-        with mock.patch.object(backend, "fallback", None):
-            yield
+def kernels_only():
+    """Runs the block on the GPU kernels, and fails on a fallback, which would make any comparison pass."""
+    choose_backend = Operator._choose_backend
+
+    def without_fallback(operator, arguments):
+        backend = choose_backend(operator, arguments)
+        assert backend == "cuda", f"{operator.name} fell back to the {backend} backend"
+        return backend
+
+    with use_backend("cuda"), tf32(False), mock.patch.object(Operator, "_choose_backend", without_fallback):
+        yield
+
+
+def forget_self_checks():
+    """As in a new process, no backend has been loaded, and no kernel has passed or failed."""
+    load_backend.cache_clear()
+    for operator in declared_operators().values():
+        operator._passed_checks.clear()
+        operator._failed_checks.clear()
+
+
+def check_every_declared_kernel(device):
+    with_kernel = [operator for operator in declared_operators().values() if "cuda" in operator.implementations]
+    for operator, rows in itertools.product(with_kernel, (0, 33)):
+        assert_agrees_on_probe(operator, operator.probe.usual_variants[0], device, rows)
 
 
 def check_products(device):
-    for operator, dtype in itertools.product(("convolve", "weight_gradient"), dtypes(device)):
-        for channels, rows in itertools.product(((5, 96), (96, 5)), AWKWARD_ROWS):
-            same_as_reference(operator, make_arguments(operator, (dtype, 3, *channels), rows), device)
+    cases = itertools.product(PRODUCTS, dtypes(device), ((5, 96), (96, 5)), AWKWARD_ROWS)
+    for operator, dtype, channels, rows in cases:
+        assert_agrees_on_probe(operator, (dtype, 3, *channels), device, rows)
 
 
 def check_every_tile(device):
-    for operator, channels in itertools.product(("convolve", "weight_gradient"), (16, 32, 64, 130)):
-        for allowed in (False, True):
-            with tf32(allowed):
-                same_as_reference(operator, make_arguments(operator, (torch.float32, 3, channels, channels)), device)
+    for operator, channels, allowed in itertools.product(PRODUCTS, (16, 32, 64, 130), (False, True)):
+        with tf32(allowed):
+            assert_agrees_on_probe(operator, (torch.float32, 3, channels, channels), device)
     with mock.patch.object(tiles, "capability", return_value=(7, 5)):
-        same_as_reference("convolve", make_arguments("convolve", (torch.float16, 3, 64, 64)), device)
+        assert_agrees_on_probe(CONVOLVE, (torch.float16, 3, 64, 64), device)
 
 
 def check_long_chunks_and_dead_taps(device):
-    features, gradient, table = make_arguments("weight_gradient", (torch.float32, 3, 5, 96), 1700)
-    table[:, 1], table[200:900] = -1, -1
+    features, gradient, table = WEIGHT_GRADIENT.probe.arguments((torch.float32, 3, 5, 96), 1700)
+    table[:, 1] = -1
+    table[200:900] = -1
     with mock.patch("ops_cuda.convolution._PROGRAMS", 12):
-        same_as_reference("weight_gradient", (features, gradient, table), device)
-    same_as_reference("convolve", (features, torch.randn(3, 5, 96), table), device)
-    same_as_reference("convolve", (features[:0], torch.randn(3, 5, 96), table[200:900]), device)
+        assert_agrees(WEIGHT_GRADIENT, (features, gradient, table), device)
+    assert_agrees(CONVOLVE, (features, torch.randn(3, 5, 96), table), device)
+    assert_agrees(CONVOLVE, (features[:0], torch.randn(3, 5, 96), table[200:900]), device)
 
 
 def check_rows_with_the_same_taps_come_together(device):
     table = torch.tensor([[0, -1, 1], [-1, 0, -1], [1, -1, 0], [-1, 1, -1], [2, -1, -1]], dtype=torch.int32).to(device)
     assert row_order(table).tolist() == [4, 1, 3, 0, 2]
-    kept = weakref.ref(row_order(table))
-    assert kept() is row_order(table)
+
+    cached_order = weakref.ref(row_order(table))
+    assert cached_order() is row_order(table)
     del table
     gc.collect()
-    assert kept() is None
-    same_as_reference(
-        "convolve", make_arguments("convolve", (torch.float32, 75, 5, 5), 40), device
-    )  # more taps than bits
+    assert cached_order() is None
+
+    more_taps_than_bits = 75
+    assert_agrees_on_probe(CONVOLVE, (torch.float32, more_taps_than_bits, 5, 5), device, 40)
 
 
 def check_sums_are_kept_in_float32(device):
     """In float16, 2048 + 1 is 2048."""
     features = torch.tensor([[2048.0], [1.0]], dtype=torch.float16, device=device)
     table = torch.tensor([[0, *[1] * 8]], dtype=torch.int32, device=device)
-    assert ops_cuda.convolve(features, features.new_ones(9, 1, 1), table).item() == 2056
+    assert convolve(features, features.new_ones(9, 1, 1), table).item() == 2056
 
 
 def check_the_same_bits_on_every_run(device):
     rows = 50_000 if device.type == "cuda" else 600
-    for operator in ("convolve", "weight_gradient"):
-        arguments = moved(make_arguments(operator, (torch.float32, 3, 5, 96), rows), device)
-        assert torch.equal(*(getattr(ops_cuda, operator)(*arguments) for _ in range(2)))
+    for operator in PRODUCTS:
+        arguments = arguments_to(device, operator.probe.arguments((torch.float32, 3, 5, 96), rows))
+        kernel = operator.kernel("cuda")
+        assert torch.equal(kernel(*arguments), kernel(*arguments))
 
 
 def check_pooling(device):
-    for operator, dtype, rows in itertools.product(("max_pool", "max_pool_gradient"), dtypes(device), AWKWARD_ROWS[:3]):
-        same_as_reference(operator, make_arguments(operator, (dtype, 3, 37), rows), device)
-    features, table = torch.tensor([[1, math.nan, 0], [1, 5, math.nan]]), torch.tensor([[-1, 0, 1]], dtype=torch.int32)
-    maxima, winners = ops_cuda.max_pool(features.to(device), table.to(device))
-    assert (maxima.isnan().tolist(), winners.tolist()) == ([[False, True, True]], [[1, 1, 2]])
+    for operator, dtype, rows in itertools.product((MAX_POOL, MAX_POOL_GRADIENT), dtypes(device), AWKWARD_ROWS[:3]):
+        assert_agrees_on_probe(operator, (dtype, 3, 37), device, rows)
+    features = torch.tensor([[1, math.nan, 0], [1, 5, math.nan]])
+    table = torch.tensor([[-1, 0, 1]], dtype=torch.int32)
+    maxima, winners = max_pool(features.to(device), table.to(device))
+    assert maxima.isnan().tolist() == [[False, True, True]]
+    assert winners.tolist() == [[1, 1, 2]]
 
 
 def random_window(rng):
-    return Window(*(tuple(rng.randint(*span) for _ in range(3)) for span in ((1, 4), (1, 3), (0, 2), (1, 2))))
+    def per_axis(low, high):
+        return tuple(rng.randint(low, high) for _ in range(3))
+
+    return Window(kernel=per_axis(1, 4), stride=per_axis(1, 3), padding=per_axis(0, 2), dilation=per_axis(1, 2))
 
 
 def check_tables(device):
     rng = random.Random(0)
     for rows in 2 * AWKWARD_ROWS:
         window = random_window(rng)
-        same_as_reference("output_keys", make_arguments("output_keys", (window,), rows), device)
-        same_as_reference("neighbour_table", make_arguments("neighbour_table", (window,), rows), device)
-        same_as_reference("transpose_table", make_arguments("transpose_table", (3,), rows), device)
-    keys, *others = make_arguments("neighbour_table", (window,))
-    same_as_reference("neighbour_table", (keys[:0], *others), device)
+        assert_agrees_on_probe(OUTPUT_KEYS, (window,), device, rows)
+        assert_agrees_on_probe(NEIGHBOUR_TABLE, (window,), device, rows)
+        assert_agrees_on_probe(TRANSPOSE_TABLE, (3,), device, rows)
+    keys, *others = NEIGHBOUR_TABLE.probe.arguments((window,))
+    assert_agrees(NEIGHBOUR_TABLE, (keys[:0], *others), device)
 
 
 def check_boxes(device):
-    for operator, rows in itertools.product(("intersection_area", "nms_sorted", "points_in_boxes"), (0, 1, 32, 300)):
-        same_as_reference(operator, make_arguments(operator, (), rows), device)
-    boxes, _ = make_arguments("nms_sorted", (), 300)
+    for operator, rows in itertools.product((INTERSECTION_AREA, NMS_SORTED, POINTS_IN_BOXES), (0, 1, 32, 300)):
+        assert_agrees_on_probe(operator, (), device, rows)
+    boxes, _ = NMS_SORTED.probe.arguments(rows=300)
     boxes[:, :2] *= 8  # far apart, so that late boxes survive too
-    same_as_reference("nms_sorted", (boxes, 0.01), device)
-    with kernels_only(device):
-        own = boxes.to(device)
-        assert (boxes_iou_bev(own, own, aligned=True) > 0.9999).all()
-        apart = reference.intersection_area(*torch.broadcast_tensors(boxes[:9, None], boxes)) == 0
-        assert torch.equal(boxes_iou_bev(own[:9], own).cpu() == 0, apart)
+    assert_agrees(NMS_SORTED, (boxes, 0.01), device)
+
+    are_apart = intersection_area(*torch.broadcast_tensors(boxes[:9, None], boxes)) == 0
+    boxes = boxes.to(device)
+    with kernels_only():
+        assert (boxes_iou_bev(boxes, boxes, aligned=True) > 0.9999).all()
+        assert torch.equal(boxes_iou_bev(boxes[:9], boxes).cpu() == 0, are_apart)
         for column in (0, 3, 6):
-            broken = own[:1].index_fill(1, torch.tensor([column], device=device), math.nan)
-            assert boxes_iou_bev(broken, own[:1]).item() == boxes_iou_bev(own[:1], broken).item() == 0
+            broken = boxes[:1].index_fill(1, torch.tensor([column], device=device), math.nan)
+            assert boxes_iou_bev(broken, boxes[:1]).item() == 0
+            assert boxes_iou_bev(boxes[:1], broken).item() == 0
 
 
 def check_voxels(device):
     for rows in AWKWARD_ROWS:
-        points, *others = make_arguments("voxelize", (5, 3), rows)
-        points[3::17, 0], points[5::19, 4], points[7::23, 2] = math.nan, math.inf, -math.inf
-        same_as_reference("voxelize", (points, *others), device)
-        same_as_reference("voxelize", (points, *others[:-1], 1000), device)
+        points, *others, max_voxels = VOXELIZE.probe.arguments((5, 3), rows)
+        points[3::17, 0] = math.nan
+        points[5::19, 4] = math.inf
+        points[7::23, 2] = -math.inf
+        assert_agrees(VOXELIZE, (points, *others, max_voxels), device)
+        assert_agrees(VOXELIZE, (points, *others, 1000), device)
 
 
 def check_layers_against_dense_float64(device):
     rng = random.Random(1)
     for axes, rows in ((3, 200), (2, 60), (2, 1), (2, 0)):
-        kernel, stride, padding, dilation = (values[-axes:] for values in random_window(rng))
-        kernel, shape = (*kernel[:-1], 3), [9] * axes
-        with kernels_only(device):
-            x = dense.random_tensor(shape, 5, rows, device=device)
-            same = getattr(sparse, f"SubMConv{axes}d")(5, 18, kernel, dilation=dilation)
-            down = getattr(sparse, f"SparseConv{axes}d")(5, 18, kernel, stride, padding, dilation, indice_key="down")
-            up = getattr(sparse, f"SparseInverseConv{axes}d")(18, 5, kernel, "down")
-            for layer in (same, down):
-                y = layer.to(device)(x)
-                dense.check_layer(layer, x, y, lambda v, w, layer=layer: dense.convolve(layer, v, w.movedim(-1, 1)))
-            active = dense.scatter(torch.ones(rows, 1, device=device), x)
-            reached = dense.convolve(down, active, active.new_ones(1, 1, *kernel))
-            assert y.indices.tolist() == (reached[:, 0] > 0.5).nonzero().tolist()
-            y = y.replace_feature(y.features.detach().clone().requires_grad_())
-            dense.check_layer(
-                up.to(device), y, up(y), lambda v, w, down=down, shape=shape: dense.transposed(down, v, w, shape)
-            )
+        with kernels_only():
+            _compare_layers_with_dense(random_window(rng), axes, rows, device)
+
+
+def _compare_layers_with_dense(window, axes, rows, device):
+    kernel, stride, padding, dilation = (values[-axes:] for values in window)
+    kernel = (*kernel[:-1], 3)
+    shape = [9] * axes
+    x = dense.random_tensor(shape, 5, rows, device=device)
+    same = getattr(sparse, f"SubMConv{axes}d")(5, 18, kernel, dilation=dilation)
+    down = getattr(sparse, f"SparseConv{axes}d")(5, 18, kernel, stride, padding, dilation, indice_key="down")
+    up = getattr(sparse, f"SparseInverseConv{axes}d")(18, 5, kernel, "down")
+
+    def dense_convolution(layer, values, weight):
+        return dense.convolve(layer, values, weight.movedim(-1, 1))
+
+    for layer in (same, down):
+        y = layer.to(device)(x)
+        dense.check_layer(layer, x, y, partial(dense_convolution, layer))
+
+    active = dense.scatter(torch.ones(rows, 1, device=device), x)
+    reached = dense.convolve(down, active, active.new_ones(1, 1, *kernel))
+    assert y.indices.tolist() == (reached[:, 0] > 0.5).nonzero().tolist()
+
+    y = y.replace_feature(y.features.detach().clone().requires_grad_())
+    dense.check_layer(up.to(device), y, up(y), lambda values, weight: dense.transposed(down, values, weight, shape))
 
 
 def check_duplicates(device):
     indices = torch.stack([torch.randint(size, (90,)) for size in (2, 5, 6)], 1)
-    features, results = torch.randn(90, 5), []
+    features = torch.randn(90, 5)
     model = sparse.SparseSequential(
         sparse.SubMConv2d(5, 18, 3),
         sparse.SparseMaxPool2d(3, 2, 1, indice_key="down"),
         sparse.SparseInverseConv2d(18, 5, 3, "down"),
     )
-    for place, backend in ((torch.device("cpu"), use_backend("torch")), (device, kernels_only(device))):
-        with backend:
-            x = features.to(place).clone().requires_grad_()
-            y = model.to(place)(sparse.SparseConvTensor(x, indices.to(place), [5, 6], 2)).features
-            results.append(
-                [tensor.cpu() for tensor in (y, *torch.autograd.grad(y.square().sum(), [x, *model.parameters()]))]
-            )
-    for expected, got in zip(*results, strict=True):
-        dense.assert_close(got, expected)
+
+    def output_and_gradients(place):
+        x = features.to(place).clone().requires_grad_()
+        y = model.to(place)(sparse.SparseConvTensor(x, indices.to(place), [5, 6], 2)).features
+        gradients = torch.autograd.grad(y.square().sum(), [x, *model.parameters()])
+        return [tensor.cpu() for tensor in (y, *gradients)]
+
+    with use_backend("torch"):
+        expected = output_and_gradients(torch.device("cpu"))
+    with kernels_only():
+        results = output_and_gradients(device)
+    for result, wanted in zip(results, expected, strict=True):
+        dense.assert_close(result, wanted)
 
 
 def check_offsets_past_2_to_the_31(device):
@@ -201,32 +265,33 @@ def check_offsets_past_2_to_the_31(device):
     features = torch.empty(rows, 96, dtype=torch.float16, device=device)
     features[-1] = torch.arange(96, device=device)
     table = torch.tensor([[rows - 1, -1, -1]], dtype=torch.int32, device=device)
-    assert ops_cuda.convolve(features, features.new_ones(3, 96, 5), table).tolist() == [[4560] * 5]
-    assert torch.equal(ops_cuda.weight_gradient(features, features.new_ones(1, 5), table)[0, :, 0], features[-1])
-    assert torch.equal(ops_cuda.max_pool(features, table)[0][0], features[-1])
+    assert convolve(features, features.new_ones(3, 96, 5), table).tolist() == [[4560] * 5]
+    assert torch.equal(weight_gradient(features, features.new_ones(1, 5), table)[0, :, 0], features[-1])
+    assert torch.equal(max_pool(features, table)[0][0], features[-1])
 
 
 def check_sampling_queries_and_grouping(device):
-    cases = [
-        ("farthest_points", ()),
-        *((query, (slots,)) for query in ("ball_query", "voxel_query") for slots in (1, 16)),
-    ]
-    cases += [(name, (dtype, 5)) for name in ("gather_rows", "sum_rows") for dtype in dtypes(device)]
-    for (operator, variant), rows in itertools.product(cases, (0, 1, 300)):
-        same_as_reference(operator, make_arguments(operator, variant, rows), device)
-    same_as_reference("farthest_points", make_arguments("farthest_points", (), 4000), device)  # more than one block
-    same_as_reference("sum_rows", make_arguments("sum_rows", (torch.float32, 96), 50), device)
+    for rows in (0, 1, 300):
+        assert_agrees_on_probe(FARTHEST_POINTS, (), device, rows)
+        for query, slots in itertools.product((BALL_QUERY, VOXEL_QUERY), (1, 16)):
+            assert_agrees_on_probe(query, (slots,), device, rows)
+        for operator, dtype in itertools.product((GATHER_ROWS, SUM_ROWS), dtypes(device)):
+            assert_agrees_on_probe(operator, (dtype, 5), device, rows)
+    assert_agrees_on_probe(FARTHEST_POINTS, (), device, 4000)  # more than one block
+    assert_agrees_on_probe(SUM_ROWS, (torch.float32, 96), device, 50)
 
 
 def check_the_tensors_own_device_and_stream(device):
     """Work that a stream has queued must be complete before the kernel reads it."""
-    last = torch.device("cuda", torch.cuda.device_count() - 1)
-    features, weight, table = moved(make_arguments("convolve", (torch.float32, 3, 5, 96)), last)
-    expected, late = ops_cuda.convolve(features, weight, table).cpu(), torch.zeros_like(features)
-    torch.cuda.synchronize(last)
-    with torch.cuda.stream(torch.cuda.Stream(last)):
+    last_gpu = torch.device("cuda", torch.cuda.device_count() - 1)
+    features, weight, table = arguments_to(last_gpu, CONVOLVE.probe.arguments((torch.float32, 3, 5, 96)))
+    expected = convolve(features, weight, table).cpu()
+    filled_late = torch.zeros_like(features)
+    torch.cuda.synchronize(last_gpu)
+    with torch.cuda.stream(torch.cuda.Stream(last_gpu)):
         torch.cuda._sleep(50_000_000)
-        assert torch.equal(ops_cuda.convolve(late.copy_(features), weight, table).cpu(), expected)
+        filled_late.copy_(features)
+        assert torch.equal(convolve(filled_late, weight, table).cpu(), expected)
 
 
 CHECKS = {name.removeprefix("check_"): value for name, value in globals().copy().items() if name.startswith("check_")}
@@ -234,6 +299,7 @@ GPU_ONLY = "the_tensors_own_device_and_stream"
 
 
 def main(device):
+    """Runs every check, and returns the exit status."""
     failures = 0
     for name, check in CHECKS.items():
         if name == GPU_ONLY and device.type != "cuda":

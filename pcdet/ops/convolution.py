@@ -1,46 +1,44 @@
-"""Sparse convolution and pooling over neighbour tables (see `window` for their format)."""
+"""The products of a sparse convolution, over a neighbour table (see `tables`).
 
-from functools import cached_property
+Forward, each output row is the sum over its taps of an input row times that tap's matrix. The gradient for the input
+is the same product over the transposed table, with transposed matrices. So two operators do all the work: `convolve`
+and `weight_gradient`.
+"""
+
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from pcdet.ops.backend import backend_for
-from pcdet.ops.window import Shape, Window
+from pcdet.ops.backend import requested_backend, use_backend
+from pcdet.ops.declaration import Implementation, Operator
+from pcdet.ops.pooling import sparse_max_pool as sparse_max_pool  # RENAME: import it from pcdet.ops.pooling
+from pcdet.ops.probe import FLOAT_TYPES, Arguments, Probe, ProbeInputs
+from pcdet.ops.reference import convolution as reference
+from pcdet.ops.tables import Neighbours as Neighbours  # RENAME: others import it from pcdet.ops.tables
+from pcdet.ops.tables import neighbour_table as neighbour_table  # RENAME: import it from pcdet.ops.tables
+from pcdet.ops.tables import output_keys as output_keys  # RENAME: import it from pcdet.ops.tables
 
-
-class Neighbours:
-    """Which input row each tap of each output row reads. No tap reads one input row twice."""
-
-    def __init__(self, table: Tensor, input_rows: int, symmetric: bool = False) -> None:
-        self.table = table
-        self.input_rows = input_rows
-        self.symmetric = symmetric  # the table of the opposite direction is this one with its taps reversed
-
-    @cached_property
-    def transposed(self) -> "Neighbours":
-        """The same pairs from the input's side: `[input row, tap] -> output row`."""
-        return Neighbours(backend_for(self.table).transpose_table(self.table, self.input_rows), len(self.table))
-
-
-def output_keys(keys: Tensor, shape: Shape, window: Window) -> Tensor:
-    """The sorted keys of all outputs that read at least one of the sorted input `keys`."""
-    return backend_for(keys).output_keys(keys, shape, window)
-
-
-def neighbour_table(keys: Tensor, shape: Shape, out_keys: Tensor, out_shape: Shape, window: Window) -> Tensor:
-    """The table between two sets of sorted, unique keys, by their positions."""
-    return backend_for(keys).neighbour_table(keys, shape, out_keys, out_shape, window)
+SPCONV_MAX_BYTES = 2**31 - 1  # of one matrix
 
 
 def sparse_convolution(features: Tensor, weight: Tensor, neighbours: Neighbours) -> Tensor:
-    """`features: [N, in]`, `weight: [taps, in, out]` -> `[M, out]`, accumulated in float32 or better."""
-    device = features.device.type
-    if torch.is_autocast_enabled(device) and features.dtype != torch.float64:
-        dtype = torch.get_autocast_dtype(device)
-        features, weight = features.to(dtype), weight.to(dtype)
+    """Convolves the rows of a sparse tensor. Sums are kept in float32 or better, under autocast too.
+
+    Args:
+        features: `[N, in]`.
+        weight: `[taps, in, out]`.
+        neighbours: With a table `[M, taps]`.
+
+    Returns:
+        `[M, out]`, with gradients for the features and the weights.
+    """
+    device_type = features.device.type
+    if torch.is_autocast_enabled(device_type) and features.dtype != torch.float64:
+        dtype = torch.get_autocast_dtype(device_type)
+        features = features.to(dtype)
+        weight = weight.to(dtype)
     if features.dtype != weight.dtype or features.device != weight.device:
         raise TypeError(
             f"the features are {features.dtype} on {features.device}, "
@@ -50,41 +48,99 @@ def sparse_convolution(features: Tensor, weight: Tensor, neighbours: Neighbours)
 
 
 class _Convolution(torch.autograd.Function):
+    """Saves only the features and the weights: gathered rows are never kept."""
+
     @staticmethod
     def forward(ctx: Any, features: Tensor, weight: Tensor, neighbours: Neighbours) -> Tensor:
         ctx.save_for_backward(features, weight)
-        ctx.neighbours, ctx.backend = neighbours, backend_for(features)
-        return ctx.backend.convolve(features, weight, neighbours.table)
+        ctx.neighbours = neighbours
+        ctx.backend = requested_backend()
+        return CONVOLVE(features, weight, neighbours.table)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         features, weight = ctx.saved_tensors
-        neighbours, for_features, for_weight = ctx.neighbours, None, None
         gradient = gradient.contiguous()
-        if ctx.needs_input_grad[0] and neighbours.symmetric:
-            for_features = ctx.backend.convolve(gradient, weight.flip(0).mT, neighbours.table)
-        elif ctx.needs_input_grad[0]:
-            for_features = ctx.backend.convolve(gradient, weight.mT, neighbours.transposed.table)
-        if ctx.needs_input_grad[1]:
-            for_weight = ctx.backend.weight_gradient(features, gradient, neighbours.table)
-        return for_features, for_weight, None
+        features_gradient = None
+        weight_gradient = None
+        with use_backend(ctx.backend):
+            if ctx.needs_input_grad[0]:
+                features_gradient = _input_gradient(gradient, weight, ctx.neighbours)
+            if ctx.needs_input_grad[1]:
+                weight_gradient = WEIGHT_GRADIENT(features, gradient, ctx.neighbours.table)
+        return features_gradient, weight_gradient, None
 
 
-def sparse_max_pool(features: Tensor, neighbours: Neighbours) -> Tensor:
-    """`[N, C]` -> `[M, C]`: the maximum over each output's active inputs. The first one wins a tie."""
-    return _MaxPool.apply(features, neighbours)
+def _input_gradient(gradient: Tensor, weight: Tensor, neighbours: Neighbours) -> Tensor:
+    """A symmetric table needs no transposed one: reversing the taps of the small weight does as well."""
+    if neighbours.symmetric:
+        return CONVOLVE(gradient, weight.flip(0).mT, neighbours.table)
+    return CONVOLVE(gradient, weight.mT, neighbours.transposed.table)
 
 
-class _MaxPool(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, features: Tensor, neighbours: Neighbours) -> Tensor:
-        ctx.neighbours, ctx.backend = neighbours, backend_for(features)
-        maxima, winners = ctx.backend.max_pool(features, neighbours.table)
-        ctx.save_for_backward(winners)
-        return maxima
+def _suits_spconv(features: Tensor, weight_or_gradient: Tensor, table: Tensor) -> bool:
+    """False for what spconv would fail on: no rows, a matrix past its limit, or a type that it lacks."""
+    if len(features) == 0 or len(table) == 0:
+        return False
+    rows = max(len(features), len(table))
+    channels = max(features.shape[1], weight_or_gradient.shape[-1])
+    if rows * channels * features.element_size() > SPCONV_MAX_BYTES:
+        return False
+    return features.dtype == torch.float32 or (features.dtype == torch.float16 and features.is_cuda)
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.backend.max_pool_gradient(gradient, *ctx.saved_tensors, ctx.neighbours.transposed.table), None
+
+def _probe_convolve(inputs: ProbeInputs, dtype: torch.dtype, taps: int, c_in: int, c_out: int) -> Arguments:
+    features = inputs.normal(dtype, inputs.rows, c_in)
+    weight = inputs.normal(dtype, taps, c_in, c_out)
+    return features, weight, inputs.table(taps)
+
+
+def _probe_weight_gradient(inputs: ProbeInputs, dtype: torch.dtype, taps: int, c_in: int, c_out: int) -> Arguments:
+    features = inputs.normal(dtype, inputs.rows, c_in)
+    gradient = inputs.normal(dtype, inputs.rows, c_out)
+    return features, gradient, inputs.table(taps)
+
+
+def _fake_convolve(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:
+    return features.new_empty(table.shape[0], weight.shape[2])
+
+
+def _fake_weight_gradient(features: Tensor, gradient: Tensor, table: Tensor) -> Tensor:
+    return features.new_empty(table.shape[1], features.shape[1], gradient.shape[1])
+
+
+_USUAL_LAYERS = [(dtype, 27, 32, 64) for dtype in FLOAT_TYPES]  # type, taps, input and output channels
+_KERNELS = {
+    "cpu": Implementation("pcdet.ops.cpu", self_check=False),  # RENAME: "pcdet.ops.cpu.convolution"
+    "cuda": Implementation("ops_cuda.convolution"),
+    "spconv": Implementation("pcdet.ops.spconv_products", accepts=_suits_spconv),
+}
+
+CONVOLVE = Operator(
+    reference.convolve,
+    _KERNELS,
+    Probe(
+        _probe_convolve,
+        variant=lambda features, weight, table: (features.dtype, *weight.shape),
+        usual_variants=_USUAL_LAYERS,
+        is_matrix_product=True,
+    ),
+    fake=_fake_convolve,
+)
+WEIGHT_GRADIENT = Operator(
+    reference.weight_gradient,
+    _KERNELS,
+    Probe(
+        _probe_weight_gradient,
+        variant=lambda features, gradient, table: (
+            features.dtype,
+            table.shape[1],
+            features.shape[1],
+            gradient.shape[1],
+        ),
+        usual_variants=_USUAL_LAYERS,
+        is_matrix_product=True,
+    ),
+    fake=_fake_weight_gradient,
+)

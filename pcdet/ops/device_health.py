@@ -4,21 +4,17 @@ import re
 
 import torch
 
-_FATAL = re.compile(
-    "|".join(
-        (
-            r"device-side assert\b",  # not "assertions": torch's hint under every CUDA error has that word
-            r"illegal (memory access|instruction)",
-            r"misaligned address",
-            r"unspecified launch failure",
-            r"launch timed out",
-            r"uncorrectable (ECC|NVLink)",
-            r"CUDA error: unknown error",
-            r"cuda (execution )?failed with error (7\d\d|999)\b",
-        )
-    ),
-    re.IGNORECASE,
+_FATAL_MESSAGES = (
+    r"device-side assert\b",  # not "assertions": torch's hint under every CUDA error has that word
+    r"illegal (memory access|instruction)",
+    r"misaligned address",
+    r"unspecified launch failure",
+    r"launch timed out",
+    r"uncorrectable (ECC|NVLink)",
+    r"CUDA error: unknown error",
+    r"cuda (execution )?failed with error (7\d\d|999)\b",
 )
+_FATAL = re.compile("|".join(_FATAL_MESSAGES), re.IGNORECASE)
 
 
 class DeviceLost(RuntimeError):
@@ -31,11 +27,12 @@ def is_fatal(error: BaseException) -> bool:
 
 
 def is_shortage(error: BaseException) -> bool:
+    """Whether the error says that memory ran out, on the device or on the host."""
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or "out of memory" in str(error)
 
 
 def check_device(device: torch.device) -> None:
-    """Launch a kernel and wait for it, which brings out any error of earlier ones. It costs a host read.
+    """Launches a kernel and waits for it, which brings out any error of earlier ones. It costs a host read.
 
     Raises:
         DeviceLost: if that fails for any other reason than a lack of memory.

@@ -1,7 +1,8 @@
 """The geometry that the sparse operators share. Every grid has three axes, z, y and x; a 2D one has depth 1.
 
-A site is named by an int64 key, ((batch * depth + z) * height + y) * width + x, so sorted keys are sites in
-lexicographic order. A neighbour table is int32 `[output row, tap] -> input row or -1`, taps in z, y, x order.
+A *site* is an active cell of the grid. It is named by an int64 *key*, ((batch * depth + z) * height + y) * width + x,
+so sorted keys are sites in lexicographic order. A *tap* is one cell of a kernel's window, such as one of the 27 of a
+3 x 3 x 3 kernel. A *neighbour table* is int32 `[output row, tap] -> input row or -1`, with the taps in z, y, x order.
 """
 
 import math
@@ -14,7 +15,10 @@ Shape = tuple[int, ...]
 
 
 class Window(NamedTuple):
-    """Along each axis, tap k of output o reads the input at o * stride - padding + k * dilation."""
+    """The geometry of a convolution or a pooling. Each field has three values, for z, y and x.
+
+    Along each axis, tap k of output o reads the input at o * stride - padding + k * dilation.
+    """
 
     kernel: Shape
     stride: Shape
@@ -23,13 +27,20 @@ class Window(NamedTuple):
 
     @property
     def taps(self) -> int:
+        """The number of cells in the window."""
         return math.prod(self.kernel)
 
     def output_shape(self, shape: Shape) -> Shape:
-        return tuple((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in zip(shape, *self, strict=True))
+        """The output grid for an input grid, as for a dense convolution."""
+        sizes = []
+        for size, kernel, stride, padding, dilation in zip(shape, *self, strict=True):
+            span = dilation * (kernel - 1) + 1
+            sizes.append((size + 2 * padding - span) // stride + 1)
+        return tuple(sizes)
 
 
 def encode_keys(batch: Tensor, z: Tensor, y: Tensor, x: Tensor, shape: Shape) -> Tensor:
+    """The int64 keys of positions in a grid. The four tensors broadcast against each other."""
     return ((batch.long() * shape[0] + z) * shape[1] + y) * shape[2] + x
 
 
@@ -37,7 +48,7 @@ def decode_keys(keys: Tensor, shape: Shape) -> Tensor:
     """`[N]` -> int64 `[N, 4]`: batch, z, y, x."""
     columns = []
     for size in reversed(shape):
-        rest = keys // size
-        columns.append(keys - rest * size)
-        keys = rest
+        quotient = keys // size
+        columns.append(keys - quotient * size)
+        keys = quotient
     return torch.stack([keys, *reversed(columns)], dim=1)

@@ -16,7 +16,8 @@ generators = st.integers(0, 2**31).map(np.random.default_rng)
 
 @given(generators, st.integers(0, 5), st.integers(0, 5), st.sampled_from([torch.float32, torch.float64]))
 def test_iou_equals_polygon_clipping(rng, rows, columns, dtype):
-    a, b = random_boxes(rng, rows), random_boxes(rng, columns)
+    a = random_boxes(rng, rows)
+    b = random_boxes(rng, columns)
     for function, with_height in ((boxes_iou_bev, False), (boxes_iou_3d, True)):
         expected = np.reshape([iou(x, y, with_height) for x in a for y in b], (rows, columns))
         got = function(torch.tensor(a, dtype=dtype), torch.tensor(b, dtype=dtype)).numpy()
@@ -48,7 +49,9 @@ def test_coincident_edges_and_degenerate_boxes(other, expected):
 
 @given(generators, st.integers(0, 25), st.sampled_from([0.0, 0.01, 0.3, 0.7]))
 def test_nms_is_greedy_suppression(rng, count, threshold):
-    boxes, scores, kept = random_boxes(rng, count), rng.integers(0, 10, count) / 10, []
+    boxes = random_boxes(rng, count)
+    scores = rng.integers(0, 10, count) / 10
+    kept = []
     for candidate in np.argsort(-scores, kind="stable"):
         if all(iou(boxes[candidate], boxes[better]) <= threshold for better in kept):
             kept.append(candidate)
@@ -57,7 +60,8 @@ def test_nms_is_greedy_suppression(rng, count, threshold):
 
 @given(generators, st.integers(0, 4), st.integers(0, 200), st.sampled_from([0.0, 0.3]))
 def test_points_in_boxes(rng, count, size, margin):
-    boxes, points = random_boxes(rng, count), rng.uniform(-4, 4, (size, 3))
+    boxes = random_boxes(rng, count)
+    points = rng.uniform(-4, 4, (size, 3))
     widened = boxes + np.array([0, 0, 0, 2, 2, 0, 0]) * margin
     expected = [
         shapely.contains_xy(polygon(row), *points.T[:2]) & (abs(points[:, 2] - row[2]) <= row[5] / 2) for row in widened

@@ -19,7 +19,9 @@ def cloud(rng, sizes):
 
 
 def padded(rows, slots):
-    return (rows + rows[:1] * slots)[:slots] if rows else [-1] * slots
+    if not rows:
+        return [-1] * slots
+    return (rows + rows[:1] * slots)[:slots]
 
 
 @given(generators, frame_sizes, st.integers(1, 12))
@@ -37,21 +39,29 @@ def test_farthest_points_equal_a_loop(rng, sizes, count):
 @given(generators, frame_sizes, st.integers(0, 4), st.integers(1, 5))
 def test_ball_query_equals_a_loop(rng, sizes, queries, slots):
     points, starts = cloud(rng, sizes)
-    centres, radius = cloud(rng, [queries * len(sizes)])[0].view(len(sizes), queries, 3), rng.uniform(0.1, 3)
-    expected = [
-        [padded([row for row in range(*ends) if (points[row] - centre).norm() < radius], slots) for centre in own]
-        for own, ends in zip(centres, itertools.pairwise(starts), strict=True)
-    ]
+    centres, _ = cloud(rng, [queries * len(sizes)])
+    centres = centres.view(len(sizes), queries, 3)
+    radius = rng.uniform(0.1, 3)
+
+    def neighbours(centre, first, end):
+        return padded([row for row in range(first, end) if (points[row] - centre).norm() < radius], slots)
+
+    expected = []
+    for frame_centres, (first, end) in zip(centres, itertools.pairwise(starts), strict=True):
+        expected.append([neighbours(centre, first, end) for centre in frame_centres])
     assert ball_query(points, torch.tensor(starts), centres, radius, slots).tolist() == expected
 
 
 @given(generators, st.integers(0, 60), st.integers(0, 6), st.integers(1, 5))
 def test_voxel_query_equals_a_loop(rng, count, queries, slots):
-    shape, reach, radius = (3, 5, 4), rng.integers(0, 3, 3), rng.uniform(0.5, 3)
+    shape = (3, 5, 4)
+    reach = rng.integers(0, 3, 3)
+    radius = rng.uniform(0.5, 3)
     keys = np.sort(rng.choice(120, count, replace=False))
     sites = np.column_stack(np.unravel_index(keys, (2, *shape)))
     cells = rng.integers([0, -3, -3, -3], [2, 6, 8, 7], (queries, 4))  # some are outside the grid
-    points, centres = sites[:, :0:-1] + 0.5, cells[:, :0:-1] + rng.random((queries, 3))
+    points = sites[:, :0:-1] + 0.5
+    centres = cells[:, :0:-1] + rng.random((queries, 3))
     expected = []
     for cell, centre in zip(cells, centres, strict=True):
         near = (abs(sites - cell) <= [0, *reach]).all(1) & (np.linalg.norm(points - centre, axis=1) <= radius)
@@ -63,7 +73,11 @@ def test_voxel_query_equals_a_loop(rng, count, queries, slots):
 @given(generators, st.integers(0, 6), st.integers(0, 5))
 def test_grouping_equals_indexing(rng, count, queries):
     features = torch.tensor(rng.normal(size=(count, 3)), requires_grad=True)
-    rows, weights = torch.tensor(rng.integers(-1, count, (queries, 4))), torch.tensor(rng.normal(size=(queries, 4, 3)))
-    got, expected = group_rows(features, rows), torch.cat([features, torch.zeros(1, 3)])[rows]
+    rows = torch.tensor(rng.integers(-1, count, (queries, 4)))
+    weights = torch.tensor(rng.normal(size=(queries, 4, 3)))
+    got = group_rows(features, rows)
+    expected = torch.cat([features, torch.zeros(1, 3)])[rows]
     assert torch.equal(got, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(own, features, weights)[0] for own in (got, expected)))
+    torch.testing.assert_close(
+        torch.autograd.grad(got, features, weights), torch.autograd.grad(expected, features, weights)
+    )

@@ -5,7 +5,9 @@ import torch
 
 from harness import dense
 from pcdet import sparse
-from pcdet.ops import backend, use_backend
+from pcdet.ops import use_backend
+from pcdet.ops.backend import load_backend
+from pcdet.ops.probe import PROBE_ROWS
 
 spconv = pytest.importorskip("spconv.pytorch")
 
@@ -13,8 +15,15 @@ spconv = pytest.importorskip("spconv.pytorch")
 @pytest.fixture
 def calls(monkeypatch):
     """The rows that reach spconv's forward kernel, self-checks apart."""
-    rows, real = [], spconv.ops.indice_conv
-    monkeypatch.setattr(spconv.ops, "indice_conv", lambda x, *more: rows.extend({len(x)} - {150}) or real(x, *more))
+    rows = []
+    indice_conv = spconv.ops.indice_conv
+
+    def counting(features, *others):
+        if len(features) != PROBE_ROWS:
+            rows.append(len(features))
+        return indice_conv(features, *others)
+
+    monkeypatch.setattr(spconv.ops, "indice_conv", counting)
     return rows
 
 
@@ -33,10 +42,10 @@ def results(name, features, indices):
 
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize(
-    ("rows", "limit", "reaches_spconv"), [(900, 2**31, True), (1, 2**31, True), (0, 2**31, False), (900, 1000, False)]
+    ("rows", "limit", "expected_calls"), [(900, 2**31, 6), (1, 2**31, 6), (0, 2**31, 0), (900, 1000, 0)]
 )
-def test_duplicates_no_rows_and_its_size_limit(calls, caplog, monkeypatch, threads, rows, limit, reaches_spconv):
-    monkeypatch.setattr("pcdet.ops.spconv_products.MAX_BYTES", limit)
+def test_duplicates_no_rows_and_its_size_limit(calls, caplog, monkeypatch, threads, rows, limit, expected_calls):
+    monkeypatch.setattr("pcdet.ops.convolution.SPCONV_MAX_BYTES", limit)
     inputs = torch.randn(rows, 5), torch.stack([torch.randint(size, (rows,)) for size in (2, 6, 7, 8)], 1)
     torch.set_num_threads(threads)
     try:
@@ -44,24 +53,24 @@ def test_duplicates_no_rows_and_its_size_limit(calls, caplog, monkeypatch, threa
             dense.assert_close(got, expected)
     finally:
         torch.set_num_threads(1)
-    assert (len(calls), caplog.text) == (6 * reaches_spconv, "")
+    assert len(calls) == expected_calls
+    assert caplog.text == ""
 
 
 def test_it_trains_the_same_checkpoint(runner, clean_run, calls):
     result = runner.train(
         "--ckpt", clean_run.output / "ckpt" / "checkpoint_epoch_2.pth", "--set", "RUNTIME.BACKEND", "spconv"
     )
-    assert ("with the spconv backend" in result.output, "falls back" in result.output, len(calls) > 0) == (
-        True,
-        False,
-        True,
-    )
+    assert "with the spconv backend" in result.output
+    assert "falls back" not in result.output
+    assert calls
     torch.testing.assert_close(runner.weights(), clean_run.weights(), atol=1e-4, rtol=1e-3)
 
 
 def test_without_spconv_the_error_names_the_extra(runner, monkeypatch):
-    backend._load.cache_clear()
+    load_backend.cache_clear()
     monkeypatch.setitem(sys.modules, "spconv.pytorch", None)
     monkeypatch.delitem(sys.modules, "pcdet.ops.spconv_products", raising=False)
     result = runner.train("--set", "RUNTIME.BACKEND", "spconv")
-    assert (result.status, "[spconv]" in result.output) == (1, True)
+    assert result.status == 1
+    assert "[spconv]" in result.output

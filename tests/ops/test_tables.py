@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from pcdet.ops import cpu, reference
+from pcdet.ops.cpu import tables as cpu
+from pcdet.ops.reference import tables as reference
 from pcdet.ops.window import Window, encode_keys
 
 WINDOWS = [
@@ -16,7 +17,8 @@ WINDOWS = [
 def test_tables_over_many_tiles_and_in_the_largest_grids(shape, window):
     """The sites lie at both ends of each axis, so that a window that wrapped around would meet them."""
     columns = [torch.randint(-12, 12, (6000,)) % size for size in (2, *shape)]
-    keys, out_shape = encode_keys(*columns, shape).unique(), window.output_shape(shape)
+    keys = encode_keys(*columns, shape).unique()
+    out_shape = window.output_shape(shape)
     reached = reference.output_keys(keys, shape, window)
     assert torch.equal(cpu.output_keys(keys, shape, window), reached)
     expected = reference.neighbour_table(keys, shape, reached, out_shape, window)

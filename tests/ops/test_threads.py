@@ -26,7 +26,8 @@ def test_the_pieces_cover_the_work_once(count, grain):
 
 @pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
 def test_the_threads_work_at_once_and_their_errors_reach_the_caller(error):
-    together, caller = threading.Barrier(3, timeout=PATIENCE), threading.get_ident()
+    together = threading.Barrier(3, timeout=PATIENCE)
+    caller = threading.get_ident()
 
     def fail_elsewhere(start, stop):
         if stop > start:

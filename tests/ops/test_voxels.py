@@ -18,10 +18,13 @@ def test_voxels_equal_a_plain_loop(seed, count, max_points, max_voxels):
     expected = {}
     for point in points[np.isfinite(points).all(1)]:
         cell = np.floor((point[:3] - np.float32(GRID.point_range[:3])) / np.float32(GRID.voxel_size))
-        if (cell >= 0).all() and (cell < GRID.cells).all() and (tuple(cell) in expected or len(expected) < max_voxels):
+        in_grid = (cell >= 0).all() and (cell < GRID.cells).all()
+        has_room = tuple(cell) in expected or len(expected) < max_voxels
+        if in_grid and has_room:
             expected.setdefault(tuple(cell), []).append(point.tolist())
 
     voxels = voxelize(torch.from_numpy(points), GRID, max_points, max_voxels)
     assert voxels.coords.tolist() == [list(cell[::-1]) for cell in expected]
-    assert voxels.counts.tolist() == [min(len(own), max_points) for own in expected.values()]
-    assert voxels.points.tolist() == [(own + [[0] * 4] * max_points)[:max_points] for own in expected.values()]
+    assert voxels.counts.tolist() == [min(len(members), max_points) for members in expected.values()]
+    padding = [[0] * 4] * max_points
+    assert voxels.points.tolist() == [(members + padding)[:max_points] for members in expected.values()]

@@ -6,10 +6,10 @@ from unittest import mock
 
 import torch
 
-import ops_cuda
 from harness.accelerator import DEVICE, host_reads, plugged_in
 from harness.shrunk import SHIPPED, shrunk
 from pcdet.inference.detection import detect
+from pcdet.ops.boxes import NMS_SORTED
 from pcdet.training import GuardedStep
 
 
@@ -25,11 +25,13 @@ def budget(model):
 reads = {}
 for path in SHIPPED:
     model, make_batch = shrunk(path)
-    batch, incidents = make_batch((100, 2), (50, 1)), []
+    batch = make_batch((100, 2), (50, 1))
+    incidents = []
     with plugged_in():
         step = GuardedStep(model.to(DEVICE), torch.optim.SGD(model.parameters(), 1e-6), on_incident=incidents.append)
         host_reads.clear()
-        with mock.patch("pcdet.ops.reference.nms_sorted", ops_cuda.nms_sorted):  # only its twin waits for the device
+        # The reference waits for the device, and the GPU kernel does not.
+        with mock.patch.dict(NMS_SORTED.implementations, torch=NMS_SORTED.implementations["cuda"]):
             step(batch)
         reads[path.stem] = host_reads.total(), budget(model)
         detect(model.eval(), batch, incidents.append)

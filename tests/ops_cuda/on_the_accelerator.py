@@ -26,7 +26,8 @@ def check_the_accelerator_itself():
 
 
 def main(data, folder, backend):
-    steps, step = [], GuardedStep.__call__
+    steps = []
+    step = GuardedStep.__call__
 
     def counted(*arguments):
         host_reads.clear()

@@ -10,11 +10,10 @@ from unittest import mock
 import pytest
 import torch
 
-import ops_cuda
 from harness import faults
 from harness.accelerator import DEVICE, HINT, context, plugged_in
+from harness.kernel_checks import forget_self_checks
 from harness.runs import FEW_VOXELS, Runner, pcdet
-from pcdet.ops import backend
 from pcdet.ops.device_health import DeviceLost
 from pcdet.training import GuardedStep, RestartNeeded
 from pcdet.training.diagnostics.post_mortem import Quarantine
@@ -28,7 +27,7 @@ faults.EFFECTS["assert"] = lambda fault: context.fail(first_seen_as=fault["first
 
 def new_process():
     context.renew()
-    backend._load.cache_clear()
+    forget_self_checks()
 
 
 def statuses(runner, *flags, **options):
@@ -67,7 +66,7 @@ def check_a_kernel_that_kills_the_device_in_its_self_check_is_left_out(runner):
         context.fail("an illegal memory access was encountered", first_seen_as=CUBLAS)
         return arguments[0] + 1
 
-    with mock.patch.object(ops_cuda, "convolve", deadly):
+    with mock.patch("ops_cuda.convolution.convolve", deadly):
         codes, output = statuses(runner, "--set", "RUNTIME.BACKEND", "cuda")
         assert codes == [75, 0], output
         assert runner.actions() == [("lost_device", "restart"), ("process_death", "fall_back")]

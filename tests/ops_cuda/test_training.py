@@ -10,31 +10,31 @@ import torch
 from harness import dense
 from harness.runs import FEW_VOXELS, ROOT, pcdet, tiny_experiment
 from pcdet.datasets.loading.frame_dataset import Request
-from pcdet.ops import backend, use_backend
-from pcdet.ops.probes import PROBES
+from pcdet.ops import declared_operators, use_backend
 
 pytest.importorskip("triton")
 
 import triton.language as tl
 
-import ops_cuda
-from harness.kernel_checks import kernels_only
-from ops_cuda import tiles
+from harness.kernel_checks import forget_self_checks, kernels_only
+from ops_cuda import convolution, tiles
 from ops_cuda.launch import Kernel
 
 
 @pytest.fixture
 def untried():
     """Forgets which kernels have passed or failed, before the test and after."""
-    backend._load.cache_clear()
+    forget_self_checks()
     yield
-    backend._load.cache_clear()
+    forget_self_checks()
 
 
 def test_a_step_has_the_cpu_backends_loss_and_gradients(scenes):
     experiment = tiny_experiment(scenes, DATA_CONFIG__DATA_PROCESSOR__2__MAX_NUMBER_OF_VOXELS__train=100)
-    model, batch, results = experiment.build_model(), experiment.samples(True).load(Request(0, [0, 1])).batch, []
-    for chosen in (use_backend("cpu"), kernels_only(torch.device("cpu"))):
+    model = experiment.build_model()
+    batch = experiment.samples(True).load(Request(0, [0, 1])).batch
+    results = []
+    for chosen in (use_backend("cpu"), kernels_only()):
         with chosen:
             loss = model(batch)[0]["loss"]
             results.append([loss, *torch.autograd.grad(loss, list(model.parameters()))])
@@ -53,10 +53,9 @@ def test_the_simulated_accelerator_trains_resumes_and_evaluates_within_the_budge
     assert "Resuming from" in report["output"]
     assert f"with the {name} backend" in report["output"]
     assert "falls back" not in report["output"]
-    expected = (
-        {"_convolve", "_weight_gradient", "_search", "_candidates", "_transpose", "_sweep"} if name == "cuda" else set()
-    )
-    assert expected <= report["launches"].keys()
+    if name == "cuda":
+        expected = {"_convolve", "_weight_gradient", "_search", "_candidates", "_transpose", "_sweep"}
+        assert expected <= report["launches"].keys()
     assert torch.load(tmp_path / "run" / "ckpt" / "best.pth")["model_state"]["global_step"].device.type == "cpu"
 
 
@@ -82,26 +81,27 @@ def test_a_wrong_kernel_and_one_that_fails_are_caught_and_training_goes_on(
     def refused(*arguments, **constants):
         Kernel(does_not_compile)((1,), arguments[0])
 
-    right = ops_cuda.convolve
-    monkeypatch.setattr(ops_cuda, "convolve", lambda *arguments: right(*arguments) * 1.01)
-    monkeypatch.setattr("ops_cuda.convolution._weight_gradient", refused)
-    runner.data, flags = two_frames, (*FEW_VOXELS, "OPTIMIZATION.OPTIMIZER", "sgd", "--epochs", 2)
+    right = convolution.convolve
+    monkeypatch.setattr(convolution, "convolve", lambda *arguments: right(*arguments) * 1.01)
+    monkeypatch.setattr(convolution, "_weight_gradient", refused)
+    runner.data = two_frames
+    flags = (*FEW_VOXELS, "OPTIMIZATION.OPTIMIZER", "sgd", "--epochs", 2)
     monkeypatch.setenv("PCDET_BACKEND", "cuda")
     result = runner.train(*flags)
     assert (result.status, runner.incidents(), result.output.count("falls back to the torch backend")) == (0, [], 2)
-    assert "convolve did not pass its self-check on cpu: it differs from its twin by 1.0e-02" in result.output
+    assert "convolve did not pass its self-check on cpu: it differs from the reference by 1.0e-02" in result.output
     assert "weight_gradient did not pass its self-check on cpu: it failed to compile or run" in result.output
 
     doctor = pcdet("doctor", "--device", "cpu")
-    served = dict(line.split()[:2] for line in doctor.output.splitlines()[-len(PROBES) :])
-    assert (doctor.status, served["convolve"], served["weight_gradient"], served["voxelize"]) == (
-        1,
-        "torch",
-        "torch",
-        "cuda",
-    )
+    verdicts = doctor.output.splitlines()[-len(declared_operators()) :]
+    served_by = dict(line.split()[:2] for line in verdicts)
+    assert doctor.status == 1
+    assert served_by["convolve"] == "torch"
+    assert served_by["weight_gradient"] == "torch"
+    assert served_by["voxelize"] == "cuda"
 
-    weights, runner.output = runner.weights("checkpoint_epoch_2"), tmp_path / "on the cpu"
+    weights = runner.weights("checkpoint_epoch_2")
+    runner.output = tmp_path / "on the cpu"
     monkeypatch.delenv("PCDET_BACKEND")
     runner.train(*flags)
     torch.testing.assert_close(weights, runner.weights("checkpoint_epoch_2"), atol=1e-5, rtol=1e-4)
@@ -121,7 +121,8 @@ def test_without_triton_one_warning_and_plain_torch(runner, untried, monkeypatch
 def test_the_cuda_backend_is_refused_on_a_cpu_without_the_interpreter(runner, monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET")
     result = runner.train("--set", "RUNTIME.BACKEND", "cuda")
-    assert (result.status, "the cuda backend cannot run on cpu" in result.output) == (1, True)
+    assert result.status == 1
+    assert "the cuda backend cannot run on cpu" in result.output
 
 
 @pytest.mark.parametrize("allowed", [False, True])

@@ -1,108 +1,127 @@
-"""BatchNorm and ReLU as one operator, in five passes over the features where torch's two take twelve.
+"""The passes of a fused BatchNorm and ReLU. The reference describes their arguments, which must be contiguous.
 
-A row may stand for `counts` equal ones, and its gradient then for the sum of theirs. Each tile has its own sums, so
-the bits do not depend on the number of threads.
+Each tile of rows has its own sums, so the bits do not depend on the number of threads. Rows are counted in unsigned
+integers, which numba does not test for being negative.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from pcdet.ops.cpu.jit import kernel
 from pcdet.ops.cpu.memory import empty_rows
-from pcdet.ops.cpu.threads import in_pieces
+from pcdet.ops.cpu.threads import ceil_div, in_pieces
 from pcdet.structures.geometry import Array
 
 _TILE = 1024  # rows
 
 
-def moments(features: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and the biased variance of each channel, without a gradient. All is float32."""
-    sums = _per_tile(_add_powers, torch.float64, features.detach().contiguous(), counts) / counts.sum(
-        dtype=torch.float64
-    )
-    return sums[0].float(), (sums[1] - sums[0] ** 2).clamp(min=0).float()
+def power_sums(features: Tensor, counts: Tensor) -> Tensor:
+    """`[2, C]` float64: each channel's sum and its sum of squares."""
+    return _sum_over_tiles(_add_powers, torch.float64, features, counts)
 
 
-class NormRelu(torch.autograd.Function):
-    """relu((features - mean) / deviation * weight + bias). With `counts`, the statistics are the features' own."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, deviation: Tensor, counts: Tensor | None
-    ) -> Tensor:
-        features, affine = features.contiguous(), torch.stack([mean, weight / deviation, bias])
-        ctx.save_for_backward(features, affine, deviation, counts)
-        return _per_row(_apply, features, affine)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (features, affine, deviation, counts), gradient = ctx.saved_tensors, gradient.contiguous()
-        for_bias, along = _per_tile(_add_gradients, torch.float32, features, affine, gradient).float()
-        if counts is None:
-            counts, pull = features.new_zeros(len(features)), features.new_zeros(2, len(deviation))
-        else:  # through the mean, and through the variance
-            pull = torch.stack([for_bias, along / deviation**2]) * affine[1] / counts.sum()
-        for_features = _per_row(_pass_back, features, affine, gradient, counts, pull)
-        return for_features, along / deviation, for_bias, None, None, None
+def norm_relu(features: Tensor, affine: Tensor) -> Tensor:
+    """`[N, C]`: the output."""
+    return _map_rows(_norm_relu, features, affine)
 
 
-def _per_tile(function: Any, dtype: torch.dtype, x: Tensor, *more: Tensor) -> Tensor:
-    """`[2, C]` float64."""
-    sums = x.new_zeros(-(-len(x) // _TILE), 2, x.shape[1], dtype=dtype)
-    in_pieces(function, len(x), _TILE, *(own.detach().numpy() for own in (x, *more, sums)))
+def norm_relu_sums(features: Tensor, affine: Tensor, gradient: Tensor) -> Tensor:
+    """`[2, C]`: the gradients for the bias and for the scale."""
+    return _sum_over_tiles(_add_gradients, torch.float32, features, affine, gradient).float()
+
+
+def norm_relu_gradient(
+    features: Tensor, affine: Tensor, gradient: Tensor, counts: Tensor, correction: Tensor
+) -> Tensor:
+    """`[N, C]`: the gradient for the features."""
+    return _map_rows(_norm_relu_gradient, features, affine, gradient, counts, correction)
+
+
+def _sum_over_tiles(function: Callable[..., None], dtype: torch.dtype, features: Tensor, *others: Tensor) -> Tensor:
+    """Runs a kernel that adds to its tile's sums `[2, C]` in `dtype`, and adds up the tiles in float64."""
+    sums = features.new_zeros(ceil_div(len(features), _TILE), 2, features.shape[1], dtype=dtype)
+    _run_over_rows(function, features, *others, sums)
     return sums.sum(0, dtype=torch.float64)
 
 
-def _per_row(function: Any, x: Tensor, *more: Tensor) -> Tensor:
-    output = empty_rows(len(x), x.shape[1], x.dtype)
-    in_pieces(function, len(x), _TILE, *(own.detach().numpy() for own in (x, *more, output)))
+def _map_rows(function: Callable[..., None], features: Tensor, *others: Tensor) -> Tensor:
+    """Runs a kernel that writes one row for each row of the features."""
+    output = empty_rows(len(features), features.shape[1], features.dtype)
+    _run_over_rows(function, features, *others, output)
     return output
 
 
-@kernel
-def _add_powers(start: int, stop: int, x: Array, counts: Array, sums: Array) -> None:
-    for row in range(np.uint64(start), np.uint64(stop)):
-        tile, count = row // np.uint64(_TILE), np.float64(counts[row])
-        for c in range(x.shape[1]):
-            value = np.float64(x[row, c])
-            sums[tile, 0, c] += count * value
-            sums[tile, 1, c] += count * value * value
+def _run_over_rows(function: Callable[..., None], *tensors: Tensor) -> None:
+    arrays = [tensor.detach().numpy() for tensor in tensors]
+    in_pieces(function, len(arrays[0]), _TILE, *arrays)
 
 
 @kernel
-def _apply(start: int, stop: int, x: Array, affine: Array, output: Array) -> None:
-    mean, scale, bias = affine[0], affine[1], affine[2]
-    for row in range(np.uint64(start), np.uint64(stop)):
-        for c in range(x.shape[1]):
-            value = (x[row, c] - mean[c]) * scale[c] + bias[c]
-            output[row, c] = np.float32(0) if value <= 0 else value  # a NaN passes
-
-
-@kernel
-def _add_gradients(start: int, stop: int, x: Array, affine: Array, gradient: Array, sums: Array) -> None:
-    mean, scale, bias = affine[0], affine[1], affine[2]
+def _add_powers(start: int, stop: int, features: Array, counts: Array, sums: Array) -> None:
     for row in range(np.uint64(start), np.uint64(stop)):
         tile = row // np.uint64(_TILE)
-        for c in range(x.shape[1]):
-            centred, given = x[row, c] - mean[c], gradient[row, c]
-            passed = np.float32(0) if centred * scale[c] + bias[c] <= 0 else given
-            sums[tile, 0, c] += passed
-            sums[tile, 1, c] += passed * centred
+        count = np.float64(counts[row])
+        for channel in range(features.shape[1]):
+            value = np.float64(features[row, channel])
+            sums[tile, 0, channel] += count * value
+            sums[tile, 1, channel] += count * value * value
 
 
 @kernel
-def _pass_back(
-    start: int, stop: int, x: Array, affine: Array, gradient: Array, counts: Array, pull: Array, output: Array
+def _if_active(activation: float, value: float) -> float | np.float32:
+    """`value` where a ReLU lets `activation` through, and otherwise 0. A NaN is let through."""
+    if activation <= 0:
+        return np.float32(0)
+    return value
+
+
+@kernel
+def _norm_relu(start: int, stop: int, features: Array, affine: Array, output: Array) -> None:
+    mean = affine[0]
+    scale = affine[1]
+    bias = affine[2]
+    for row in range(np.uint64(start), np.uint64(stop)):
+        for channel in range(features.shape[1]):
+            value = (features[row, channel] - mean[channel]) * scale[channel] + bias[channel]
+            output[row, channel] = _if_active(value, value)
+
+
+@kernel
+def _add_gradients(start: int, stop: int, features: Array, affine: Array, gradient: Array, sums: Array) -> None:
+    mean = affine[0]
+    scale = affine[1]
+    bias = affine[2]
+    for row in range(np.uint64(start), np.uint64(stop)):
+        tile = row // np.uint64(_TILE)
+        for channel in range(features.shape[1]):
+            centred = features[row, channel] - mean[channel]
+            passed = _if_active(centred * scale[channel] + bias[channel], gradient[row, channel])
+            sums[tile, 0, channel] += passed
+            sums[tile, 1, channel] += passed * centred
+
+
+@kernel
+def _norm_relu_gradient(
+    start: int,
+    stop: int,
+    features: Array,
+    affine: Array,
+    gradient: Array,
+    counts: Array,
+    correction: Array,
+    output: Array,
 ) -> None:
-    mean, scale, bias, constant, slope = affine[0], affine[1], affine[2], pull[0], pull[1]
+    mean = affine[0]
+    scale = affine[1]
+    bias = affine[2]
+    constant = correction[0]
+    slope = correction[1]
     for row in range(np.uint64(start), np.uint64(stop)):
         count = counts[row]
-        for c in range(x.shape[1]):
-            centred, given = x[row, c] - mean[c], gradient[row, c]
-            passed = np.float32(0) if centred * scale[c] + bias[c] <= 0 else given
-            output[row, c] = passed * scale[c] - count * (constant[c] + slope[c] * centred)
+        for channel in range(features.shape[1]):
+            centred = features[row, channel] - mean[channel]
+            passed = _if_active(centred * scale[channel] + bias[channel], gradient[row, channel])
+            output[row, channel] = passed * scale[channel] - count * (constant[channel] + slope[channel] * centred)

@@ -1,3 +1,5 @@
+"""Rotated boxes, as rows of x, y, z, dx, dy, dz, heading."""
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -5,67 +7,102 @@ from torch import Tensor
 _PAIRS_AT_ONCE = 1 << 20  # bounds the temporaries
 
 
-def _into_frame(x: Tensor, y: Tensor, heading: Tensor) -> tuple[Tensor, Tensor]:
-    cos, sin = heading.cos(), heading.sin()
-    return x * cos + y * sin, y * cos - x * sin
-
-
 def intersection_area(a: Tensor, b: Tensor) -> Tensor:
-    """`[N, M, 7]` twice -> `[N, M]`: the area that the footprints share."""
-    rows = max(1, _PAIRS_AT_ONCE // max(1, a.shape[1]))
-    return torch.cat([_shared_area(*pair) for pair in zip(a.split(rows), b.split(rows), strict=True)])
+    """`[N, M, 7]` twice -> `[N, M]`: the area that the footprints share.
 
-
-def _shared_area(a: Tensor, b: Tensor) -> Tensor:
-    """Clamping a's outline into b encloses their intersection, whose area is then the integral of x dy.
+    In b's frame, b is a centred, upright rectangle. Clamping a's outline into that rectangle gives a closed curve that
+    encloses their intersection, and by Green's theorem its area is the integral of x dy along the curve.
 
     Unlike polygon clipping this is continuous in the boxes, so coincident edges are no special case.
     """
-    a, b = a[..., None], b[..., None]  # the last axis counts a's corners
-    half_x, half_y = b[..., 3, :] / 2, b[..., 4, :] / 2
-    along, across = a[..., 3, :] / 2, a[..., 4, :] / 2
-    corners = torch.cat([along, -along, -along, along], -1), torch.cat([across, across, -across, -across], -1)
-    centre = _into_frame(a[..., 0, :] - b[..., 0, :], a[..., 1, :] - b[..., 1, :], b[..., 6, :])
-    offset = _into_frame(*corners, b[..., 6, :] - a[..., 6, :])
-    x0, y0 = centre[0] + offset[0], centre[1] + offset[1]
-    x1, y1 = x0.roll(-1, -1), y0.roll(-1, -1)
+    rows_at_once = max(1, _PAIRS_AT_ONCE // max(1, a.shape[1]))
+    parts = zip(a.split(rows_at_once), b.split(rows_at_once), strict=True)
+    return torch.cat([_intersection_area(part_a, part_b) for part_a, part_b in parts])
 
-    # The part of each edge that lies within b's span of y, and the mean of the clamped x along it.
-    from_y, to_y = y0.clamp(-half_y, half_y), y1.clamp(-half_y, half_y)
+
+def _intersection_area(a: Tensor, b: Tensor) -> Tensor:
+    half_x = b[..., 3:4] / 2
+    half_y = b[..., 4:5] / 2
+    x0, y0 = _corners_in_frame(a, b)  # the last axis counts a's edges, which run from (x0, y0) to (x1, y1)
+    x1 = x0.roll(-1, -1)
+    y1 = y0.roll(-1, -1)
+
+    # The part of each edge that lies within b's span of y.
+    from_y = y0.clamp(-half_y, half_y)
+    to_y = y1.clamp(-half_y, half_y)
     rise = torch.where(y1 == y0, 1, y1 - y0)
-    ends = [x0 + (x1 - x0) * ((y - y0) / rise).clamp(0, 1) for y in (from_y, to_y)]
-    low, high = torch.minimum(*ends), torch.maximum(*ends)
-    inner_low, inner_high = low.clamp(-half_x, half_x), high.clamp(-half_x, half_x)
-    left, right = (high.minimum(-half_x) - low).clamp(min=0), (high - low.maximum(half_x)).clamp(min=0)
-    inner = inner_high - inner_low
-    integral = (right - left) * half_x + inner * (inner_low + inner_high) / 2
-    mean_x = torch.where(high > low, integral / (left + inner + right), inner_low)
+    from_x = x0 + (x1 - x0) * ((from_y - y0) / rise).clamp(0, 1)
+    to_x = x0 + (x1 - x0) * ((to_y - y0) / rise).clamp(0, 1)
 
+    mean_x = _mean_clamped(torch.minimum(from_x, to_x), torch.maximum(from_x, to_x), half_x)
     area = (mean_x * (to_y - from_y)).sum(-1)
+
     # Disjoint boxes cancel only up to rounding, and callers rely on an exact zero.
     noise = 4 * torch.finfo(area.dtype).eps * (half_x * (to_y - from_y).abs()).sum(-1)
-    has_area = (torch.minimum(a[..., 3:5, 0], b[..., 3:5, 0]) > 0).all(-1)
+    has_area = (torch.minimum(a[..., 3:5], b[..., 3:5]) > 0).all(-1)
     return torch.where(has_area & (area > noise), area, 0)
 
 
-def nms_sorted(boxes: Tensor, threshold: float) -> Tensor:
-    """Which of `boxes: [N, 7]`, sorted best first, survive."""
-    x, y, radius = boxes[:, 0], boxes[:, 1], boxes[:, 3:5].norm(dim=1) / 2
-    near = torch.hypot(x[:, None] - x, y[:, None] - y) <= radius[:, None] + radius
-    better, worse = near.triu(1).nonzero().unbind(1)
-    shared, area = intersection_area(boxes[better, None], boxes[worse, None])[:, 0], boxes[:, 3] * boxes[:, 4]
-    suppresses = torch.zeros_like(near)
-    suppresses[better, worse] = shared > threshold * (area[better] + area[worse] - shared)
+def _into_frame(x: Tensor, y: Tensor, heading: Tensor) -> tuple[Tensor, Tensor]:
+    """A vector's components along and across a heading."""
+    cos = heading.cos()
+    sin = heading.sin()
+    return x * cos + y * sin, y * cos - x * sin
 
+
+def _corners_in_frame(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """x and y `[..., 4]` of a's corners, anticlockwise, in the frame of b."""
+    along = a[..., 3:4] / 2
+    across = a[..., 4:5] / 2
+    corner_x = torch.cat([along, -along, -along, along], -1)
+    corner_y = torch.cat([across, across, -across, -across], -1)
+    centre_x, centre_y = _into_frame(a[..., 0:1] - b[..., 0:1], a[..., 1:2] - b[..., 1:2], b[..., 6:7])
+    offset_x, offset_y = _into_frame(corner_x, corner_y, b[..., 6:7] - a[..., 6:7])
+    return centre_x + offset_x, centre_y + offset_y
+
+
+def _mean_clamped(low: Tensor, high: Tensor, bound: Tensor) -> Tensor:
+    """The mean of clamp(x, -bound, bound) for x from `low` to `high`."""
+    inner_low = low.clamp(-bound, bound)
+    inner_high = high.clamp(-bound, bound)
+    # The lengths of the parts that lie left of the bounds, between them, and right of them.
+    left = (high.minimum(-bound) - low).clamp(min=0)
+    inner = inner_high - inner_low
+    right = (high - low.maximum(bound)).clamp(min=0)
+    integral = (right - left) * bound + inner * (inner_low + inner_high) / 2
+    return torch.where(high > low, integral / (left + inner + right), inner_low)
+
+
+def nms_sorted(boxes: Tensor, threshold: float) -> Tensor:
+    """`[N]` bool: which of `boxes: [N, 7]`, sorted best first, greedy suppression keeps."""
+    suppresses = _suppression_matrix(boxes, threshold).cpu().numpy()
     dropped = np.zeros(len(boxes), bool)
-    for position, row in enumerate(suppresses.cpu().numpy()):  # each decision depends on those before it
+    for position, row in enumerate(suppresses):  # each decision depends on those before it
         if not dropped[position]:
             dropped |= row
     return torch.from_numpy(~dropped).to(boxes.device)
 
 
+def _suppression_matrix(boxes: Tensor, threshold: float) -> Tensor:
+    """`[N, N]` bool: whether box i, if it is kept, suppresses the later box j."""
+    x = boxes[:, 0]
+    y = boxes[:, 1]
+    radius = boxes[:, 3:5].norm(dim=1) / 2
+    circles_meet = torch.hypot(x[:, None] - x, y[:, None] - y) <= radius[:, None] + radius
+    better, worse = circles_meet.triu(1).nonzero().unbind(1)
+
+    intersection = intersection_area(boxes[better, None], boxes[worse, None])[:, 0]
+    area = boxes[:, 3] * boxes[:, 4]
+    union = area[better] + area[worse] - intersection
+    suppresses = torch.zeros_like(circles_meet)
+    suppresses[better, worse] = intersection > threshold * union
+    return suppresses
+
+
 def points_in_boxes(points: Tensor, boxes: Tensor, margin: float) -> Tensor:
+    """`[P, 3]` and `[N, 7]` -> `[N, P]` bool. `margin` widens each side in x and y."""
     x, y, z = (points[None] - boxes[:, None, :3]).unbind(-1)
     along, across = _into_frame(x, y, boxes[:, 6:7])
-    half = boxes[:, 3:6, None] / 2
-    return (along.abs() <= half[:, 0] + margin) & (across.abs() <= half[:, 1] + margin) & (z.abs() <= half[:, 2])
+    half_length, half_width, half_height = (boxes[:, 3:6, None] / 2).unbind(1)
+    in_footprint = (along.abs() <= half_length + margin) & (across.abs() <= half_width + margin)
+    return in_footprint & (z.abs() <= half_height)

@@ -1,70 +1,94 @@
+"""Sampling, neighbour queries and grouping by brute force. `pcdet.ops.neighbours` describes their arguments."""
+
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from pcdet.ops.window import Shape, encode_keys
+from pcdet.ops.reference.tables import keys_within
+from pcdet.ops.window import Shape
 
-_PAIRS_AT_ONCE = 1 << 22
-
-
-def _squared_distances(a: Tensor, b: Tensor) -> Tensor:
-    x, y, z = (a - b).square().unbind(-1)
-    return x + y + z
-
-
-def _in_frame(points: Tensor, starts: Tensor) -> Tensor:
-    """`[B, P]`."""
-    rows = torch.arange(len(points), device=points.device)
-    return (rows >= starts[:-1, None]) & (rows < starts[1:, None])
+_PAIRS_AT_ONCE = 1 << 22  # bounds the temporaries
 
 
 def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
-    points = torch.nn.functional.pad(points, (0, 0, 0, 1))  # so that there is a row to point at
-    nearest, chosen = torch.where(_in_frame(points, starts), torch.inf, -1), []
+    """`[B, count]` int32 rows. Once a frame's points are used up, its first one repeats."""
+    points = pad(points, (0, 0, 0, 1))  # so that there is a row to point at
+    # Each point's squared distance to the nearest chosen one. With -1, those of other frames are never chosen.
+    nearest = torch.where(_in_frame(points, starts), torch.inf, -1)
+    chosen = []
     for _ in range(count):
-        chosen.append(nearest.argmax(1))
-        nearest = nearest.minimum(_squared_distances(points, points[chosen[-1], None]))
-    return torch.stack(chosen, dim=1).where(starts.diff()[:, None] > 0, -1).int()
-
-
-def _first(hits: Tensor, rows: Tensor, slots: int) -> Tensor:
-    """The `rows` of the first `hits` along the last axis, filled up with the very first."""
-    place = (hits.cumsum(-1) - 1).where(hits, slots).clamp(max=slots)  # a spare slot takes the rest
-    found = place.new_full((*hits.shape[:-1], slots + 1), -1).scatter_(-1, place, rows.expand_as(hits))[..., :slots]
-    return found.where(found >= 0, found[..., :1]).int()
+        farthest = nearest.argmax(1)
+        chosen.append(farthest)
+        nearest = nearest.minimum(_squared_distances(points, points[farthest, None]))
+    has_points = starts.diff()[:, None] > 0
+    return torch.stack(chosen, dim=1).where(has_points, -1).int()
 
 
 def ball_query(points: Tensor, starts: Tensor, centres: Tensor, radius: float, slots: int) -> Tensor:
-    own, rows = _in_frame(points, starts)[:, None], torch.arange(len(points), device=points.device)
-    parts = centres.split(1 + _PAIRS_AT_ONCE // max(1, own.numel()), dim=1)
-    near = (own & (_squared_distances(points, part[:, :, None]) < radius**2) for part in parts)
-    return torch.cat([_first(hits, rows, slots) for hits in near], dim=1)
+    """`[B, Q, slots]` int32 rows, from the distance of every centre to every point."""
+    in_frame = _in_frame(points, starts)[:, None]
+    rows = torch.arange(len(points), device=points.device)
+    centres_at_once = 1 + _PAIRS_AT_ONCE // max(1, in_frame.numel())
+    found = []
+    for some_centres in centres.split(centres_at_once, dim=1):
+        is_near = _squared_distances(points, some_centres[:, :, None]) < radius**2
+        found.append(_first_hits(in_frame & is_near, rows, slots))
+    return torch.cat(found, dim=1)
 
 
 def voxel_query(
     keys: Tensor, shape: Shape, points: Tensor, cells: Tensor, centres: Tensor, reach: Shape, radius: float, slots: int
 ) -> Tensor:
-    axes = [torch.arange(-own, own + 1, device=keys.device) for own in reach]
-    offsets = [axis.flatten() for axis in torch.meshgrid(*axes, indexing="ij")]
-    ended, points = torch.nn.functional.pad(keys, (0, 1), value=-2), torch.nn.functional.pad(points, (0, 0, 0, 1))
-    size, found = 1 + _PAIRS_AT_ONCE // len(offsets[0]), []
-    for own, centre in zip(cells[..., None].split(size), centres[:, None].split(size), strict=True):
-        z, y, x = places = [own[:, 1 + axis] + offsets[axis] for axis in range(3)]
-        inside = torch.stack([(place >= 0) & (place < n) for place, n in zip(places, shape, strict=True)]).all(0)
-        wanted = encode_keys(own[:, 0], z, y, x, shape).where(inside, -1)
+    """`[Q, slots]` int32 rows, from a binary search for every cell around each centre's."""
+    steps = [torch.arange(-extent, extent + 1, device=keys.device) for extent in reach]
+    offsets = [axis.flatten() for axis in torch.meshgrid(*steps, indexing="ij")]
+    # A search can end one past the last key. What it finds there equals no wanted key, not even -1.
+    padded_keys = pad(keys, (0, 1), value=-2)
+    padded_points = pad(points, (0, 0, 0, 1))
+
+    centres_at_once = 1 + _PAIRS_AT_ONCE // len(offsets[0])
+    found = []
+    for some_cells, some_centres in zip(cells.split(centres_at_once), centres.split(centres_at_once), strict=True):
+        frame, *cell = some_cells[..., None].unbind(1)
+        around = [position + offset for position, offset in zip(cell, offsets, strict=True)]
+        wanted = keys_within(frame, around, shape)
         rows = torch.searchsorted(keys, wanted)
-        found.append(
-            _first((ended[rows] == wanted) & (_squared_distances(points[rows], centre) <= radius**2), rows, slots)
-        )
+        is_active = padded_keys[rows] == wanted
+        is_near = _squared_distances(padded_points[rows], some_centres[:, None]) <= radius**2
+        found.append(_first_hits(is_active & is_near, rows, slots))
     return torch.cat(found)
 
 
 def gather_rows(features: Tensor, rows: Tensor) -> Tensor:
-    return torch.nn.functional.pad(features, (0, 0, 1, 0)).index_select(0, rows + 1)
+    """`[N, C]` at int32 `[M]` -> `[M, C]`, with zeros for -1."""
+    return pad(features, (0, 0, 1, 0)).index_select(0, rows + 1)
 
 
 def sum_rows(values: Tensor, rows: Tensor, count: int) -> Tensor:
-    """The transpose of `gather_rows`. Sorted, because adding in place has no fixed order on a GPU."""
-    rows, order = rows.long().sort(stable=True)
-    ends = torch.searchsorted(rows, torch.arange(-1, count + 1, device=rows.device))
-    exact = values[order].to(torch.promote_types(values.dtype, torch.float32))
-    return torch.segment_reduce(exact, "sum", lengths=ends.diff(), unsafe=True)[1:].to(values.dtype)
+    """`[M, C]` -> `[count, C]`, the transpose of `gather_rows`. It sorts: on a GPU, adding in place has no order."""
+    sorted_rows, order = rows.long().sort(stable=True)
+    starts = torch.searchsorted(sorted_rows, torch.arange(-1, count + 1, device=rows.device))
+    widened = values[order].to(torch.promote_types(values.dtype, torch.float32))
+    sums = torch.segment_reduce(widened, "sum", lengths=starts.diff(), unsafe=True)
+    return sums[1:].to(values.dtype)  # the first is that of row -1
+
+
+def _squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    """Added in the kernels' order, so that a point at the very radius falls on the same side."""
+    x, y, z = (a - b).square().unbind(-1)
+    return x + y + z
+
+
+def _in_frame(points: Tensor, starts: Tensor) -> Tensor:
+    """`[B, P]` bool: whether a point belongs to a frame."""
+    rows = torch.arange(len(points), device=points.device)
+    return (rows >= starts[:-1, None]) & (rows < starts[1:, None])
+
+
+def _first_hits(hits: Tensor, rows: Tensor, slots: int) -> Tensor:
+    """The `rows` of the first `hits` along the last axis, filled up with the very first."""
+    slot = (hits.cumsum(-1) - 1).where(hits, slots).clamp(max=slots)  # a spare slot takes the rest
+    found = slot.new_full((*hits.shape[:-1], slots + 1), -1)
+    found.scatter_(-1, slot, rows.expand_as(hits))
+    found = found[..., :slots]
+    return found.where(found >= 0, found[..., :1]).int()
