@@ -12,28 +12,32 @@ import torch
 from easydict import EasyDict
 
 from harness.runs import SUPPORT, TINY, pcdet, tiny_batch, tiny_experiment
+from pcdet import datasets
 from pcdet.config import cfg_from_list, cfg_from_yaml_file, load_plugin, log_config_to_file
 from pcdet.datasets import DatasetTemplate, build_dataloader
+from pcdet.datasets.kitti.kitti_dataset import KittiDataset
+from pcdet.errors import ConfigError
 from pcdet.inference import Predictor
 from pcdet.models import build_network, load_data_to_gpu, model_fn_decorator
 from pcdet.utils import common_utils
 
 PLUGIN = SUPPORT / "openpcdet_style.py"
-OWN_DATA = "DATA_CONFIG: {DATASET: Cubes, DATA_PATH: ., FRAMES: 4, DATA_AUGMENTOR: {DISABLE_AUG_LIST: [gt_sampling]}}"
+USERS_DATA = "DATA_CONFIG: {DATASET: Cubes, DATA_PATH: ., FRAMES: 4, DATA_AUGMENTOR: {DISABLE_AUG_LIST: [gt_sampling]}}"
 FLAT = "BACKBONE_3D: null, BACKBONE_2D: {UPSAMPLE_STRIDES: [1, 2]}, "
 PILLARS = "DATA_CONFIG: {DATA_PROCESSOR: [{NAME: transform_points_to_voxels, VOXEL_SIZE: [1, 1, 4], MAX_POINTS_PER_VOXEL: 2, MAX_NUMBER_OF_VOXELS: {train: 900, test: 900}}]}"  # noqa: E501
 
 
 def test_an_inference_script_gives_the_predictors_boxes(scenes, clean_run, tmp_path):
-    scan, weights = scenes / "training" / "velodyne" / "000009.bin", clean_run.output / "ckpt" / "best.pth"
+    scan = scenes / "training" / "velodyne" / "000009.bin"
+    weights = clean_run.output / "ckpt" / "best.pth"
 
     class OneScan(DatasetTemplate):
         def __getitem__(self, index):
-            return self.prepare_data(
-                data_dict={"points": np.fromfile(scan, np.float32).reshape(-1, 4), "frame_id": index}
-            )
+            points = np.fromfile(scan, np.float32).reshape(-1, 4)
+            return self.prepare_data(data_dict={"points": points, "frame_id": index})
 
-    cfg, logger = cfg_from_yaml_file(TINY, EasyDict()), common_utils.create_logger(tmp_path / "log.txt")
+    cfg = cfg_from_yaml_file(TINY, EasyDict())
+    logger = common_utils.create_logger(tmp_path / "log.txt")
     dataset = OneScan(
         dataset_cfg=cfg.DATA_CONFIG,
         class_names=cfg.CLASS_NAMES,
@@ -51,7 +55,8 @@ def test_an_inference_script_gives_the_predictors_boxes(scenes, clean_run, tmp_p
     expected = Predictor.from_checkpoint(weights)(scan)
     np.testing.assert_allclose(found["pred_boxes"].cpu()[:, :6], expected.boxes[:, :6], atol=1e-5)
     [record] = dataset.generate_prediction_dicts(batch, [found], cfg.CLASS_NAMES)
-    assert (record["name"].tolist(), "Loaded" in (tmp_path / "log.txt").read_text()) == (["Car"] * 10, True)
+    assert record["name"].tolist() == ["Car"] * 10
+    assert "Loaded" in (tmp_path / "log.txt").read_text()
     common_utils.create_logger()  # closes the file
 
 
@@ -64,8 +69,23 @@ def test_a_training_script_takes_steps_and_resumes(scenes, clean_run):
     for batch in loader:
         loss, terms, _ = model_fn_decorator()(model, batch)
         loss.backward()
-    assert (len(dataset), sampler, cfg.OPTIMIZATION.LR, int(model.global_step)) == (8, None, 0.5, 8 + 3)
-    assert (terms["rpn_loss"], batch["gt_boxes"].shape[2], dataset.grid_size.tolist()) == (loss.item(), 8, [64, 64, 25])
+    assert len(dataset) == 8
+    assert sampler is None
+    assert cfg.OPTIMIZATION.LR == 0.5
+    assert int(model.global_step) == 8 + 3
+    assert terms["rpn_loss"] == loss.item()
+    assert batch["gt_boxes"].shape[2] == 8
+    assert dataset.grid_size.tolist() == [64, 64, 25]
+
+
+def test_a_subclass_of_kitti_dataset_is_told_what_to_subclass(scenes, monkeypatch):
+    class MyKitti(KittiDataset):
+        pass
+
+    monkeypatch.setitem(datasets.__all__, "MyKitti", MyKitti)
+    experiment = tiny_experiment(scenes, DATA_CONFIG__DATASET="MyKitti")
+    with pytest.raises(ConfigError, match="KittiSource"):
+        len(experiment.source(True))
 
 
 def test_a_second_config_inherits_nothing_and_can_be_logged(caplog):
@@ -73,11 +93,9 @@ def test_a_second_config_inherits_nothing_and_can_be_logged(caplog):
     cfg_from_yaml_file("cfgs/kitti_models/centerpoint.yaml", cfg)
     with caplog.at_level(logging.INFO):
         log_config_to_file(cfg, logger=logging.getLogger("mine"))
-    assert ("cfg.MODEL.DENSE_HEAD.NAME: CenterHead" in caplog.text, "ANCHOR" in caplog.text, cfg.TAG) == (
-        True,
-        False,
-        "mine",
-    )
+    assert "cfg.MODEL.DENSE_HEAD.NAME: CenterHead" in caplog.text
+    assert "ANCHOR" not in caplog.text
+    assert cfg.TAG == "mine"
 
 
 def test_a_stand_in_data_set_and_weights_that_do_not_all_fit(clean_run):
@@ -99,23 +117,27 @@ def test_a_stand_in_data_set_and_weights_that_do_not_all_fit(clean_run):
             + "MAP_TO_BEV: {NAME: PointPillarScatter}",
         ),
         (PILLARS, "VFE: {NAME: DynPillarVFE, NUM_FILTERS: [4]}, " + FLAT + "MAP_TO_BEV: {NAME: Summed}"),
-        (OWN_DATA, "DENSE_HEAD: {NAME: OneBox}"),
+        (USERS_DATA, "DENSE_HEAD: {NAME: OneBox}"),
     ],
     ids=["backbones", "pillar encoder", "scatter", "head and data set"],
 )
-def test_own_modules_train_and_validate(scenes, tmp_path, data, model):
-    (config := tmp_path / "own.yaml").write_text(f"_BASE_CONFIG_: {TINY}\n{data}\nMODEL: {{{model}}}")
+def test_a_users_modules_train_and_validate(scenes, tmp_path, data, model):
+    config = tmp_path / "plugged.yaml"
+    config.write_text(f"_BASE_CONFIG_: {TINY}\n{data}\nMODEL: {{{model}}}")
     flags = "--cfg", config, "--plugin", PLUGIN, "--output_dir", tmp_path, "--set", "DATA_CONFIG.DATA_PATH", scenes
     result = pcdet("train", "--no_supervisor", "--device", "cpu", "--epochs", 1, *flags)
-    assert (result.status, (tmp_path / "incidents.jsonl").exists()) == (0, False), result.output
+    assert result.status == 0, result.output
+    assert not (tmp_path / "incidents.jsonl").exists(), result.output
     assert json.loads((tmp_path / "metrics.json").read_text())["frames/total"] == 4
 
 
-def test_an_own_head_keeps_nothing_and_changes_nothing(scenes):
+def test_a_users_head_keeps_nothing_and_changes_nothing(scenes):
     load_plugin(PLUGIN)
-    model, batch = tiny_experiment(scenes, MODEL__DENSE_HEAD="{NAME: OneBox}").build_model(), tiny_batch(scenes, 2)
+    model = tiny_experiment(scenes, MODEL__DENSE_HEAD="{NAME: OneBox}").build_model()
+    batch = tiny_batch(scenes, 2)
     before = copy.deepcopy(batch)
     result, terms, _ = model(batch)
-    assert (terms["own_term"], model.dense_head.forward_ret_dict) == (result["loss"].item(), {})
+    assert terms["own_term"] == result["loss"].item()
+    assert model.dense_head.forward_ret_dict == {}
     assert torch.equal(batch["gt_boxes"], before["gt_boxes"])
     assert "dense_head.linear.weight" in model.state_dict()

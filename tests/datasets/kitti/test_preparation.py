@@ -40,7 +40,8 @@ def keep_first_label(root, frame="000000"):
 
 def test_the_database_has_each_objects_points(kitti):
     frames = source(kitti)
-    database, points = frames.object_database([]), frames.points(0)
+    database = frames.object_database([])
+    points = frames.points(0)
     for row, box in enumerate(frames.labels(0)[0]):
         widened = polygon(box + np.array([0, 0, 0, 0.02, 0.02, 0, 0]))
         inside = shapely.contains_xy(widened, *points.T[:2]) & (abs(points[:, 2] - box[2]) <= box[5] / 2)
@@ -76,7 +77,8 @@ def test_prepared_data_is_kept_while_it_is_in_use_and_no_longer(kitti):
 
 def test_read_only_data_is_prepared_in_the_cache(kitti):
     kitti.chmod(0o555)
-    before, result = contents(kitti), prepare(kitti)
+    before = contents(kitti)
+    result = prepare(kitti)
     assert result.status == 0
     assert os.environ["PCDET_CACHE_DIR"] in result.output
     assert contents(kitti) == before
@@ -100,8 +102,8 @@ def test_images_and_planes_are_optional(kitti):
 
 def write_openpcdet_files(root):
     """Its layout, filled from ours, with every box 100 m higher to tell the two apart."""
-    ours, infos, entries = source(root), [], []
-    for frame in ours.infos:
+    infos = []
+    for frame in source(root).infos:
         calib = {"P2": np.vstack([frame.camera.image_from_camera, [0, 0, 0, 1]]), "R0_rect": np.eye(4)}
         infos.append({
             "point_cloud": {"lidar_idx": frame.frame_id},
@@ -110,11 +112,9 @@ def write_openpcdet_files(root):
             "annos": frame.objects.fields() | {"gt_boxes_lidar": frame.boxes + np.array([0, 0, 100, 0, 0, 0, 0])},
         })  # fmt: skip
     np.ones((2, 4), np.float32).tofile(root / "object.bin")
-    entries.append(
-        {"name": "Car", "path": "object.bin", "box3d_lidar": np.ones(7), "num_points_in_gt": 2, "difficulty": 0}
-    )
+    entry = {"name": "Car", "path": "object.bin", "box3d_lidar": np.ones(7), "num_points_in_gt": 2, "difficulty": 0}
     (root / "kitti_infos_train.pkl").write_bytes(pickle.dumps(infos))
-    (root / DATABASE[0]).write_bytes(pickle.dumps({"Car": entries}))
+    (root / DATABASE[0]).write_bytes(pickle.dumps({"Car": [entry]}))
 
 
 def test_openpcdets_files_are_used_until_the_labels_change(kitti):
@@ -154,11 +154,14 @@ def test_our_preparation_equals_openpcdets(shared, tmp_path, age):
     ours = source(shared / "data" / "kitti", DATA_SPLIT={"train": "trainval"})
     for frame in theirs.infos:
         np.testing.assert_allclose(ours.labels(ours.frame_ids.index(frame.frame_id))[0], frame.boxes, atol=1e-4)
-    stored, own = theirs.object_database(DATABASE), ours.object_database([])
-    files = [f"{f.frame_id}_{name}_{i}.bin" for f in ours.infos for i, name in enumerate(f.boxed_objects.names)]
+    stored = theirs.object_database(DATABASE)
+    prepared = ours.object_database([])
+    files = []
+    for frame in ours.infos:
+        files += [f"{frame.frame_id}_{name}_{number}.bin" for number, name in enumerate(frame.boxed_objects.names)]
     rows = np.array([files.index(Path(file.decode()).name) for file in stored.files])
-    np.testing.assert_allclose(own.boxes[rows], stored.boxes, atol=1e-4)
-    assert own.difficulties[rows].tolist() == stored.difficulties.tolist()
-    assert own.counts[rows].tolist() == stored.counts.tolist()
+    np.testing.assert_allclose(prepared.boxes[rows], stored.boxes, atol=1e-4)
+    assert prepared.difficulties[rows].tolist() == stored.difficulties.tolist()
+    assert prepared.counts[rows].tolist() == stored.counts.tolist()
     centres = stored.boxes[:, :3]
-    np.testing.assert_allclose(own.points(rows, centres), stored.points(np.arange(len(rows)), centres), atol=1e-4)
+    np.testing.assert_allclose(prepared.points(rows, centres), stored.points(np.arange(len(rows)), centres), atol=1e-4)

@@ -29,9 +29,9 @@ def mirror(kitti, tmp_path, monkeypatch):
         server.shutdown()
 
 
-@pytest.mark.parametrize("read_only", [False, True])
-def test_the_standard_list_is_downloaded_once(kitti, mirror, read_only):
-    kitti.chmod(0o555 if read_only else 0o755)
+@pytest.mark.parametrize(("mode", "read_only"), [(0o755, False), (0o555, True)])
+def test_the_standard_list_is_downloaded_once(kitti, mirror, mode, read_only):
+    kitti.chmod(mode)
     assert splits.split_frames(kitti, "train") == ["000002", "000005"]
     (mirror / "train.txt").unlink()
     assert splits.split_frames(kitti, "train") == ["000002", "000005"]
@@ -52,8 +52,8 @@ def test_a_failed_download_says_where_the_list_goes(kitti, mirror):
 
 
 def test_list_spellings(kitti):
-    (kitti / "ImageSets" / "own.txt").write_bytes(b"\xef\xbb\xbf000001\r\n\r\n2\r\n000003.bin \r\n")
-    assert splits.split_frames(kitti, "own") == ["000001", "000002", "000003"]
-    (kitti / "ImageSets" / "own.txt").write_text("000001\n../000002")
-    with pytest.raises(DataError, match=r"own\.txt:2: .* not the name of a frame"):
-        splits.split_frames(kitti, "own")
+    (kitti / "ImageSets" / "mine.txt").write_bytes(b"\xef\xbb\xbf000001\r\n\r\n2\r\n000003.bin \r\n")
+    assert splits.split_frames(kitti, "mine") == ["000001", "000002", "000003"]
+    (kitti / "ImageSets" / "mine.txt").write_text("000001\n../000002")
+    with pytest.raises(DataError, match=r"mine\.txt:2: .* not the name of a frame"):
+        splits.split_frames(kitti, "mine")

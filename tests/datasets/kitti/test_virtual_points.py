@@ -19,7 +19,8 @@ def samples(root, training=False, **overrides):
 
 
 def test_virconvs_own_files_are_read_in_place(two_frames):
-    (folder := two_frames / "training" / "velodyne_depth").mkdir()
+    folder = two_frames / "training" / "velodyne_depth"
+    folder.mkdir()
     np.save(folder / "000008.npy", np.array([[10, 1, -1, 5, 0, 0, 0, 2], [12, 0, 0, 0, 30, 20, 10, 1]], np.float16))
     source = samples(two_frames).source
     assert source.points(0).tolist() == [[10, 1, -1, 0.5, 0, 0, 0, REAL], [12, 0, 0, 0, 30, 20, 10, VIRTUAL]]
@@ -29,7 +30,8 @@ def test_virconvs_own_files_are_read_in_place(two_frames):
 
 
 def test_a_depth_map_becomes_points_at_its_depth(two_frames):
-    (folder := two_frames / "training" / "depth").mkdir()
+    folder = two_frames / "training" / "depth"
+    folder.mkdir()
     stored = np.zeros((352, 1216), np.uint16)  # the usual crop of 375 x 1242
     stored[200:210, 600:620] = 20 * 256
     Image.fromarray(stored).save(folder / "000008.png")
@@ -48,14 +50,17 @@ def test_a_depth_map_becomes_points_at_its_depth(two_frames):
 def test_classical_completion_stays_near_the_scan_and_evaluation_repeats(two_frames, caplog):
     from scipy.spatial import KDTree
 
-    own = samples(two_frames)
-    points = own.source.points(0)
-    real, virtual = (points[points[:, 7] == tag, :3] for tag in (REAL, VIRTUAL))
+    dataset = samples(two_frames)
+    points = dataset.source.points(0)
+    real = points[points[:, 7] == REAL, :3]
+    virtual = points[points[:, 7] == VIRTUAL, :3]
     assert len(real) * 16 == (two_frames / "training" / "velodyne" / "000008.bin").stat().st_size
     assert len(virtual) > 2 * len(real)
     assert np.quantile(KDTree(real).query(virtual)[0], 0.9) < 0.3
     assert "weaker than the paper's input" in caplog.text
-    assert torch.equal(*(own.load(Request(0, [0])).batch["voxels"] for _ in range(2)))
+    first = dataset.load(Request(0, [0])).batch
+    second = dataset.load(Request(0, [0])).batch
+    assert torch.equal(first["voxels"], second["voxels"])
 
 
 def test_a_training_batch_has_both_kinds_of_points_and_its_cameras(two_frames):

@@ -33,8 +33,10 @@ def xyz(*values):
 
 def make(root, files):
     for name, content in files.items():
+        if not isinstance(content, str):
+            content = json.dumps(content)
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(content if isinstance(content, str) else json.dumps(content), encoding="utf-8")
+        (root / name).write_text(content, encoding="utf-8")
     return root
 
 
@@ -62,7 +64,8 @@ def source(root, training=True, classes=("car",), **keys):
 )
 def test_a_text_label_in_many_spellings(tmp_path, text):
     boxes, names = read_text_labels(make(tmp_path, {"a.txt": text}) / "a.txt")
-    assert (boxes.tolist(), names.tolist()) == ([BOX], ["vélo rouge"])
+    assert boxes.tolist() == [BOX]
+    assert names.tolist() == ["vélo rouge"]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +89,8 @@ def test_a_bad_label_names_its_line(tmp_path, text, message):
 
 def test_a_tools_box_without_a_class_is_refused(tmp_path):
     pose = {"position": xyz(1, 2, 3), "scale": xyz(1, 1, 1), "rotation": xyz(0, 0, 0)}
-    (path := tmp_path / "a.json").write_text(json.dumps([{"obj_type": None, "psr": pose}]))
+    path = tmp_path / "a.json"
+    path.write_text(json.dumps([{"obj_type": None, "psr": pose}]))
     with pytest.raises(DataError, match="box 1 needs a class name"):
         read_json_labels(path, False)
 
@@ -153,20 +157,24 @@ def test_what_is_written_for_a_tool_reads_back(tmp_path, document):
     labels = Labels(random_boxes(np.random.default_rng(0), 5), np.array(list("abcdé")))
     _, again = tools.read_json_labels(make(tmp_path, {"a.json": document(labels, tmp_path)}) / "a.json", degrees=True)
     np.testing.assert_allclose(footprints(again.boxes), footprints(labels.boxes), atol=1e-9)
-    assert (again.names.tolist(), again.boxes[:, [2, 5]].tolist()) == (list("abcdé"), labels.boxes[:, [2, 5]].tolist())
+    assert again.names.tolist() == list("abcdé")
+    assert again.boxes[:, [2, 5]].tolist() == labels.boxes[:, [2, 5]].tolist()
 
 
 def test_kittis_layout_gives_the_kitti_sources_frames(scenes):
-    ours, theirs = source(scenes, classes=["Car"], FOV_POINTS_ONLY=True), source(scenes, DATASET="KittiDataset")
-    assert ours.frame_ids == theirs.frame_ids
-    for one, other in zip(*(vars(own.scene(1, own.points(1))).values() for own in (ours, theirs)), strict=True):
-        np.testing.assert_array_equal(one, other) if one is not None else None
+    custom_source = source(scenes, classes=["Car"], FOV_POINTS_ONLY=True)
+    kitti_source = source(scenes, DATASET="KittiDataset")
+    assert custom_source.frame_ids == kitti_source.frame_ids
+    expected = vars(kitti_source.load(1))
+    for name, value in vars(custom_source.load(1)).items():
+        if value is not None:
+            np.testing.assert_equal(value, expected[name])
 
 
 @given(st.sampled_from(READINGS), st.integers(0, 2**31))
-def test_a_convention_is_undone(reading, seed):
+def test_a_convention_is_undone(convention, seed):
     boxes = random_boxes(np.random.default_rng(seed), 3)
-    np.testing.assert_allclose(reading.decode(reading.encode(boxes)), boxes, atol=1e-12)
+    np.testing.assert_allclose(convention.decode(convention.encode(boxes)), boxes, atol=1e-12)
 
 
 def test_names_conventions_and_survey_coordinates(tmp_path):
@@ -190,12 +198,14 @@ def test_names_conventions_and_survey_coordinates(tmp_path):
         "Z_AT_BOTTOM": True,
         "RENAME": {"Mini Van": "car"},
     }
-    own = source(tmp_path, LABELS=labels, SCANS={"ORIGIN": [500_000, 5_400_000, 100], "INTENSITY_RANGE": [0, 4000]})
-    assert own.points(0)[0].tolist() == pytest.approx([0.01, 0.02, 0.5, 0.25])
-    assert (own.labels(0)[0][0].tolist(), own.labels(0)[1].tolist()) == (
-        pytest.approx([*BOX[:6], math.pi / 2]),
-        ["car", "car", "dog"],
-    )
+    scans = {"ORIGIN": [500_000, 5_400_000, 100], "INTENSITY_RANGE": [0, 4000]}
+    converted = source(tmp_path, LABELS=labels, SCANS=scans)
+    assert converted.points(0)[0].tolist() == pytest.approx([0.01, 0.02, 0.5, 0.25])
+    boxes, names = converted.labels(0)
+    assert boxes[0].tolist() == pytest.approx([*BOX[:6], math.pi / 2])
+    assert names.tolist() == ["car", "car", "dog"]
+    assert converted.settings.label_settings.degrees
+    assert converted.settings.scan_settings.intensity_range == (0, 4000)
 
 
 def test_recordings_splits_and_unlabelled_scans(tmp_path, caplog):
@@ -204,20 +214,20 @@ def test_recordings_splits_and_unlabelled_scans(tmp_path, caplog):
     frames = [source(tmp_path, training, HELD_OUT=[["a/scan9", "b/scan8"]]).frame_ids for training in (True, False)]
     assert frames == [["a/scan8", "b/scan9"], ["a/scan9", "a/scan10", "b/scan8"]]
     assert "1 scans have no label file and are left out: b/scan10" in caplog.text
-    for listed, message in (
-        (None, "the split list is missing"),
-        ("b/scan7", "train.txt:1: there is no scan"),
-        ("a/scan8\nb/scan10", "1 of its"),
-    ):
+    with pytest.raises(DataError, match="the split list is missing"):
+        source(tmp_path)
+    for listed, message in (("b/scan7", "train.txt:1: there is no scan"), ("a/scan8\nb/scan10", "1 of its")):
+        make(tmp_path, {"ImageSets/train.txt": listed})
         with pytest.raises(DataError, match=message):
-            source(make(tmp_path, {"ImageSets/train.txt": listed} if listed else {}))
+            source(tmp_path)
 
 
 def test_an_edited_label_reaches_the_object_database(own_data, tmp_path):
-    root, keys = shutil.copytree(own_data, tmp_path / "own"), {"DATA_SPLIT": {"train": "all"}}
-    before = source(root, **keys).object_database([]).names.tolist()
+    root = shutil.copytree(own_data, tmp_path / "copy")
+    keys = {"DATA_SPLIT": {"train": "all"}}
+    assert "dog" not in source(root, **keys).object_database([]).names
     (root / "labels" / "000003.txt").write_text(f"{LINE} dog")
-    assert ("dog" in before, "dog" in source(root, **keys).object_database([]).names) == (False, True)
+    assert "dog" in source(root, **keys).object_database([]).names
 
 
 @pytest.mark.parametrize(
@@ -233,15 +243,20 @@ def test_an_edited_label_reaches_the_object_database(own_data, tmp_path):
 def test_the_tools_own_projects(shared, name, frames, boxes):
     project = read_project(shared / "data" / "labelling_tools" / name)
     total = sum(len(frame.labels.names) for frame in project.labelled)
-    marks = sum(
-        text.count('"psr"') + text.count('"objectKey"') for text in map(Path.read_text, project.root.glob("**/*.json"))
-    )
-    assert (len(project.labelled), total) == (frames, boxes or marks)
-    if not name.startswith("cvat"):  # whose samples are toys
+    documents = [path.read_text() for path in project.root.glob("**/*.json")]
+    marks = sum(text.count('"psr"') + text.count('"objectKey"') for text in documents)
+    assert len(project.labelled) == frames
+    assert total == (boxes or marks)
+    if name.startswith("cvat"):  # whose samples are toys
+        return
 
-        def held(frame, turn):
-            boxes = torch.from_numpy(frame.labels.boxes + turn * np.eye(7)[6])
-            return points_in_boxes(torch.from_numpy(read_cloud(frame.scan).xyz), boxes).sum(1)
+    def points_in_each_box(turn):
+        counts = []
+        for frame in project.labelled:
+            turned = torch.from_numpy(frame.labels.boxes + turn * np.eye(7)[6])
+            counts.append(points_in_boxes(torch.from_numpy(read_cloud(frame.scan).xyz), turned).sum(1))
+        return torch.cat(counts)
 
-        counts, crossed = (torch.cat([held(frame, turn) for frame in project.labelled]) for turn in (0, math.pi / 2))
-        assert ((counts > 0).float().mean() > 0.95, counts.sum() > 1.1 * crossed.sum()) == (True, True)
+    as_labelled = points_in_each_box(0)
+    assert (as_labelled > 0).float().mean() > 0.95
+    assert as_labelled.sum() > 1.1 * points_in_each_box(math.pi / 2).sum()

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from harness.nuscenes_tables import VERSION, write_tables
-from harness.runs import ROOT, TINY_DRIVES, drives_experiment, pcdet, same_tensors
+from harness.runs import ROOT, TINY_DRIVES, drives_experiment, pcdet
 from pcdet.config import load_config
 from pcdet.datasets import Pipeline, Scene
 from pcdet.datasets.cache import store
@@ -29,19 +29,21 @@ def copied(drives, tmp_path):
 
 def test_the_official_splits_have_their_sizes_and_share_no_scene():
     splits = [official_scenes(name) for name in ("train", "val", "test")]
-    assert ([len(own) for own in splits], len(set().union(*splits))) == ([700, 150, 150], 1000)
+    assert [len(scenes) for scenes in splits] == [700, 150, 150]
+    assert len(set().union(*splits)) == 1000
 
 
 def test_earlier_scans_land_where_each_car_was_then(drives):
     source = drives_experiment(drives).source(True)
-    points, (boxes, _) = source.points(2), source.labels(2)
+    points = source.points(2)
+    boxes, _ = source.labels(2)
     assert np.unique(points[:, 4]).tolist() == pytest.approx([0, 0.1, 0.2], abs=1e-5)
     assert np.linalg.norm(boxes[:, 7:], axis=1).max() > 1
 
     def held(lag, speed_factor):
         then = boxes + np.pad(-lag * speed_factor * boxes[:, 7:], ((0, 0), (0, 7)))
-        own = points[(np.abs(points[:, 4] - lag) < 1e-3) & (points[:, 2] > -1.5)]
-        return points_in_boxes(torch.from_numpy(own), torch.from_numpy(then), 0.06).sum().item()
+        sweep = points[(np.abs(points[:, 4] - lag) < 1e-3) & (points[:, 2] > -1.5)]
+        return points_in_boxes(torch.from_numpy(sweep), torch.from_numpy(then), 0.06).sum().item()
 
     assert held(0.2, 1) > max(held(0.2, 0), held(0.2, 2), 0.7 * held(0, 1))
 
@@ -55,13 +57,18 @@ def test_only_earlier_scans_lose_the_cars_own_returns(copied):
 
 def write_openpcdet_infos(source, folder):
     """With every box 100 m higher, to tell them from the tables'."""
-    infos, records = source.infos, []
+    infos = source.infos
+
+    def sweep_record(row, sweep):
+        lag = infos.lags[row, sweep]
+        motion = None
+        if lag:
+            motion = np.vstack([infos.lidar_from_scan[row, sweep], [0, 0, 0, 1]])
+        return {"lidar_path": infos.scans[row, sweep].decode(), "time_lag": lag, "transform_matrix": motion}
+
+    records = []
     for index, row in enumerate(source.rows):
-        sweeps = [
-            {"lidar_path": infos.scans[row, k].decode(), "time_lag": infos.lags[row, k], "transform_matrix": move}
-            for k in (1, 2)
-            for move in [np.vstack([infos.lidar_from_scan[row, k], [0, 0, 0, 1]]) if infos.lags[row, k] else None]
-        ]
+        sweeps = [sweep_record(row, 1), sweep_record(row, 2)]
         boxes, names = source.labels(index)
         records.append({
             "token": source.frame_ids[index], "lidar_path": infos.scans[row, 0].decode(), "sweeps": sweeps,
@@ -87,8 +94,12 @@ def test_openpcdets_infos_give_the_same_frames(copied):
 
 def test_balanced_resampling_draws_each_class_equally(tmp_path):
     write_tables(tmp_path, seed=1)
-    rows = json.loads((path := tmp_path / VERSION / "sample_annotation.json").read_text())
-    is_truck = lambda row: int(row["instance_token"].split()[-1]) % 12 == 1  # noqa: E731
+    path = tmp_path / VERSION / "sample_annotation.json"
+    rows = json.loads(path.read_text())
+
+    def is_truck(row):
+        return int(row["instance_token"].split()[-1]) % 12 == 1
+
     path.write_text(json.dumps([row for row in rows if not is_truck(row) or row["sample_token"] == "scene-0103/2"]))
     keys = {
         "DATA_CONFIG__VERSION": VERSION,
@@ -97,8 +108,10 @@ def test_balanced_resampling_draws_each_class_equally(tmp_path):
     }
     source = drives_experiment(tmp_path, **keys).source(True)
     with_cars = sum("car" in source._all_objects(index).names for index in range(len(source)))
-    drawn, each = source.training_indices(np.random.default_rng(0)), (with_cars + 1) // 2
-    assert (len(drawn), drawn[each:].tolist()) == (2 * each, [2] * each)
+    drawn = source.training_indices(np.random.default_rng(0))
+    each = (with_cars + 1) // 2
+    assert len(drawn) == 2 * each
+    assert drawn[each:].tolist() == [2] * each
 
 
 @pytest.mark.parametrize(("keys", "expected"), [({}, [0, 0]), ({"DATA_CONFIG__PRED_VELOCITY": "false"}, [])])
@@ -109,7 +122,8 @@ def test_unknown_velocities(drives, keys, expected):
 def test_augmentations_turn_a_velocity_with_its_box(drives):
     config = drives_experiment(drives).config["DATA_CONFIG"]
     config["DATA_AUGMENTOR"]["AUG_CONFIG_LIST"][0] = {"NAME": "random_local_rotation", "LOCAL_ROT_ANGLE": 2}
-    pipeline, box = Pipeline(config, ["car"], True), [[5, 3, 0, 4, 2, 1, 0.5, 8 * np.cos(0.5), 8 * np.sin(0.5)]]
+    pipeline = Pipeline(config, ["car"], True)
+    box = [[5, 3, 0, 4, 2, 1, 0.5, 8 * np.cos(0.5), 8 * np.sin(0.5)]]
     for seed in range(8):
         scene = Scene("", np.ones((1, 5), np.float32), np.array(box, np.float32), np.array(["car"]))
         _, _, _, length, _, _, heading, *velocity = pipeline(scene, np.random.default_rng(seed)).boxes[0]
@@ -120,11 +134,14 @@ def test_workers_get_large_arrays_by_name(copied, monkeypatch):
     whole = drives_experiment(copied).samples(True)
     monkeypatch.setattr(store, "_MAPPED_FROM", 200)
     mapped = drives_experiment(copied).samples(True)
-    _Pickler(sent := io.BytesIO()).dump(mapped)
+    sent = io.BytesIO()
+    _Pickler(sent).dump(mapped)
     received = pickle.loads(sent.getvalue())
     assert received.source.infos.boxes.filename == mapped.source.infos.boxes.filename
-    batches = [own.load(Request(0, [0, 1])).batch for own in (whole, received)]
-    assert same_tensors(*({key: own[key] for key in ("points", "gt_boxes")} for own in batches))
+    expected = whole.load(Request(0, [0, 1])).batch
+    batch = received.load(Request(0, [0, 1])).batch
+    assert torch.equal(batch["points"], expected["points"])
+    assert torch.equal(batch["gt_boxes"], expected["gt_boxes"])
 
 
 def test_training_ends_in_a_submission_and_the_official_metric(drives, tmp_path):
@@ -135,10 +152,8 @@ def test_training_ends_in_a_submission_and_the_official_metric(drives, tmp_path)
     [submission] = tmp_path.glob("eval/*/epoch_1/val/final_result/data/results_nusc.json")
     assert len(json.loads(submission.read_text())["results"]) == 4
     scan = next(drives.glob("*/samples/*/*.bin"))
-    assert (
-        pcdet("predict", "--ckpt", tmp_path / "ckpt" / "best.pth", scan, "--out", tmp_path, "--device", "cpu").status
-        == 0
-    )
+    result = pcdet("predict", "--ckpt", tmp_path / "ckpt" / "best.pth", scan, "--out", tmp_path, "--device", "cpu")
+    assert result.status == 0
     assert len(json.loads((tmp_path / f"{scan.name[:-8]}.json").read_text())["objects"][0]["velocity"]) == 2
 
 
@@ -154,7 +169,9 @@ def test_openpcdets_preparation_command(copied, tmp_path):
         capture_output=True,
         text=True,
     )
-    assert (result.returncode, result.stderr.count("Warning"), "train: 6 frames" in result.stdout) == (0, 0, True)
+    assert result.returncode == 0
+    assert "Warning" not in result.stderr
+    assert "train: 6 frames" in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -166,7 +183,8 @@ def test_openpcdets_preparation_command(copied, tmp_path):
     ],
 )
 def test_damaged_tables_are_named(copied, name, content, message):
-    (path := copied / "v1.0-trainval" / "v1.0-trainval" / f"{name}.json").unlink()
+    path = copied / "v1.0-trainval" / "v1.0-trainval" / f"{name}.json"
+    path.unlink()
     if content:
         path.write_text(content)
     with pytest.raises(DataError, match=message):
@@ -177,5 +195,7 @@ def test_lyfts_tables_read_with_their_own_classes(shared):
     data = load_config("cfgs/dataset_configs/lyft_dataset.yaml", [("DATA_PATH", str(shared / "data" / "lyft"))])
     source = Experiment({"CLASS_NAMES": ["car"], "DATA_CONFIG": data}, ROOT).source(False)
     boxes, names = source.labels(0)
-    assert (len(source), boxes.shape, set(names.tolist())) == (1, (4, 7), {"car"})
+    assert len(source) == 1
+    assert boxes.shape == (4, 7)
+    assert set(names.tolist()) == {"car"}
     assert boxes[0, 3:6].tolist() == pytest.approx([4.495, 2.046, 1.849])
