@@ -291,6 +291,10 @@ class Source(ABC):
         """Whether `pcdet simulate` wrote the data, which reports then say."""
         return (self.root / SIMULATED_MARK).is_file()
 
+    def _reads_frames_unlike(self, base: "type[Source]") -> bool:
+        """Whether this subclass changes how `base` reads a frame, so that the database of `base` would not fit it."""
+        return type(self).points is not base.points or type(self).labels is not base.labels
+
     def _read(self, index: int, rng: Generator | None = None) -> Scene:
         scene = self.make_scene(index, self.points(index, rng))
         self._check_arrays(scene)

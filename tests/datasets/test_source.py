@@ -10,7 +10,7 @@ import shapely
 
 from harness.archive_dataset import ArchiveSource
 from harness.geometry import polygon
-from harness.runs import TINY, pcdet, tiny_experiment
+from harness.runs import TINY, drives_experiment, pcdet, tiny_experiment
 from pcdet.config.settings import UnknownKeyWarning
 from pcdet.datasets import build_dataloader
 from pcdet.datasets.cache.store import files_under
@@ -19,11 +19,13 @@ from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.datasets.nuscenes.source import LyftSource, NuScenesSource
 from pcdet.errors import ConfigError
 
+RANGE = [0, -20, -3, 32, 20, 1]  # it holds every label
 CONFIG = f"""
 _BASE_CONFIG_: {TINY}
 DATA_CONFIG:
   DATASET: ArchiveDataset
-  DATA_PATH: data
+  DATA_PATH: archived
+  POINT_CLOUD_RANGE: {RANGE}
   FOV_POINTS_ONLY: null
   DATA_AUGMENTOR:
     AUG_CONFIG_LIST: [{{NAME: gt_sampling, SAMPLE_GROUPS: {{Car: 20}}}}]
@@ -34,7 +36,7 @@ class Archive:
     """The simulated KITTI frames in one file, with a config for them."""
 
     def __init__(self, scenes, folder):
-        self.root = folder / "data"
+        self.root = folder / "archived"
         self.root.mkdir()
         self.config = folder / "archive.yaml"
         self.config.write_text(CONFIG)
@@ -90,7 +92,7 @@ def test_the_commands_work_on_it(archive, tmp_path):
 def test_it_gives_the_batches_of_the_data_set_that_it_copies(archive, scenes):
     request = Request(0, range(4))
     copied = archive.experiment().samples(False).load(request).batch
-    original = tiny_experiment(scenes).samples(False).load(request).batch
+    original = tiny_experiment(scenes, DATA_CONFIG__POINT_CLOUD_RANGE=RANGE).samples(False).load(request).batch
     for key in ("points", "voxels", "gt_boxes"):
         np.testing.assert_array_equal(copied[key], original[key])
 
@@ -216,3 +218,27 @@ def test_a_subclass_keeps_the_benchmark(base, benchmark):
         pass
 
     assert Derived.benchmark == benchmark
+
+
+@pytest.mark.parametrize("data", ["kitti", "nuscenes", "custom"])
+def test_a_subclass_samples_objects_as_it_reads_them(scenes, drives, data):
+    experiments = {
+        "kitti": tiny_experiment(scenes),
+        "nuscenes": drives_experiment(drives),
+        "custom": tiny_experiment(scenes, DATA_CONFIG__DATASET="CustomDataset"),
+    }
+    plain = experiments[data].source(True)
+
+    class Bright(type(plain)):
+        def points(self, index, rng=None):
+            points = super().points(index, rng).copy()
+            points[:, 3] = 7
+            return points
+
+    def intensities(source):
+        database = source.object_database([])
+        rows = np.arange(len(database.names))
+        return set(database.points(rows, database.boxes[:, :3])[:, 3].tolist())
+
+    assert intensities(plain) != {7}
+    assert intensities(Bright(plain.settings, plain.root, True, plain.class_names)) == {7}

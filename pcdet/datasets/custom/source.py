@@ -147,7 +147,12 @@ class CustomSource(Source):
         return [Path(scan) for scan in self._scans]
 
     def object_database(self, files: Sequence[str]) -> ObjectDatabase:
-        """Prepare it in the cache folder. DB_INFO_PATH is passed over, since the labels may be newer than that."""
+        """Prepare it in the cache folder. DB_INFO_PATH is passed over, since the labels may be newer than that.
+
+        A subclass that overrides `points` or `labels` gets the default database of a `Source`.
+        """
+        if self._reads_frames_unlike(CustomSource):
+            return super().object_database(())
         settings = self.settings.model_dump(include={"scans", "labels", "point_feature_encoding"})
         recipe = [self._scans, settings, digest(self._box_starts, self._stored_boxes, self._names)]
         name = f"objects_{self.split}"

@@ -126,9 +126,11 @@ class KittiSource(Source):
     def object_database(self, files: Sequence[str]) -> ObjectDatabase:
         """Open the databases in DB_INFO_PATH, or else prepare one from this split's files, with KITTI's difficulties.
 
-        With virtual points it is always prepared, since OpenPCDet's has none. The files are read directly, so a
-        subclass that changes `points` or `labels` must override this too; `Source.object_database` would serve.
+        With virtual points it is always prepared, since OpenPCDet's has none. A subclass that overrides `points` or
+        `labels` gets the default database of a `Source`, in which every object counts as easy.
         """
+        if self._reads_frames_unlike(KittiSource):
+            return super().object_database(files)
         if files and not self._virtual_folders:
             database = ObjectDatabase.concatenate([self._database_named(name) for name in files])
         else:

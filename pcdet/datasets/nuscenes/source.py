@@ -155,7 +155,12 @@ class NuScenesSource(Source):
         return np.concatenate([rng.choice(pool, draws_for_each_class) for pool in pools])
 
     def object_database(self, files: Sequence[str]) -> ObjectDatabase:
-        """Open the databases in DB_INFO_PATH if they exist, or else prepare one from this split's merged sweeps."""
+        """Open the databases in DB_INFO_PATH if they exist, or else prepare one from this split's merged sweeps.
+
+        A subclass that overrides `points` or `labels` gets the default database of a `Source`.
+        """
+        if self._reads_frames_unlike(NuScenesSource):
+            return super().object_database(files)
         paths = [self._version_folder / name for name in files]
         if paths and all(path.is_file() for path in paths):
             return read_openpcdet_databases(paths, self._version_folder, len(_FEATURES))
@@ -165,7 +170,7 @@ class NuScenesSource(Source):
 
         name = f"objects_{self.split}_{self.settings.max_sweeps}sweeps"
         recipe = [self.frame_ids, self.settings.max_sweeps]
-        folder = prepared(self._version_folder, name, recipe, self.data_files(), self.write_objects)
+        folder = prepared(self._version_folder, name, recipe, self.data_files(), self._write_all_objects)
         return read_database(folder, len(_FEATURES))
 
     def data_files(self) -> list[Path]:
@@ -173,7 +178,7 @@ class NuScenesSource(Source):
         key_scans = [self.scan_file(index) for index in range(len(self))]
         return [*self._index_files, *key_scans]
 
-    def write_objects(self, folder: Path) -> None:
+    def _write_all_objects(self, folder: Path) -> None:
         """Store every object with its velocity, so that one database serves all settings of the labels."""
 
         def read(index: int) -> tuple[Scene, None]:

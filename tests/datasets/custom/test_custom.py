@@ -1,7 +1,6 @@
 import json
 import math
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.geometry import random_boxes
-from pcdet.checks.label_conventions import READINGS
+from pcdet.checks.label_conventions import CONVENTIONS
 from pcdet.datasets.custom.project import read_project
 from pcdet.errors import DataError
 from pcdet.experiment import Experiment
@@ -171,7 +170,7 @@ def test_kittis_layout_gives_the_kitti_sources_frames(scenes):
             np.testing.assert_equal(value, expected[name])
 
 
-@given(st.sampled_from(READINGS), st.integers(0, 2**31))
+@given(st.sampled_from(CONVENTIONS), st.integers(0, 2**31))
 def test_a_convention_is_undone(convention, seed):
     boxes = random_boxes(np.random.default_rng(seed), 3)
     np.testing.assert_allclose(convention.decode(convention.encode(boxes)), boxes, atol=1e-12)
