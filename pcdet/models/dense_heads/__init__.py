@@ -1,6 +1,13 @@
-"""Heads that predict boxes from the bird's-eye map."""
+"""Heads that predict boxes all over a bird's-eye map.
 
-from pcdet.models.component import REGISTRIES
+A head registers itself when its module is imported here. To add an output to the centre heads and TransFusion, derive
+from `Branch` and use `register_branch`.
+"""
+
 from pcdet.models.dense_heads import anchor_head, anchor_multi_head, center_head, transfusion_head, voxelnext_head  # noqa: F401
+from pcdet.models.dense_heads.branch import Branch as Branch
+from pcdet.models.dense_heads.branch import MatchedObjects as MatchedObjects
+from pcdet.models.dense_heads.branch import register_branch as register_branch
+from pcdet.models.slots import REGISTRIES
 
 __all__ = REGISTRIES["DENSE_HEAD"].classes  # type: ignore[misc]  # a dict, as in OpenPCDet

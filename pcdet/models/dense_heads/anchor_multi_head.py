@@ -1,3 +1,5 @@
+"""The anchor head that gives each group of classes layers of its own."""
+
 import math
 import re
 from typing import Annotated, Literal
@@ -9,108 +11,167 @@ from torch import Tensor, nn
 from pcdet.config import settings as config
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
-from pcdet.models.component import Layout, register
+from pcdet.models.component import register
 from pcdet.models.dense_heads.anchor_head import PRIOR_LOGIT, AnchorHead, AnchorPredictions, per_anchor
+from pcdet.models.dense_heads.anchor_settings import AnchorHeadSettings
 from pcdet.models.layers.blocks import HEAD_NORM, dense_block, kaiming_
+from pcdet.models.layout import Layout
 
-_BRANCH = r"^(\w+)\s*:\s*([1-9]\d?)$"  # reg:2
+_NAME_AND_VALUES = r"^(\w+)\s*:\s*([1-9]\d?)$"  # reg:2
 
 
-class Group(config.Settings):
+class ClassGroupSettings(config.Settings):
+    """One group of classes, which gets a head of its own."""
+
     head_cls_name: tuple[str, ...] = Field(min_length=1)
+    """The group's classes, in the order of `ANCHOR_GENERATOR_CONFIG`."""
     layer_nums: Literal[None] = None
+    """A backbone for each group is not implemented."""
 
 
-class Branches(config.Settings):
+class SeparateRegressionSettings(config.Settings):
+    """Gives the class scores and each part of the box code a stack of 3x3 convolutions."""
+
     num_middle_conv: NonNegativeInt = 1
+    """The hidden layers of each stack."""
     num_middle_filter: PositiveInt = 64
-    reg_list: tuple[Annotated[str, StringConstraints(pattern=_BRANCH)], ...]
+    """The channels of the hidden layers."""
+    reg_list: tuple[Annotated[str, StringConstraints(pattern=_NAME_AND_VALUES)], ...]
+    """Each part of the code as a name and a number of values, such as `reg:2`. They add up to the whole code."""
 
     @property
-    def widths(self) -> dict[str, int]:
-        matches = filter(None, (re.match(_BRANCH, entry) for entry in self.reg_list))
-        return {f"conv_{match[1]}": int(match[2]) for match in matches}
+    def values_by_branch(self) -> dict[str, int]:
+        """The values that each stack predicts for an anchor, by its name in checkpoints."""
+        values = {}
+        for entry in self.reg_list:
+            parsed = re.match(_NAME_AND_VALUES, entry)
+            if parsed:
+                values[f"conv_{parsed[1]}"] = int(parsed[2])
+        return values
 
 
 @register("DENSE_HEAD")
 class AnchorHeadMulti(AnchorHead):
-    """CBGS's (Zhu et al., 2019): each group of classes has a head, whose anchors score those classes alone."""
+    """An anchor head for each group of classes (CBGS; Zhu et al., 2019).
 
-    class Settings(AnchorHead.Settings):
+    In one shared head, common classes drown the rare ones, and large and small objects compete for the same weights.
+    Here classes of like shape form a group, whose anchors score those classes alone.
+
+    It reads `spatial_features_2d`, `[B, C, y, x]`, and predicts `[B, y * x * anchors per cell, values]`.
+    """
+
+    class Settings(AnchorHeadSettings):
+        """The keys of `AnchorHeadMulti`."""
+
         use_multihead: Literal[True] = True
+        """For one head for all classes, use `AnchorHeadSingle`."""
         separate_multihead: Literal[True] = True
+        """A group's anchors score its own classes alone. Scoring all classes is not implemented."""
         shared_conv_num_filter: PositiveInt | None = None
-        rpn_head_cfgs: tuple[Group, ...]
-        separate_reg_config: Branches | None = None  # without it, each output is one 1x1 convolution
+        """The channels of a 3x3 convolution that all groups share. By default there is none."""
+        rpn_head_cfgs: tuple[ClassGroupSettings, ...]
+        """The groups of classes."""
+        separate_reg_config: SeparateRegressionSettings | None = None
+        """Deeper branches for the scores and the box. Without it, each output is one 1x1 convolution."""
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
         super().__init__(settings, layout, half_turns_are_equal=settings.use_direction_classifier is not None)
-        _check(settings, self.code_size)
+        _check_groups(settings)
+        _check_regression(settings, self.code_size)
+
         width = settings.shared_conv_num_filter or layout.channels
-        shared = dense_block(nn.Conv2d(layout.channels, width, 3, padding=1, bias=False))
-        self.shared_conv = nn.Sequential(*shared if settings.shared_conv_num_filter else ())
-        self.rpn_heads = nn.ModuleList(
-            _GroupHead(self, group.head_cls_name, width, settings.separate_reg_config)
-            for group in settings.rpn_head_cfgs
-        )
+        # It is drawn even where it is not used: the later layers' initial weights for a seed depend on that.
+        shared_block = dense_block(nn.Conv2d(layout.channels, width, 3, padding=1, bias=False))
+        self.shared_conv = nn.Sequential()
+        if settings.shared_conv_num_filter:
+            self.shared_conv.extend(shared_block)
+
+        self.rpn_heads = nn.ModuleList()
+        for group in settings.rpn_head_cfgs:
+            self.rpn_heads.append(_GroupHead(self, group.head_cls_name, width, settings.separate_reg_config))
 
     def forward(self, batch: Batch) -> AnchorPredictions:
-        x = self.shared_conv(batch["spatial_features_2d"])
-        logits, codes, directions = zip(*(head(x) for head in self.rpn_heads), strict=True)
-        return self.predictions(
-            torch.cat(logits, 2), torch.cat(codes, 2), None if directions[0] is None else torch.cat(directions, 2)
-        )
+        """Run each group's head, and put the groups' anchors side by side in each cell."""
+        features = self.shared_conv(batch["spatial_features_2d"])
+        by_group = [head(features) for head in self.rpn_heads]
+        by_output = zip(*by_group, strict=True)
+        return self.predictions(*(torch.cat(parts, dim=2) for parts in by_output))
 
 
 class _GroupHead(nn.Module):
-    head_label_indices: Tensor
+    """The layers of one group of classes."""
 
-    def __init__(self, owner: AnchorHead, names: tuple[str, ...], c_in: int, branches: Branches | None) -> None:
+    head_label_indices: Tensor  # the group's classes, counted from 1
+    conv_cls: nn.Module
+    conv_box: nn.Module
+
+    def __init__(
+        self, owner: AnchorHead, names: tuple[str, ...], in_channels: int, separate: SeparateRegressionSettings | None
+    ) -> None:
         super().__init__()
-        self.anchors, self.classes = owner.anchors.per_cell_of(names), len(owner.layout.class_names)
-        self.register_buffer("head_label_indices", torch.tensor([owner.layout.class_names.index(n) + 1 for n in names]))
+        class_names = owner.layout.class_names
+        self.in_channels = in_channels
+        self.anchors = owner.anchors.per_cell_of(names)
+        self.classes = len(class_names)
+        self.register_buffer("head_label_indices", torch.tensor([class_names.index(name) + 1 for name in names]))
 
-        def pointwise(values: int) -> nn.Conv2d:
-            return nn.Conv2d(c_in, self.anchors * values, 1)
-
-        def deep(values: int, own: Branches) -> nn.Sequential:
-            *inputs, last = c_in, *[own.num_middle_filter] * own.num_middle_conv
-            convs = (nn.Conv2d(width, own.num_middle_filter, 3, padding=1, bias=False) for width in inputs)
-            hidden = [layer for conv in convs for layer in dense_block(conv, HEAD_NORM)]
-            return nn.Sequential(*hidden, nn.Conv2d(last, self.anchors * values, 3, padding=1))
-
-        self.conv_cls: nn.Module
-        self.conv_box: nn.Module
-        if branches:
-            self.conv_box = kaiming_(
-                _Joined({name: deep(n, branches) for name, n in branches.widths.items()}), "fan_out"
-            )
-            self.conv_cls = deep(len(names), branches)
+        if separate:
+            stacks = {name: self._stack(values, separate) for name, values in separate.values_by_branch.items()}
+            self.conv_box = kaiming_(_Concatenated(stacks), "fan_out")
+            self.conv_cls = self._stack(len(names), separate)
         else:
-            self.conv_cls, self.conv_box = pointwise(len(names)), pointwise(owner.code_size)
-        self.conv_dir_cls = pointwise(owner.direction_bins) if owner.direction_bins else None
-        *_, last_bias = self.conv_cls.parameters()
-        nn.init.constant_(last_bias, PRIOR_LOGIT)
+            self.conv_cls = self._pointwise(len(names))
+            self.conv_box = self._pointwise(owner.code_size)
+        self.conv_dir_cls: nn.Conv2d | None = None
+        if owner.direction_bins:
+            self.conv_dir_cls = self._pointwise(owner.direction_bins)
+        *_, output_bias = self.conv_cls.parameters()
+        nn.init.constant_(output_bias, PRIOR_LOGIT)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Each `[B, cells, anchors, values]`. The other groups' classes get a logit of minus infinity."""
-        own, codes = per_anchor(self.conv_cls(x), self.anchors), per_anchor(self.conv_box(x), self.anchors)
-        logits = own.new_full((*own.shape[:3], self.classes), -math.inf).index_copy(3, self.head_label_indices - 1, own)
-        return logits, codes, per_anchor(self.conv_dir_cls(x), self.anchors) if self.conv_dir_cls else None
+    def _pointwise(self, values_per_anchor: int) -> nn.Conv2d:
+        return nn.Conv2d(self.in_channels, self.anchors * values_per_anchor, 1)
+
+    def _stack(self, values_per_anchor: int, settings: SeparateRegressionSettings) -> nn.Sequential:
+        """Hidden 3x3 blocks, and a 3x3 output layer."""
+        hidden: list[nn.Module] = []
+        channels = self.in_channels
+        for _ in range(settings.num_middle_conv):
+            conv = nn.Conv2d(channels, settings.num_middle_filter, 3, padding=1, bias=False)
+            hidden += dense_block(conv, HEAD_NORM)
+            channels = settings.num_middle_filter
+        return nn.Sequential(*hidden, nn.Conv2d(channels, self.anchors * values_per_anchor, 3, padding=1))
+
+    def forward(self, features: Tensor) -> tuple[Tensor, ...]:
+        """The logits, the codes and any directions, each `[B, cells, anchors, values]`."""
+        group_logits = per_anchor(self.conv_cls(features), self.anchors)
+        codes = per_anchor(self.conv_box(features), self.anchors)
+        ruled_out = group_logits.new_full((*group_logits.shape[:3], self.classes), -math.inf)  # the other groups'
+        logits = ruled_out.index_copy(3, self.head_label_indices - 1, group_logits)
+        if self.conv_dir_cls is None:
+            return logits, codes
+        return logits, codes, per_anchor(self.conv_dir_cls(features), self.anchors)
 
 
-class _Joined(nn.ModuleDict):
+class _Concatenated(nn.ModuleDict):
     """The channels are joined first and divided among the anchors after, so the branches' names mean nothing."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([branch(x) for branch in self.values()], dim=1)
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.cat([branch(features) for branch in self.values()], dim=1)
 
 
-def _check(settings: AnchorHeadMulti.Settings, code_size: int) -> None:
-    anchored = list(dict.fromkeys(entry.class_name for entry in settings.anchor_generator_config))
-    if [name for group in settings.rpn_head_cfgs for name in group.head_cls_name] != anchored:
+def _check_groups(settings: AnchorHeadMulti.Settings) -> None:
+    """The groups' outputs are joined in their order, so that has to be the anchors' order."""
+    with_anchors = list(dict.fromkeys(entry.class_name for entry in settings.anchor_generator_config))
+    grouped = [name for group in settings.rpn_head_cfgs for name in group.head_cls_name]
+    if grouped != with_anchors:
         problem = "MODEL.DENSE_HEAD.RPN_HEAD_CFGS does not divide the anchors' classes among the heads"
-        raise ConfigError(problem, fix=f"list each once, in this order: {', '.join(anchored)}")
-    if (branches := settings.separate_reg_config) and sum(branches.widths.values()) != code_size:
-        problem = f"MODEL.DENSE_HEAD.SEPARATE_REG_CONFIG.REG_LIST has {sum(branches.widths.values())} values"
+        raise ConfigError(problem, fix=f"list each once, in this order: {', '.join(with_anchors)}")
+
+
+def _check_regression(settings: AnchorHeadMulti.Settings, code_size: int) -> None:
+    if settings.separate_reg_config is None:
+        return
+    values = sum(settings.separate_reg_config.values_by_branch.values())
+    if values != code_size:
+        problem = f"MODEL.DENSE_HEAD.SEPARATE_REG_CONFIG.REG_LIST has {values} values"
         raise ConfigError(problem, fix=f"make them add up to the {code_size} of a box's code")

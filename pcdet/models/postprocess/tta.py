@@ -1,31 +1,55 @@
-"""Mirror images of a batch, for testing with flips."""
+"""Test-time augmentation: mirror images of a batch, whose predictions a head merges with the batch's own."""
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from pcdet.models.batch import Batch
-from pcdet.models.component import Layout
+from pcdet.models.layout import Layout
 from pcdet.ops import voxelize
 
 
 def mirrored(batch: Batch, signs: tuple[int, int], layout: Layout) -> Batch:
-    """With x and y multiplied by `signs`. The points are voxelised anew, since a cell's borders are not symmetric."""
+    """Mirror a batch's scans. The points are voxelised anew, since a cell's borders are not symmetric.
+
+    Args:
+        batch: Has `points` and `batch_size`.
+        signs: The factors, 1 or -1, of x and y.
+        layout: The layout of the detector's input.
+
+    Returns:
+        A batch with the mirrored points and their voxels, and without labels.
+    """
     points = batch["points"].clone()
     points[:, 1:3] *= points.new_tensor(signs)
     return from_points(points, batch["batch_size"], layout)
 
 
 def from_points(points: Tensor, frames: int, layout: Layout) -> Batch:
-    """`points: [P, 1 + C]`, as in a batch."""
+    """Make a detector's input from points, on their device.
+
+    Args:
+        points: `[P, 1 + C]`: the frame, then x, y, z and the other features.
+        frames: The batch size.
+        layout: The layout of the detector's input, which says whether it takes voxels.
+
+    Returns:
+        A batch with the points, and with their voxels if the detector takes those.
+    """
     batch: Batch = {"batch_size": frames, "points": points}
-    if layout.voxel_caps:
-        clouds = (points[points[:, 0] == frame, 1:] for frame in range(frames))
-        parts = [voxelize(cloud, layout.grid, *layout.voxel_caps) for cloud in clouds]
-        batch["voxels"] = torch.cat([own.points for own in parts])
-        batch["voxel_coords"] = torch.cat([_numbered(own.coords, frame) for frame, own in enumerate(parts)])
-        batch["voxel_num_points"] = torch.cat([own.counts for own in parts])
+    if not layout.voxel_caps:
+        return batch
+
+    voxels = []
+    coords = []
+    counts = []
+    for frame in range(frames):
+        cloud = points[points[:, 0] == frame, 1:]
+        voxelised = voxelize(cloud, layout.grid, *layout.voxel_caps)
+        voxels.append(voxelised.points)
+        coords.append(functional.pad(voxelised.coords, (1, 0), value=frame))
+        counts.append(voxelised.counts)
+    batch["voxels"] = torch.cat(voxels)
+    batch["voxel_coords"] = torch.cat(coords)
+    batch["voxel_num_points"] = torch.cat(counts)
     return batch
-
-
-def _numbered(coords: Tensor, frame: int) -> Tensor:
-    return torch.nn.functional.pad(coords, (1, 0), value=frame)

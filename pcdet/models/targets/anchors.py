@@ -11,24 +11,36 @@ from torch import Tensor, nn
 
 from pcdet.config.settings import LowerCaseSettings
 from pcdet.errors import ConfigError
-from pcdet.models.component import Layout
-from pcdet.models.postprocess.selection import Fraction
+from pcdet.models.layout import Layout
+from pcdet.models.postprocess.settings import Fraction
 from pcdet.models.targets.losses import worth_computing
 from pcdet.structures.geometry import wrap_angle
 
+BACKGROUND = 0
 IGNORED = -1
+_LEAST_UNION = 1e-6  # square metres
 _WHERE = "MODEL.DENSE_HEAD.ANCHOR_GENERATOR_CONFIG"
 
 
 class AnchorSettings(LowerCaseSettings):
+    """One class's anchors. Every cell of the map has one for each combination of height, size and rotation."""
+
     class_name: str
+    """The class that these anchors learn, one of `CLASS_NAMES`."""
     anchor_sizes: tuple[tuple[PositiveFloat, PositiveFloat, PositiveFloat], ...] = Field(min_length=1)
+    """Each size is a length, a width and a height, in metres."""
     anchor_rotations: tuple[float, ...] = Field(default=(0, 1.57), min_length=1)
+    """The anchors' headings, in radians."""
     anchor_bottom_heights: tuple[float, ...] = Field(min_length=1)
+    """The z of the anchors' undersides in the LiDAR frame, in metres."""
     align_center: bool = False
-    feature_map_stride: PositiveInt | None = None  # worked out if absent, and checked if present
+    """Whether anchors stand at the cells' centres. Otherwise they are spread from one end of the range to the other."""
+    feature_map_stride: PositiveInt | None = None
+    """The voxels in a cell of the map, along x and y. It is worked out if absent, and checked if present."""
     matched_threshold: Fraction = Field(gt=0)
+    """An anchor is positive if its bird's-eye IoU with a label of its class is at least this."""
     unmatched_threshold: Fraction
+    """An anchor is background if its best IoU is below this. Between the two thresholds it has no loss."""
 
     @model_validator(mode="after")
     def _ordered_thresholds(self) -> "AnchorSettings":
@@ -38,106 +50,167 @@ class AnchorSettings(LowerCaseSettings):
 
 
 class Matches(NamedTuple):
-    labels: Tensor  # [B, anchors] int64: the class from 1, 0 for background, or IGNORED
-    boxes: Tensor  # [B, anchors, 7 or 9]: the label to regress to, meaningful where the class is positive
+    """What each anchor should predict.
+
+    Attributes:
+        labels: `[B, anchors]` int64: the class counted from 1, `BACKGROUND` or `IGNORED`.
+        boxes: `[B, anchors, 7 or 9]`: the box to regress to. It has a meaning only where the label is a class.
+    """
+
+    labels: Tensor
+    boxes: Tensor
 
 
 class Anchors(nn.Module):
-    """All anchors, ordered from slowest to fastest by y, x, class, height, size and rotation."""
+    """All anchors, ordered from slowest to fastest by y, x, class, height, size and rotation.
+
+    Args:
+        settings: The anchors of each class.
+        layout: The map that the head reads.
+
+    Attributes:
+        per_cell: The anchors in each cell, of all classes together.
+    """
 
     def __init__(self, settings: Sequence[AnchorSettings], layout: Layout) -> None:
         super().__init__()
-        _check(settings, layout)
+        _check_classes_and_strides(settings, layout)
         self.groups = nn.ModuleList(_ClassAnchors(entry, layout) for entry in settings)
         self.per_cell = self.per_cell_of(layout.class_names)
 
     def per_cell_of(self, class_names: Sequence[str]) -> int:
+        """The anchors in each cell that belong to these classes."""
         return sum(group.boxes.shape[2] for group in self._groups() if group.settings.class_name in class_names)
 
-    def _groups(self) -> list["_ClassAnchors"]:
-        return [group for group in self.groups if isinstance(group, _ClassAnchors)]
-
     def boxes(self) -> Tensor:
-        """`[anchors, 7]`."""
+        """`[anchors, 7]`, in the LiDAR frame."""
         return torch.cat([group.boxes for group in self._groups()], dim=2).flatten(0, 2)
 
     @torch.no_grad()
     def match(self, gt_boxes: Tensor) -> Matches:
-        """`gt_boxes: [B, M, 8 or 10]`, with M at least 1. All frames and boxes at once, with no host read."""
-        per_class = [group.match(gt_boxes) for group in self._groups()]
-        labels, rows = (torch.cat(parts, dim=3).flatten(1) for parts in zip(*per_class, strict=True))
-        return Matches(labels, gt_boxes.gather(1, rows[..., None].expand(-1, -1, gt_boxes.shape[2] - 1)))
+        """Match the anchors with the labels of their class, for all frames at once and with no host read.
+
+        Args:
+            gt_boxes: `[B, M, 8 or 10]`, with M at least 1.
+
+        Returns:
+            Each anchor's class and box.
+        """
+        labels_by_class = []
+        rows_by_class = []
+        for group in self._groups():
+            class_labels, class_rows = group.match(gt_boxes)
+            labels_by_class.append(class_labels)
+            rows_by_class.append(class_rows)
+        labels = torch.cat(labels_by_class, dim=3).flatten(1)
+        rows = torch.cat(rows_by_class, dim=3).flatten(1)
+
+        box_columns = gt_boxes.shape[2] - 1
+        return Matches(labels, gt_boxes.gather(1, rows[..., None].expand(-1, -1, box_columns)))
+
+    def _groups(self) -> list["_ClassAnchors"]:
+        return [group for group in self.groups if isinstance(group, _ClassAnchors)]
 
 
 class _ClassAnchors(nn.Module):
+    """The anchors of one entry in the config. They are a buffer, so they follow the model to its device."""
+
     boxes: Tensor  # [y, x, anchors per cell, 7]
 
     def __init__(self, settings: AnchorSettings, layout: Layout) -> None:
         super().__init__()
-        self.settings, self.label = settings, layout.class_names.index(settings.class_name) + 1
-        x, y = (_centres(layout, axis, settings.align_center) for axis in (0, 1))
+        self.settings = settings
+        self.label = layout.class_names.index(settings.class_name) + 1
+        x = _anchor_positions(layout, 0, settings.align_center)
+        y = _anchor_positions(layout, 1, settings.align_center)
         boxes = _cell_anchors(settings).repeat(len(y), len(x), 1, 1)
-        boxes[..., 0], boxes[..., 1] = x[:, None], y[:, None, None]
+        boxes[..., 0] = x[:, None]
+        boxes[..., 1] = y[:, None, None]
         self.register_buffer("boxes", boxes, persistent=False)
 
     def match(self, gt_boxes: Tensor) -> tuple[Tensor, Tensor]:
         """Each anchor's label and best row of `gt_boxes`, both `[B, y, x, anchors per cell]`."""
-        numbers = torch.arange(gt_boxes.shape[1], device=gt_boxes.device)
-        numbers = numbers[worth_computing((gt_boxes[..., -1] == self.label).any(0) | (numbers == 0))]
-        gt_boxes, (low, high) = gt_boxes[:, numbers], _upright_bounds(self.boxes)
-        gt_low, gt_high = (bound[:, :, None, None] for bound in _upright_bounds(gt_boxes))
+        gt_rows = torch.arange(gt_boxes.shape[1], device=gt_boxes.device)
+        has_class = (gt_boxes[..., -1] == self.label).any(0)
+        gt_rows = gt_rows[worth_computing(has_class | (gt_rows == 0))]  # a maximum needs at least one
+        iou = self._iou(gt_boxes[:, gt_rows])
+
+        best_iou, best_rows = iou.max(dim=1)
+        # A label claims its best anchors even below the threshold, provided that they overlap it at all.
+        best_for_label = iou.amax(dim=(2, 3, 4), keepdim=True)
+        is_claimed = (iou == best_for_label.where(best_for_label > 0, -1)).any(1)
+        is_positive = is_claimed | (best_iou >= self.settings.matched_threshold)
+
+        labels = torch.where(best_iou < self.settings.unmatched_threshold, BACKGROUND, IGNORED)
+        return labels.masked_fill(is_positive, self.label), gt_rows[best_rows]
+
+    def _iou(self, gt_boxes: Tensor) -> Tensor:
+        """`upright_iou` of all labels and anchors, `[B, M, y, x, anchors per cell]`. It is 0 for other classes."""
+        low, high = _upright_bounds(self.boxes)
+        gt_low, gt_high = _upright_bounds(gt_boxes[:, :, None, None])
+
         # Upright boxes overlap by a width that depends on x alone, times a height that depends on y alone.
         width = high[0, ..., 0].minimum(gt_high[..., 0]) - low[0, ..., 0].maximum(gt_low[..., 0])
         height = high[:, 0, :, 1].minimum(gt_high[..., 1]) - low[:, 0, :, 1].maximum(gt_low[..., 1])
-        own_class = (gt_boxes[..., -1] == self.label)[..., None, None]
-        shared = width.clamp(min=0).where(own_class, 0)[:, :, None] * height.clamp(min=0)[:, :, :, None]
-        union = ((high - low).prod(-1) + (gt_high - gt_low).prod(-1)[..., None]).sub_(shared)
-        iou = shared.div_(union.clamp_(min=1e-6))  # [B, M, y, x, anchors per cell]
+        is_same_class = (gt_boxes[..., -1] == self.label)[..., None, None]
+        width = width.clamp(min=0).where(is_same_class, 0)
+        height = height.clamp(min=0)
+        intersection = width[:, :, None] * height[:, :, :, None]
 
-        best, rows = iou.max(dim=1)
-        best_for_box = iou.amax(dim=(2, 3, 4), keepdim=True)
-        forced = (iou == best_for_box.where(best_for_box > 0, -1)).any(1)
-        labels = torch.where(best < self.settings.unmatched_threshold, 0, IGNORED)
-        return labels.masked_fill(forced | (best >= self.settings.matched_threshold), self.label), numbers[rows]
+        # In place, because these are the largest tensors of the matching.
+        union = (high - low).prod(-1) + (gt_high - gt_low).prod(-1)[..., None]
+        union.sub_(intersection).clamp_(min=_LEAST_UNION)
+        return intersection.div_(union)
 
 
 def nearest_anchors(xy: Tensor, settings: AnchorSettings, layout: Layout) -> Tensor:
-    """`[N, anchors per cell, 7]`: those of the cell that is nearest to each of `xy: [N, 2]`."""
+    """`[N, anchors per cell, 7]`: the anchors of the cell that is nearest to each of `xy: [N, 2]`, in metres."""
     anchors = _cell_anchors(settings).repeat(len(xy), 1, 1)
     for axis in (0, 1):
-        centres = _centres(layout, axis, settings.align_center)
-        anchors[..., axis] = centres[torch.bucketize(xy[:, axis].contiguous(), (centres[1:] + centres[:-1]) / 2), None]
+        positions = _anchor_positions(layout, axis, settings.align_center)
+        midpoints = (positions[1:] + positions[:-1]) / 2
+        nearest = torch.bucketize(xy[:, axis].contiguous(), midpoints)
+        anchors[..., axis] = positions[nearest, None]
     return anchors
 
 
 def upright_iou(a: Tensor, b: Tensor) -> Tensor:
-    """Of boxes `[..., 7]` that broadcast, from above, with each turned to the nearest axis."""
-    (low, high), (other_low, other_high) = _upright_bounds(a), _upright_bounds(b)
-    shared = (high.minimum(other_high) - low.maximum(other_low)).clamp(min=0).prod(-1)
-    return shared / ((high - low).prod(-1) + (other_high - other_low).prod(-1) - shared).clamp(min=1e-6)
+    """The bird's-eye IoU of boxes `[..., 7]` that broadcast, with each turned to the nearest axis."""
+    low_a, high_a = _upright_bounds(a)
+    low_b, high_b = _upright_bounds(b)
+    intersection = (high_a.minimum(high_b) - low_a.maximum(low_b)).clamp(min=0).prod(-1)
+    union = (high_a - low_a).prod(-1) + (high_b - low_b).prod(-1) - intersection
+    return intersection / union.clamp(min=_LEAST_UNION)
 
 
 def _cell_anchors(settings: AnchorSettings) -> Tensor:
+    """`[anchors per cell, 7]`, at x = y = 0."""
     kinds = itertools.product(settings.anchor_bottom_heights, settings.anchor_sizes, settings.anchor_rotations)
-    return torch.tensor([[0, 0, bottom + size[2] / 2, *size, turn] for bottom, size, turn in kinds])
+    return torch.tensor([[0, 0, bottom + size[2] / 2, *size, heading] for bottom, size, heading in kinds])
 
 
-def _centres(layout: Layout, axis: int, align_center: bool) -> Tensor:
-    """Cell centres, or else evenly from one end of the range to the other."""
+def _anchor_positions(layout: Layout, axis: int, align_center: bool) -> Tensor:
+    """Where the anchors stand along x or y, in metres."""
     low, high = torch.tensor(layout.grid.point_range[axis::3], dtype=torch.float32)
+    extent = (high - low).double()
     count = layout.map_size[axis]
-    steps = torch.arange(count, dtype=torch.float64) + (0.5 if align_center else 0)
-    return (low + steps * ((high - low).double() / (count if align_center else max(1, count - 1)))).float()
+    steps = torch.arange(count, dtype=torch.float64)
+    if align_center:
+        offsets = (steps + 0.5) * (extent / count)
+    else:
+        offsets = steps * (extent / max(1, count - 1))
+    return (low + offsets).float()
 
 
 def _upright_bounds(boxes: Tensor) -> tuple[Tensor, Tensor]:
     """The lowest and highest x and y of each box, once it is turned to the nearest axis."""
-    along_x = wrap_angle(boxes[..., 6:7], 0.5, math.pi).abs() < math.pi / 4
-    half = boxes[..., 3:5].where(along_x, boxes[..., 3:5].flip(-1)) / 2
+    lies_along_x = wrap_angle(boxes[..., 6:7], 0.5, math.pi).abs() < math.pi / 4
+    footprint = boxes[..., 3:5]
+    half = footprint.where(lies_along_x, footprint.flip(-1)) / 2
     return boxes[..., :2] - half, boxes[..., :2] + half
 
 
-def _check(settings: Sequence[AnchorSettings], layout: Layout) -> None:
+def _check_classes_and_strides(settings: Sequence[AnchorSettings], layout: Layout) -> None:
     names = [entry.class_name for entry in settings]
     if set(names) != set(layout.class_names):
         problem = f"{_WHERE} has anchors for {names}, but CLASS_NAMES is {list(layout.class_names)}"
