@@ -2,6 +2,8 @@
 
 A box is (x, y, z, dx, dy, dz, heading): the geometric centre and the size in metres, dx along the heading,
 and the heading in radians, counter-clockwise from +x. The LiDAR frame has x forward, y left and z up.
+
+A matrix is named `target_from_source`, so that in `c_from_b @ b_from_a` the frames in the middle match.
 """
 
 import math
@@ -13,24 +15,33 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Angles = TypeVar("Angles", bound=Any)  # an array or a tensor
 
-_FOOTPRINT = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]]) / 2
+_UNIT_FOOTPRINT = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]]) / 2
+
+# Files store a quaternion as w, x, y, z, and scipy as x, y, z, w.
+_W_LAST = [1, 2, 3, 0]
+_W_FIRST = [3, 0, 1, 2]
 
 
 def wrap_angle(angle: Angles, offset: float = 0.5, period: float = 2 * math.pi) -> Angles:
-    """Move `angle` by whole periods into [-offset * period, (1 - offset) * period)."""
-    return angle - (angle / period + offset) // 1 * period
+    """Move `angle` by whole periods into [-offset * period, (1 - offset) * period). By default that is [-pi, pi)."""
+    periods = (angle / period + offset) // 1
+    return angle - periods * period
 
 
 def rotate_xy(xy: Array, angle: Array | float) -> Array:
-    """Turn `xy: [..., 2]` counter-clockwise about the origin by `angle: [...]`."""
-    cos, sin = np.cos(angle).astype(xy.dtype), np.sin(angle).astype(xy.dtype)
-    x, y = xy[..., 0], xy[..., 1]
+    """Turn `xy: [..., 2]` counter-clockwise about the origin by `angle: [...]`, in the precision of `xy`."""
+    cos = np.cos(angle).astype(xy.dtype)
+    sin = np.sin(angle).astype(xy.dtype)
+    x = xy[..., 0]
+    y = xy[..., 1]
     return np.stack([x * cos - y * sin, x * sin + y * cos], axis=-1)
 
 
 def footprints(boxes: Array) -> Array:
-    """`boxes: [N, 7]` -> `[N, 4, 2]` corners in x and y, counter-clockwise from the front left."""
-    return boxes[:, None, :2] + rotate_xy(_FOOTPRINT * boxes[:, None, 3:5], boxes[:, None, 6])
+    """The corners `[N, 4, 2]` of `boxes: [N, 7]` seen from above, counter-clockwise from the front left."""
+    centres = boxes[:, None, :2]
+    sizes = boxes[:, None, 3:5]
+    return centres + rotate_xy(_UNIT_FOOTPRINT * sizes, boxes[:, None, 6])
 
 
 def transform_points(target_from_source: Array, points: Array) -> Array:
@@ -39,31 +50,40 @@ def transform_points(target_from_source: Array, points: Array) -> Array:
 
 
 def rotation_matrices(quaternions: Array) -> Array:
-    """`[N, 4]`, w first, to `[N, 3, 3]`."""
+    """Convert quaternions `[N, 4]`, w first, to matrices `[N, 3, 3]`."""
     from scipy.spatial.transform import Rotation  # slow to import
 
-    return Rotation.from_quat(quaternions[:, [1, 2, 3, 0]]).as_matrix() if len(quaternions) else np.zeros((0, 3, 3))
+    if len(quaternions) == 0:
+        return np.zeros((0, 3, 3))
+    return Rotation.from_quat(quaternions[:, _W_LAST]).as_matrix()
 
 
 def quaternions(matrices: Array) -> Array:
-    """The inverse of `rotation_matrices`."""
-    from scipy.spatial.transform import Rotation
+    """Convert rotation matrices `[N, 3, 3]` to quaternions `[N, 4]`, w first."""
+    from scipy.spatial.transform import Rotation  # slow to import
 
-    return Rotation.from_matrix(matrices).as_quat()[:, [3, 0, 1, 2]] if len(matrices) else np.zeros((0, 4))
+    if len(matrices) == 0:
+        return np.zeros((0, 4))
+    return Rotation.from_matrix(matrices).as_quat()[:, _W_FIRST]
 
 
 def turns_about_z(angles: Array) -> Array:
-    """`[N, 3, 3]`."""
-    matrices, (cos, sin) = np.tile(np.eye(3), (len(angles), 1, 1)), (np.cos(angles), np.sin(angles))
+    """The matrices `[N, 3, 3]` that turn counter-clockwise about the vertical by `angles: [N]`."""
+    cos = np.cos(angles)
+    sin = np.sin(angles)
+    matrices = np.tile(np.eye(3), (len(angles), 1, 1))
     matrices[:, :2, :2] = np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2)
     return matrices
 
 
 def headings(matrices: Array) -> Array:
-    """Where the x axis of each rotation `[N, 3, 3]` points, seen from above."""
+    """The angles `[N]` at which the x axis of each rotation `[N, 3, 3]` points, seen from above."""
     return np.arctan2(matrices[:, 1, 0], matrices[:, 0, 0])
 
 
 def first_in_each_cell(u: Array, v: Array) -> Array:
-    """The rows that come first in their unit square of the plane."""
-    return np.sort(np.unique((np.floor(u).astype(np.int64) << 32) + np.floor(v).astype(np.int64), return_index=True)[1])
+    """Thin points `u: [N]`, `v: [N]` of a plane: the ascending rows of those that are first in their unit square."""
+    cell_u = np.floor(u).astype(np.int64)
+    cell_v = np.floor(v).astype(np.int64)
+    _, first_rows = np.unique((cell_u << 32) + cell_v, return_index=True)
+    return np.sort(first_rows)

@@ -11,19 +11,26 @@ from pcdet.datasets.simulated.lidar import LEAST_HITS, scan
 from pcdet.datasets.simulated.street import random_street
 from pcdet.io.labels.boxes import Labels
 from pcdet.io.labels.text import format_text_labels
+from pcdet.structures.geometry import Array
 
 
 def write_dataset(root: Path, train: int, val: int, seed: int = 0) -> None:
-    """With intensities from 0 to 255, and no split lists."""
+    """Write `train + val` frames to `points/` and `labels/`, with intensities from 0 to 255, and no split lists."""
     claim_folder(root)
-    for number in track(range(train + val), "Simulating", train + val):
-        rng, content = np.random.default_rng([seed, number]), io.BytesIO()
+    frame_count = train + val
+    for number in track(range(frame_count), "Simulating", frame_count):
+        rng = np.random.default_rng([seed, number])
         street = random_street(rng)
-        seen = scan(street, rng)
-        np.save(content, np.column_stack([seen.points[:, :3], (255 * seen.points[:, 3]).round()]))
-        cars = street.cars[seen.hits >= LEAST_HITS]
-        write_file(root / "points" / f"{number:06}.npy", content.getvalue())
-        write_file(
-            root / "labels" / f"{number:06}.txt", format_text_labels(Labels(cars, np.full(len(cars), "car"))).encode()
-        )
-    log.info(f"{train + val} scenes are in {root}. They are simulated, not real data.")
+        scanned = scan(street, rng)
+        cars = street.cars[scanned.hits >= LEAST_HITS]
+        labels = Labels(cars, np.full(len(cars), "car"))
+        write_file(root / "points" / f"{number:06}.npy", _npy_file(scanned.points))
+        write_file(root / "labels" / f"{number:06}.txt", format_text_labels(labels).encode())
+    log.info(f"{frame_count} scenes are in {root}. They are simulated, not real data.")
+
+
+def _npy_file(points: Array) -> bytes:
+    intensities = (255 * points[:, 3]).round()
+    content = io.BytesIO()
+    np.save(content, np.column_stack([points[:, :3], intensities]))
+    return content.getvalue()
