@@ -14,15 +14,33 @@ from pcdet.datasets.transforms.processors import Grid
 from pcdet.datasets.transforms.steps import AUGMENTATIONS, PROCESSORS, Step, StepContext
 from pcdet.errors import ConfigError
 from pcdet.models import Layout
+from pcdet.ops import VoxelGrid
 from pcdet.structures.geometry import wrap_angle
 
-_AUGMENTATIONS = "DATA_CONFIG.DATA_AUGMENTOR.AUG_CONFIG_LIST"
+_AUGMENTATIONS_KEY = "DATA_CONFIG.DATA_AUGMENTOR.AUG_CONFIG_LIST"
+_PROCESSORS_KEY = "DATA_CONFIG.DATA_PROCESSOR"
 
 
 class Pipeline:
-    """Augments (in training), keeps the classes and features in use, then runs the processors.
+    """Augments a scene (in training), keeps the classes and point features in use, then runs the processors.
 
     It is built from DATA_CONFIG alone and reads no file, so `layout` is known before any data is.
+
+    Args:
+        data_cfg: The config's DATA_CONFIG.
+        class_names: The classes to detect. Boxes of other classes are dropped after augmentation.
+        training: Whether to augment, and to use the processors' settings for training.
+        kind: The data set's class, in place of the one that DATASET names.
+
+    Attributes:
+        source_class: The data set's class.
+        settings: DATA_CONFIG, checked against that class's settings.
+        training: As given.
+        layout: The shape of the batches, from which a `Detector` is built. Without a voxel step, as for a point-based
+            model, its grid is one cell over the whole range.
+
+    Raises:
+        ConfigError: If a key is wrong, or there are several voxel steps.
     """
 
     def __init__(
@@ -33,47 +51,104 @@ class Pipeline:
         self.source_class = kind or source_class(data_cfg.get("DATASET"))
         self.settings: DataSettings = parse_settings(self.source_class.Settings, data_cfg, "DATA_CONFIG")
         self.training = training
-        context, augmentor = StepContext(self.settings, tuple(class_names), training), self.settings.data_augmentor
-        self._augmentations = [
-            (block.get("NAME"), AUGMENTATIONS.build(block, f"{_AUGMENTATIONS}.{position}", context))
-            for position, block in enumerate(augmentor.aug_config_list)
-            if training and block.get("NAME") not in augmentor.disable_aug_list
-        ]
-        self._processors = [
-            PROCESSORS.build(block, f"DATA_CONFIG.DATA_PROCESSOR.{position}", context)
-            for position, block in enumerate(self.settings.data_processor)
-        ]
-        grids = [step for step in self._processors if isinstance(step, Grid)]
-        if len(grids) != 1:
-            raise ConfigError(
-                f"DATA_CONFIG.DATA_PROCESSOR has {len(grids)} transform_points_to_voxels steps",
-                fix="give exactly one; a list replaces its base's list whole",
-            )
-        features = self.settings.point_feature_encoding
-        self._columns = [features.src_feature_list.index(name) for name in features.used_feature_list]
-        self.layout = Layout(context.class_names, grids[0].grid, len(self._columns), voxel_caps=grids[0].caps)
 
-    @property
-    def _steps(self) -> list[Step]:
-        return [*(step for _, step in self._augmentations), *self._processors]
+        context = StepContext(self.settings, tuple(class_names), training)
+        self._augmentations = _build_augmentations(context)
+        self._processors = _build_processors(context)
+
+        features = self.settings.point_feature_encoding
+        self._used_columns = [features.src_feature_list.index(name) for name in features.used_feature_list]
+        self.layout = _layout(context, self._processors, channels=len(self._used_columns))
 
     @property
     def needs_source(self) -> bool:
+        """Whether a step reads from the data set, so that `attach` must be called before the first scene."""
         return any(type(step).attach is not Step.attach for step in self._steps)
 
     def attach(self, source: Source) -> None:
+        """Let each step read what it needs from the data set, as ground-truth sampling does its objects.
+
+        Args:
+            source: The frames that this pipeline will be given.
+        """
         for step in self._steps:
             step.attach(source)
 
     def __call__(self, scene: Scene, rng: Generator, without: Collection[str] = ()) -> Scene:
-        """`without` names augmentations to leave out this time."""
+        """Run every step.
+
+        Args:
+            scene: A frame as it is stored, with finite points. It is not changed.
+            rng: The only source of randomness.
+            without: The names of augmentations to leave out this time.
+
+        Returns:
+            The scene for `collate`.
+
+        Raises:
+            ConfigError: If a step loses one of the scene's extra fields, or adds rows to one that has no fill value.
+        """
         for name, step in self._augmentations:
-            scene = scene if name in without else step(scene, rng)
+            if name not in without:
+                scene = _run(step, scene, rng)
+
         scene = scene.keep_boxes(np.isin(scene.names, self.layout.class_names))
         if self.training:
             scene.boxes[:, 6] = wrap_angle(scene.boxes[:, 6])  # in the copy that was just made
-        if self._columns != list(range(scene.points.shape[1])):
-            scene = scene.replace(points=scene.points.take(self._columns, axis=1))
+        if self._used_columns != list(range(scene.points.shape[1])):
+            scene = scene.replace_values(points=scene.points.take(self._used_columns, axis=1))
+
         for step in self._processors:
-            scene = step(scene, rng)
+            scene = _run(step, scene, rng)
         return scene
+
+    @property
+    def _steps(self) -> list[Step]:
+        augmentations = [step for _, step in self._augmentations]
+        return augmentations + self._processors
+
+
+def _build_augmentations(context: StepContext) -> list[tuple[str, Step]]:
+    """The enabled augmentations, each with its NAME."""
+    if not context.training:
+        return []
+    augmentor = context.data.data_augmentor
+    augmentations = []
+    for position, block in enumerate(augmentor.aug_config_list):
+        if block.get("NAME") not in augmentor.disable_aug_list:
+            step = AUGMENTATIONS.build(block, f"{_AUGMENTATIONS_KEY}.{position}", context)
+            augmentations.append((block["NAME"], step))
+    return augmentations
+
+
+def _build_processors(context: StepContext) -> list[Step]:
+    blocks = context.data.data_processor
+    return [PROCESSORS.build(block, f"{_PROCESSORS_KEY}.{position}", context) for position, block in enumerate(blocks)]
+
+
+def _layout(context: StepContext, processors: Sequence[Step], channels: int) -> Layout:
+    """The layout of the batches, whose grid is the voxel step's."""
+    voxel_steps = [step for step in processors if isinstance(step, Grid)]
+    if len(voxel_steps) > 1:
+        raise ConfigError(
+            f"{_PROCESSORS_KEY} has {len(voxel_steps)} transform_points_to_voxels steps",
+            fix="give at most one; a list replaces its base's list whole",
+        )
+    if voxel_steps:
+        return Layout(context.class_names, voxel_steps[0].grid, channels, voxel_caps=voxel_steps[0].caps)
+
+    point_range = context.data.point_cloud_range
+    extent = tuple(high - low for low, high in zip(point_range[:3], point_range[3:], strict=True))
+    return Layout(context.class_names, VoxelGrid(point_range, voxel_size=extent), channels)
+
+
+def _run(step: Step, scene: Scene, rng: Generator) -> Scene:
+    """Run one step, and check that the scene's extra fields came through."""
+    result = step(scene, rng)
+    lost = result.fields_lost_since(scene)
+    if lost:
+        raise ConfigError(
+            f"the step {type(step).__name__} returned a scene without its fields {', '.join(lost)}",
+            fix="make the new scene with the methods of the old one, such as `replace` and `keep_points`",
+        )
+    return result

@@ -1,47 +1,98 @@
 """The batch that flows through a detector, under OpenPCDet's keys."""
 
-from typing import TypedDict, cast
+from collections.abc import Mapping
+from typing import Any, TypedDict, cast
 
 import torch
 from torch import Tensor
 
+from pcdet.models.nested import map_entries
 from pcdet.sparse import SparseConvTensor
+from pcdet.structures import Boxes
 
 
 class Batch(TypedDict, total=False):
-    """B frames with P points and V voxels in all. Metres and radians, in the LiDAR frame."""
+    """A plain dict that holds B frames, with P points and V voxels in all, in metres and radians in the LiDAR frame.
+
+    Collation fills in the first group of keys, and each component of a detector adds its results. Any further key is
+    allowed; `pcdet.structures.declare_field` says how it is collated and split.
+
+    Attributes:
+        batch_size: B.
+        frame_id: Each frame's name.
+        points: `[P, 1 + C]`: the frame, then x, y, z and the other features.
+        voxels: `[V, points per voxel, C]`, padded with zeros.
+        voxel_coords: `[V, 4]` int32: the frame, z, y, x.
+        voxel_num_points: `[V]` int32: how many of a voxel's rows are points.
+        gt_boxes: `[B, M, 8]`, or `[B, M, 10]` with velocities: a box, then its class counted from 1. It is padded with
+            rows of zeros.
+        image_from_lidar: `[B, 3, 4]`: maps an augmented point to its pixel times its depth, and its depth.
+        loss_normalisers: In a micro-batch, the counts over the whole batch that its losses are divided by.
+        voxel_features: `[V, C]`, from a voxel encoder.
+        pillar_features: `[pillars, C]`, from a pillar encoder.
+        pillar_coords: `[pillars, 3]` int32: the frame, y, x.
+        encoded_spconv_tensor: The sparse backbone's output.
+        encoded_spconv_tensor_stride: Voxels for each of its cells, along x and y.
+        multi_scale_3d_features: The output of each stage of the sparse backbone.
+        multi_scale_3d_strides: The stride of each of those.
+        multi_scale_2d_features: `[B, C, y, x]` for each stage of a pillar backbone.
+        spatial_features: `[B, C, y, x]`: the bird's-eye map.
+        spatial_features_stride: Voxels for each of its cells, along x and y.
+        keypoints: `[B, K, 3]`: the points that summarise each frame for a second stage.
+        point_features_before_fusion: `[B * K, C]`: all that was pooled at the keypoints.
+        point_features: `[B * K, C]`: the keypoints' fused features.
+        spatial_features_2d: `[B, C, y, x]`: the 2D backbone's output.
+        point_logits: `[B * K]`: whether each keypoint lies on an object.
+    """
 
     batch_size: int
     frame_id: list[str]
-    points: Tensor  # [P, 1 + C]: frame, then x, y, z and the other features
-    voxels: Tensor  # [V, points per voxel, C], padded with zeros
-    voxel_coords: Tensor  # [V, 4] int32: frame, z, y, x
-    voxel_num_points: Tensor  # [V] int32
-    gt_boxes: Tensor  # [B, M, 8]: a box, then its class counted from 1; padded with rows of zeros
-    image_from_lidar: Tensor  # [B, 3, 4]: from the augmented frame to pixels times depth, and depth
-    loss_normalisers: dict[str, float]  # of the whole batch, if this is a part of one
+    points: Tensor
+    voxels: Tensor
+    voxel_coords: Tensor
+    voxel_num_points: Tensor
+    gt_boxes: Tensor
+    image_from_lidar: Tensor
+    loss_normalisers: dict[str, float]
 
-    # Added by the components, in this order.
-    voxel_features: Tensor  # [V, C]
-    pillar_features: Tensor  # [pillars, C]
-    pillar_coords: Tensor  # [pillars, 3] int32: frame, y, x
+    # Added by the components.
+    voxel_features: Tensor
+    pillar_features: Tensor
+    pillar_coords: Tensor
     encoded_spconv_tensor: SparseConvTensor
     encoded_spconv_tensor_stride: int
     multi_scale_3d_features: dict[str, SparseConvTensor]
     multi_scale_3d_strides: dict[str, int]
     multi_scale_2d_features: dict[str, Tensor]
-    spatial_features: Tensor  # [B, C, y, x]
+    spatial_features: Tensor
     spatial_features_stride: int
-    keypoints: Tensor  # [B, K, 3]
-    point_features_before_fusion: Tensor  # [B * K, C]
-    point_features: Tensor  # [B * K, C]
-    spatial_features_2d: Tensor  # [B, C, y, x]
-    point_logits: Tensor  # [B * K]
+    keypoints: Tensor
+    point_features_before_fusion: Tensor
+    point_features: Tensor
+    spatial_features_2d: Tensor
+    point_logits: Tensor
 
 
 def batch_to_device(batch: Batch, device: torch.device | str) -> Batch:
-    """A copy of the batch with its tensors on `device`."""
+    """Move a batch's tensors, also those in its dicts, lists, tuples and `Boxes`.
+
+    Args:
+        batch: It is not changed.
+        device: Where the tensors go.
+
+    Returns:
+        A new dict. Whatever is not a tensor, or is on the device already, is shared with `batch`.
+    """
     # Only a copy towards a GPU may be left running: the host would read an unfinished one.
-    lazily = torch.device(device).type == "cuda"
-    moved = {k: v.to(device, non_blocking=lazily) if isinstance(v, Tensor) else v for k, v in batch.items()}
-    return cast(Batch, moved)
+    non_blocking = torch.device(device).type == "cuda"
+
+    def move(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return value.to(device, non_blocking=non_blocking)
+        if isinstance(value, Boxes):
+            return value.map(move)
+        if isinstance(value, Mapping | list | tuple):
+            return map_entries(value, lambda _, entry: move(entry))
+        return value
+
+    return cast(Batch, {key: move(value) for key, value in batch.items()})

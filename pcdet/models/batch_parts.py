@@ -1,65 +1,79 @@
 """Takes a batch apart by frames. On a batch that is still on the host, nothing here waits for a device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pcdet.models.batch import Batch
+from pcdet.models.row_selection import Rows, RowSelection
+from pcdet.structures.fields import Per
 
-# A key whose first column is the frame, and the keys that share its rows.
-_ROW_GROUPS = {"voxel_coords": ("voxels", "voxel_num_points", "voxel_features"), "points": ()}
+# The key whose first column gives the frame of each voxel, and of each point.
+_FRAME_COLUMNS: dict[Per, str] = {"voxel": "voxel_coords", "point": "points"}
 
 
 def frame_names(batch: Batch) -> list[str]:
+    """Each frame's id, or its position in a batch without ids."""
     return [str(name) for name in batch.get("frame_id", range(batch["batch_size"]))]
 
 
 def frame_sizes(batch: Batch) -> list[int]:
     """Each frame's voxels, or its points in a batch without voxels. With neither, every frame counts 1."""
-    for key in _ROW_GROUPS:
-        if (rows := cast(dict[str, Any], batch).get(key)) is not None:
-            return rows[:, 0].long().bincount(minlength=batch["batch_size"]).tolist()
-    return [1] * batch["batch_size"]
+    columns = _frame_columns(batch)
+    if not columns:
+        return [1] * batch["batch_size"]
+    column = next(iter(columns.values()))
+    return column.long().bincount(minlength=batch["batch_size"]).tolist()
 
 
 def without_empty_voxels(batch: Batch) -> Batch:
-    """Our voxeliser makes none, but one that pads to a fixed count does."""
+    """Drop the voxels that have no point. Our voxel step makes none, but one that pads to a fixed count does."""
     counts = batch.get("voxel_num_points")
     if counts is None or (counts > 0).all():
         return batch
-    return cast(Batch, {**batch, **_take_rows(cast(dict[str, Any], batch), "voxel_coords", counts > 0)})
+    rows = {per: Rows(len(column)) for per, column in _frame_columns(batch).items()}
+    rows["voxel"] = Rows(len(counts), kept=(counts > 0).nonzero()[:, 0])
+    rows["frame"] = Rows(batch["batch_size"])
+    selection = RowSelection(rows, batch.get("frame_id", ()), without_empty_voxels)
+    return cast(Batch, selection.apply(batch))
 
 
 def select_frames(batch: Batch, frames: Sequence[int], share: float = 1.0) -> Batch:
-    """The batch of these `frames` (ascending), with a fixed random `share` of their voxels and points.
+    """Cut a micro-batch out of a batch, which is not changed.
 
-    Any other list, array or tensor with one entry for each frame is cut to match.
+    Args:
+        batch: Each key is cut as its declaration says, or if it has none, as `RowSelection` works out.
+        frames: The positions of the frames to keep, ascending. They are numbered from 0 again.
+        share: Thins the frames to this share of their voxels and of their points. The choice is random, but the same
+            in every call.
+
+    Returns:
+        The micro-batch.
+
+    Raises:
+        ConfigError: If a key does not fit its declaration, or has none and could be cut in several ways.
     """
-    size, values = batch["batch_size"], cast(dict[str, Any], batch)
-    if len(frames) == size and share == 1:
+    batch_size = batch["batch_size"]
+    if len(frames) == batch_size and share == 1:
         return batch
-    part = {key: _take_frames(value, frames, size) for key, value in values.items()}
-    for key in (key for key in _ROW_GROUPS if key in values):
-        renumbered = torch.full((size,), -1)
-        renumbered[list(frames)] = torch.arange(len(frames))
-        owner = renumbered.to(values[key].device)[values[key][:, 0].long()]
-        rows = (owner >= 0).nonzero()[:, 0]
-        if share < 1:
-            drawn = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
-            rows = rows[drawn[: max(1, int(share * len(rows)))].sort().values.to(rows.device)]
-        part |= _take_rows(values, key, rows)
-        part[key][:, 0] = owner[rows]
-    return cast(Batch, part | {"batch_size": len(frames)})
+
+    kept_frames = torch.tensor(list(frames), dtype=torch.int64)
+    new_numbers = torch.full((batch_size,), -1)
+    new_numbers[kept_frames] = torch.arange(len(frames))
+
+    rows: dict[Per, Rows] = {"frame": Rows(batch_size, kept_frames)}
+    for per, column in _frame_columns(batch).items():
+        of_kept_frames = Rows.of_frames(column, new_numbers)
+        rows[per] = of_kept_frames.thinned(share)
+
+    select_in_nested_batch = partial(select_frames, frames=frames, share=share)
+    selection = RowSelection(rows, batch.get("frame_id", ()), select_in_nested_batch, new_numbers)
+    return cast(Batch, selection.apply(batch) | {"batch_size": len(frames)})
 
 
-def _take_rows(values: dict[str, Any], key: str, rows: Tensor) -> dict[str, Tensor]:
-    return {name: values[name][rows] for name in (key, *_ROW_GROUPS[key]) if name in values}
-
-
-def _take_frames(value: Any, frames: Sequence[int], size: int) -> Any:
-    if isinstance(value, list | tuple) and len(value) == size:
-        return [value[frame] for frame in frames]
-    return value[list(frames)] if isinstance(value, Tensor | np.ndarray) and value.shape[:1] == (size,) else value
+def _frame_columns(batch: Mapping[str, Any]) -> dict[Per, Tensor]:
+    """The frame of each voxel, and then of each point, as far as the batch has them."""
+    return {per: batch[key][:, 0] for per, key in _FRAME_COLUMNS.items() if batch.get(key) is not None}

@@ -1,4 +1,8 @@
-"""Samples and batches as pure functions of the seed, the epoch and the position in it."""
+"""Samples and batches as pure functions of the seed, the epoch and the position in it.
+
+Nothing depends on what was loaded before, or by which process. Exact resuming, the replay of a step, and results that
+are the same for any number of workers all follow from that.
+"""
 
 import gc
 import time
@@ -7,11 +11,12 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.random import Generator
 
 from pcdet.datasets.loading.collation import collate
 from pcdet.datasets.pipeline import Pipeline
-from pcdet.datasets.scene import Scene, finite_points, within
-from pcdet.datasets.source import Source
+from pcdet.datasets.scene import Scene, within
+from pcdet.datasets.source import PointCounts, Source
 from pcdet.errors import DataError
 from pcdet.models import Batch
 from pcdet.ops.backend import on_the_host
@@ -19,24 +24,35 @@ from pcdet.runtime.faults import classify, describe
 from pcdet.runtime.incidents import Action, Cause, Incident
 from pcdet.structures.geometry import Array
 
-T = TypeVar("T")
-_PAUSES = (0.0, 0.2, 1.0)  # seconds before each new attempt, while memory is short
+Result = TypeVar("Result")
+
 MAX_DRAWS = 10  # for a frame with boxes; the last one trains as a negative
-_ORDER, _SAMPLE, _BALANCE = 1, 2, 3  # keep the kinds of random stream apart
+_PAUSES = (0.0, 0.2, 1.0)  # seconds before each new attempt, while memory is short
+
+# Parts of the seeds, which keep the kinds of random stream apart.
+_ORDER_STREAM = 1
+_SAMPLE_STREAM = 2
+_BALANCE_STREAM = 3
 
 
 class Request(NamedTuple):
+    """Names one batch."""
+
     epoch: int  # from 0
-    positions: Sequence[int]
-    without: frozenset[str] = frozenset()  # frames that are set aside
+    positions: Sequence[int]  # in the epoch
+    without: frozenset[str] = frozenset()  # the ids of frames that are set aside
 
 
-class Drawn(NamedTuple):
+class Sample(NamedTuple):
+    """What one position of an epoch gave."""
+
     scene: Scene | None  # None if the frame is left out
     incidents: list[Incident]
 
 
 class LoadedBatch(NamedTuple):
+    """The answer to a request."""
+
     request: Request
     batch: Batch | None  # None if no frame is left
     positions: list[int]  # of the frames in the batch
@@ -44,31 +60,46 @@ class LoadedBatch(NamedTuple):
 
 
 class Fade(NamedTuple):
-    """Augmentations that end before training does."""
+    """Augmentations that end before training does, so that the last epochs see realistic scenes."""
 
     names: tuple[str, ...] = ()
     from_epoch: int = 0
 
+    def disabled_in(self, epoch: int) -> tuple[str, ...]:
+        """The names of the augmentations that this epoch leaves out."""
+        if epoch >= self.from_epoch:
+            return self.names
+        return ()
+
 
 class FrameDataset:
-    """In training each epoch has its own order, and positions past its end wrap. Otherwise position is index."""
+    """A source's frames, each through a pipeline, addressed by epoch and position.
+
+    In training each epoch has its own order, and positions past its end wrap around. In evaluation a position is the
+    frame's index.
+    """
 
     def __init__(self, source: Source, pipeline: Pipeline, seed: int = 0, fade: Fade | None = None) -> None:
         with on_the_host():
             pipeline.attach(source)
-        self.source, self.pipeline, self.seed, self._fade = source, pipeline, seed, fade or Fade()
-        rng = np.random.default_rng([seed, _BALANCE])
-        self._indices = source.training_indices(rng) if pipeline.training else np.arange(len(source))
+        self.source = source
+        self.pipeline = pipeline
+        self.seed = seed
+        self._fade = fade or Fade()
+        if pipeline.training:
+            self._indices = source.training_indices(np.random.default_rng([seed, _BALANCE_STREAM]))
+        else:
+            self._indices = np.arange(len(source))
 
     def __len__(self) -> int:
         return len(self._indices)
 
     def load(self, request: Request) -> LoadedBatch:
-        """Frames that are unreadable or have no voxels are left out, with an incident each."""
+        """Load a batch. Frames that are unreadable or have no voxels are left out, with an incident each."""
         return self.assemble(request, [self.draw(request, position) for position in request.positions])
 
-    def draw(self, request: Request, position: int) -> Drawn:
-        """A frame that does not fit in memory at any of several attempts is left out."""
+    def draw(self, request: Request, position: int) -> Sample:
+        """Load one of the request's positions. A frame that fits in memory at none of several attempts is left out."""
         frames = self.frames(request._replace(positions=[position]))
         incidents: list[Incident] = []
 
@@ -77,44 +108,56 @@ class FrameDataset:
                 return self._draw(request, position, incidents)
 
         try:
-            return Drawn(_outlasting_shortage(attempt, frames, incidents), incidents)
+            scene = _retry_while_out_of_memory(attempt, frames, incidents)
         except Exception as error:
             if classify(error) is not Cause.OUT_OF_MEMORY:
                 raise
-            action = Action.SKIP if self.pipeline.training else Action.NO_DETECTIONS
+            action = self._action_for_lost_frame(Action.SKIP)
             incidents.append(Incident(Cause.OUT_OF_MEMORY, action, frames, detail=f"in loading: {describe(error)}"))
-            return Drawn(None, incidents)
+            return Sample(None, incidents)
+        return Sample(scene, incidents)
 
-    def assemble(self, request: Request, drawn: Sequence[Drawn]) -> LoadedBatch:
-        """`drawn` has an entry for each of the request's positions."""
-        kept = [position for position, own in zip(request.positions, drawn, strict=True) if own.scene]
-        scenes = [own.scene for own in drawn if own.scene]
-        incidents = [incident for own in drawn for incident in own.incidents]
+    def assemble(self, request: Request, samples: Sequence[Sample]) -> LoadedBatch:
+        """Collate `samples`, which has an entry for each of the request's positions."""
+        positions = []
+        scenes = []
+        incidents = []
+        for position, sample in zip(request.positions, samples, strict=True):
+            incidents += sample.incidents
+            if sample.scene is not None:
+                positions.append(position)
+                scenes.append(sample.scene)
         if not scenes:
-            return LoadedBatch(request, None, kept, incidents)
+            return LoadedBatch(request, None, positions, incidents)
+
         frames = [scene.frame_id for scene in scenes]
-        batch = _outlasting_shortage(lambda: collate(scenes, self.pipeline.layout.class_names), frames, incidents)
-        return LoadedBatch(request, batch, kept, incidents)
+        batch = _retry_while_out_of_memory(lambda: collate(scenes, self.pipeline.layout.class_names), frames, incidents)
+        return LoadedBatch(request, batch, positions, incidents)
 
     def frames(self, request: Request) -> list[str]:
-        """The frames that `load` begins with."""
+        """The ids of the frames that `load` begins with. One without boxes may give its place to another."""
         return [self.source.frame_ids[self._index(request.epoch, position)] for position in request.positions]
 
     def _index(self, epoch: int, position: int) -> int:
-        place = _order(self.seed, epoch, len(self))[position % len(self)] if self.pipeline.training else position
-        return int(self._indices[place])
+        """The source's index for a position."""
+        if not self.pipeline.training:
+            return int(self._indices[position])
+        order = _epoch_order(self.seed, epoch, len(self))
+        return int(self._indices[order[position % len(self)]])
 
     def _draw(self, request: Request, position: int, incidents: list[Incident]) -> Scene | None:
-        rng = np.random.default_rng([self.seed, _SAMPLE, request.epoch, position])
+        """The position's frame or, where training needs boxes and it has none, a random other one."""
+        rng = np.random.default_rng([self.seed, _SAMPLE_STREAM, request.epoch, position])
 
         def process(index: int) -> Scene | None:
             if self.source.frame_ids[index] in request.without:
                 return None
-            return self._process(index, rng, incidents, self._fade.names * (request.epoch >= self._fade.from_epoch))
+            return self._process(index, rng, incidents, self._fade.disabled_in(request.epoch))
 
         scene = process(self._index(request.epoch, position))
-        needs_boxes = self.pipeline.training and not self.pipeline.settings.train_on_negatives
-        for _ in range(MAX_DRAWS - 1 if needs_boxes else 0):
+        if not self.pipeline.training or self.pipeline.settings.train_on_negatives:
+            return scene
+        for _ in range(MAX_DRAWS - 1):
             if scene is None or len(scene.boxes):
                 break
             detail = "no box of CLASS_NAMES is in the range; DATA_CONFIG.TRAIN_ON_NEGATIVES would keep the frame"
@@ -122,34 +165,40 @@ class FrameDataset:
             scene = process(int(self._indices[rng.integers(len(self))]))
         return scene
 
-    def _process(
-        self, index: int, rng: np.random.Generator, incidents: list[Incident], faded: Sequence[str]
-    ) -> Scene | None:
-        frames, training = [self.source.frame_ids[index]], self.pipeline.training
+    def _process(self, index: int, rng: Generator, incidents: list[Incident], disabled: Sequence[str]) -> Scene | None:
+        """Read one frame and run the pipeline, less the `disabled` augmentations. None comes with an incident."""
+        frames = [self.source.frame_ids[index]]
+        reported_counts: list[PointCounts] = []
         try:
-            stored = self.source.points(index, rng)
+            scene = self.source.load(index, rng, on_read=reported_counts.append)
         except DataError as error:
-            action = Action.SET_ASIDE if training else Action.NO_DETECTIONS
+            action = self._action_for_lost_frame(Action.SET_ASIDE)
             incidents.append(Incident(Cause.UNREADABLE, action, frames, detail=str(error)))
             return None
-        points = finite_points(stored)
-        if len(points) < len(stored):
-            detail = f"{len(stored) - len(points):,} of {len(stored):,} points"
+        [counts] = reported_counts
+        if counts.finite < counts.stored:
+            detail = f"{counts.stored - counts.finite:,} of {counts.stored:,} points"
             incidents.append(Incident(Cause.NON_FINITE_POINTS, Action.REMOVE_POINTS, frames, detail=detail))
-        scene = self.source.scene(index, points)
-        # Tested before augmentation too, because pasted objects would hide that the scan is empty.
+
+        # Tested before augmentation too, because ground-truth sampling would hide that the scan is empty.
         if within(scene.points, self.pipeline.settings.point_cloud_range).any():
-            scene = self.pipeline(scene, rng, faded)
+            scene = self.pipeline(scene, rng, disabled)
             if scene.voxels is None or len(scene.voxels.counts):
                 return scene
-        detail = f"none of its {len(points):,} points is in view and in POINT_CLOUD_RANGE"
-        action = Action.LEAVE_OUT if training else Action.NO_DETECTIONS
+        detail = f"none of its {counts.finite:,} points is in view and in POINT_CLOUD_RANGE"
+        action = self._action_for_lost_frame(Action.LEAVE_OUT)
         incidents.append(Incident(Cause.NO_VOXELS, action, frames, detail=detail))
         return None
 
+    def _action_for_lost_frame(self, in_training: Action) -> Action:
+        """Evaluation cannot leave a frame out, so there it counts as one without detections."""
+        if self.pipeline.training:
+            return in_training
+        return Action.NO_DETECTIONS
 
-def _outlasting_shortage(attempt: Callable[[], T], frames: list[str], incidents: list[Incident]) -> T:
-    """Try again while memory is short. Loading is a pure function, so that changes no result."""
+
+def _retry_while_out_of_memory(attempt: Callable[[], Result], frames: list[str], incidents: list[Incident]) -> Result:
+    """Try a few times, with an incident for each failure. Loading is a pure function, so that changes no result."""
     for pause in _PAUSES:
         try:
             return attempt()
@@ -157,12 +206,13 @@ def _outlasting_shortage(attempt: Callable[[], T], frames: list[str], incidents:
             if classify(error) is not Cause.OUT_OF_MEMORY:
                 raise
             detail = f"in loading: {describe(error)}"
+        # Outside the handler, whose traceback holds the arrays of the failed attempt.
         incidents.append(Incident(Cause.OUT_OF_MEMORY, Action.RETRY, frames, detail=detail))
         gc.collect()
         time.sleep(pause)
     return attempt()
 
 
-@lru_cache(maxsize=2)
-def _order(seed: int, epoch: int, frames: int) -> Array:
-    return np.random.default_rng([seed, _ORDER, epoch]).permutation(frames)
+@lru_cache(maxsize=2)  # loading ahead reaches into the next epoch
+def _epoch_order(seed: int, epoch: int, frames: int) -> Array:
+    return np.random.default_rng([seed, _ORDER_STREAM, epoch]).permutation(frames)

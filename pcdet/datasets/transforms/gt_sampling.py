@@ -1,8 +1,11 @@
-"""Ground-truth pasting: objects from other frames are put where they stood there."""
+"""Ground-truth sampling, from SECOND (Yan et al., 2018).
 
-import itertools
+A scan has few objects, and fewer still of the rare classes. So labelled objects of other frames are added to it, with
+their points, at the places where they stood there.
+"""
+
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -18,11 +21,14 @@ from pcdet.datasets.source import Source
 from pcdet.datasets.transforms.steps import Step, StepContext, register_augmentation
 from pcdet.errors import ConfigError
 from pcdet.ops import boxes_iou_bev
+from pcdet.structures.boxes import Boxes
 from pcdet.structures.geometry import Array, first_in_each_cell
 
+_EVERY_CLASS = ""  # the key of a count that is given without a class
 
-def _counts(entries: Any) -> Any:
-    """['Car:15'] -> {'Car': 15}. With a space after the colon, YAML makes the entry a mapping."""
+
+def _parse_counts(entries: object) -> object:
+    """Turn `['Car:15']` into `{'Car': 15}`. With a space after the colon, YAML makes the entry a mapping."""
     if isinstance(entries, int):
         return {_EVERY_CLASS: entries}
     if not isinstance(entries, list | tuple):
@@ -31,43 +37,66 @@ def _counts(entries: Any) -> Any:
     for entry in entries:
         if isinstance(entry, dict):
             counts.update(entry)
-        elif match := re.fullmatch(r"(.+?)\s*:\s*(\d+)", str(entry)):
-            counts[match[1]] = match[2]
-        else:
+            continue
+        match = re.fullmatch(r"(.+?)\s*:\s*(\d+)", str(entry))
+        if match is None:
             raise ValueError(f"write {entry!r} as a class and a count, like 'Car:15'")
+        name, count = match.groups()
+        counts[name] = count
     return counts
 
 
-CountPerClass = Annotated[dict[str, NonNegativeInt], BeforeValidator(_counts)]
-_EVERY_CLASS = ""
+CountPerClass = Annotated[dict[str, NonNegativeInt], BeforeValidator(_parse_counts)]
 
 
-def _count(counts: dict[str, int], name: str) -> int:
+def _count_for(name: str, counts: dict[str, int]) -> int:
     return counts.get(name, counts.get(_EVERY_CLASS, 0))
 
 
-class Filters(config.LowerCaseSettings):
+class DatabaseFilterSettings(config.LowerCaseSettings):
+    """Which objects of the database may be sampled."""
+
     filter_by_min_points: CountPerClass = {}  # noqa: RUF012  (pydantic copies defaults)
-    filter_by_difficulty: tuple[int, ...] = ()  # the levels to leave out
+    """The fewest points that an object of each class must have, as in `['Car:5']`. One number serves every class."""
+    filter_by_difficulty: tuple[int, ...] = ()
+    """The difficulty levels to leave out. KITTI's are 0 to 2, and -1 for objects that are in none of these."""
 
 
 @register_augmentation("gt_sampling")
 class GTSampling(Step):
+    """Adds objects from the database where they overlap no other box, and removes the points that they cover.
+
+    The new points and boxes get the declared fill value in each of the scene's per-point and per-box fields. Nothing
+    is drawn into its images.
+    """
+
     class Settings(config.Settings):
+        """The keys of `gt_sampling`."""
+
         inert_keys = ("USE_SHARED_MEMORY", "DB_DATA_PATH", "BACKUP_DB_INFO")  # how OpenPCDet caches the points
 
         sample_groups: CountPerClass
-        limit_whole_scene: bool = False  # count the objects already present
-        prepare: Filters = Filters()
+        """How many objects of each class to draw, as in `['Car:15']`. One number serves every class."""
+        limit_whole_scene: bool = False
+        """Whether the objects that the scene already has count towards SAMPLE_GROUPS."""
+        prepare: DatabaseFilterSettings = DatabaseFilterSettings()
+        """Which objects of the database may be drawn."""
         use_road_plane: bool = False
+        """Whether to stand each object on the scene's road plane. In a frame without one it keeps its height."""
         remove_extra_width: tuple[float, float, float] = (0, 0, 0)
-        # Pasted objects can be made to look distant and partly hidden.
-        thin_to: tuple[PositiveFloat, PositiveFloat] | None = None  # radians of azimuth and elevation for one point
-        most_hidden_share: float = Field(default=0, ge=0, lt=1)  # of the points, from one side
+        """The metres added to a new box's length, width and height when the scene's points in it are removed."""
+        thin_to: tuple[PositiveFloat, PositiveFloat] | None = None
+        """Makes new objects look distant: one point is kept in each cell of this azimuth and elevation, in radians."""
+        most_hidden_share: float = Field(default=0, ge=0, lt=1)
+        """Makes new objects look partly hidden: up to this share of each one's points is removed from one side."""
         db_info_path: tuple[str, ...] = ()
-        num_point_features: PositiveInt | None = None  # worked out if absent, and checked if present
+        """OpenPCDet's database files, relative to DATA_PATH. Without any, pcdet prepares a database of its own."""
+        num_point_features: PositiveInt | None = None
+        """The values stored for each point. It is worked out if absent, and checked if present."""
         database_with_fakelidar: Literal[False] = False
+        """A database in OpenPCDet's old box convention is not implemented."""
         img_aug_type: Literal[None] = None
+        """Drawing the new objects into camera images is not implemented."""
 
     def __init__(self, settings: Settings, context: StepContext) -> None:
         super().__init__(settings, context)
@@ -79,63 +108,118 @@ class GTSampling(Step):
             )
 
     def attach(self, source: Source) -> None:
-        self._database = database = source.object_database(self.settings.db_info_path)
+        """Open the object database, and find the objects of each class that pass the filters."""
+        self._database = source.object_database(self.settings.db_info_path)
         self._as_labels = source.as_labels
-        filters, self._pools = self.settings.prepare, {}
-        usable = ~np.isin(database.difficulties, filters.filter_by_difficulty)
-        for name in (name for name in self.context.class_names if _count(self.settings.sample_groups, name)):
-            own = database.names == name
-            pool = np.flatnonzero(own & usable & (database.counts >= _count(filters.filter_by_min_points, name)))
-            if len(pool):
-                self._pools[name] = pool
-            else:
-                log.warning(f"No {name} will be pasted: the database has {own.sum()}, and none passes the filters")
-        if self.settings.use_road_plane and (lacking := len(source) - source.frames_with_ground):
-            log.warning(f"{lacking} of {len(source)} frames have no road plane; pasted objects keep their height there")
+        self._pools = self._find_pools()
+        if self.settings.use_road_plane:
+            lacking = len(source) - source.frames_with_ground
+            if lacking:
+                log.warning(
+                    f"{lacking} of {len(source)} frames have no road plane; sampled objects keep their height there"
+                )
 
     def __call__(self, scene: Scene, rng: Generator) -> Scene:
-        chosen = self._choose(scene, rng)
-        if len(chosen) == 0:
+        rows = self._choose_objects(scene, rng)
+        if len(rows) == 0:
             return scene
-        boxes = self._as_labels(np.array(self._database.boxes[chosen]))
+        boxes = self._as_labels(np.array(self._database.boxes[rows]))
         if self.settings.use_road_plane and scene.ground is not None:
-            a, b, c, d = scene.ground
-            boxes[:, 2] = -(a * boxes[:, 0] + b * boxes[:, 1] + d) / c + boxes[:, 5] / 2
-        cleared = boxes.copy()
-        cleared[:, 3:6] += self.settings.remove_extra_width
-        covered = in_any_box(scene.points, cleared, MARGIN)
-        if self.settings.thin_to or self.settings.most_hidden_share:
-            objects = (self._database.points(chosen[i : i + 1], boxes[i : i + 1, :3]) for i in range(len(chosen)))
-            pasted = np.concatenate([self._degraded(points, rng) for points in objects])
-        else:
-            pasted = self._database.points(chosen, centres=boxes[:, :3])
-        return scene.replace(
-            points=np.concatenate([pasted, scene.keep_points(~covered).points]),
-            boxes=np.concatenate([scene.boxes, boxes]),
-            names=np.concatenate([scene.names, self._database.names[chosen]]),
-        )
+            boxes[:, 2] = _road_height(scene.ground, boxes) + boxes[:, 5] / 2
 
-    def _degraded(self, points: Array, rng: Generator) -> Array:
-        azimuth = np.arctan2(points[:, 1], points[:, 0])
-        elevation = np.arctan2(points[:, 2], np.hypot(*points[:, :2].T))
-        cell = self.settings.thin_to
-        rows = first_in_each_cell(azimuth / cell[0], elevation / cell[1]) if cell else np.arange(len(points))
-        across = np.argsort(rng.choice([-1, 1]) * np.sin(azimuth[rows] - azimuth[:1]))
-        return points[rows[across[int(len(rows) * rng.uniform(0, self.settings.most_hidden_share)) :]]]
+        enlarged = boxes.copy()
+        enlarged[:, 3:6] += self.settings.remove_extra_width
+        covered = in_any_box(scene.points, enlarged, MARGIN)
 
-    def _choose(self, scene: Scene, rng: Generator) -> Array:
-        """Rows of the database. Any overlap from above rejects a candidate, also one with another candidate."""
-        draws = [np.zeros(0, np.int64)]
+        scene = scene.keep_points(~covered)
+        scene = scene.add_points(self._object_points(rows, boxes[:, :3], rng))
+        return scene.add_boxes(Boxes(boxes, names=self._database.names[rows]))
+
+    def _find_pools(self) -> dict[str, Array]:
+        """For each class that is sampled, the rows of the database to draw from."""
+        database = self._database
+        filters = self.settings.prepare
+        has_wanted_difficulty = ~np.isin(database.difficulties, filters.filter_by_difficulty)
+        pools = {}
+        for name in self.context.class_names:
+            if _count_for(name, self.settings.sample_groups) == 0:
+                continue
+            is_of_class = database.names == name
+            has_enough_points = database.counts >= _count_for(name, filters.filter_by_min_points)
+            pool = np.flatnonzero(is_of_class & has_wanted_difficulty & has_enough_points)
+            if len(pool):
+                pools[name] = pool
+            else:
+                log.warning(
+                    f"No {name} will be sampled: the database has {is_of_class.sum()}, and none passes the filters"
+                )
+        return pools
+
+    def _choose_objects(self, scene: Scene, rng: Generator) -> Array:
+        """The rows of the database to add: a draw for each class, less the objects that collide."""
+        draws = []
         for name, pool in self._pools.items():
-            present = np.count_nonzero(scene.names == name) if self.settings.limit_whole_scene else 0
-            count = min(max(_count(self.settings.sample_groups, name) - present, 0), len(pool))
-            draws.append(rng.choice(pool, count, replace=False))
-        drawn = np.concatenate(draws)
-        boxes = torch.from_numpy(np.concatenate([self._database.boxes[drawn, :7], scene.boxes[:, :7]]))
-        overlaps = boxes_iou_bev(boxes[: len(drawn)], boxes).numpy() > 0
-        np.fill_diagonal(overlaps, False)
-        standing = np.arange(len(boxes)) >= len(drawn)
-        for start, end in itertools.pairwise(itertools.accumulate(map(len, draws))):  # class by class
-            standing[start:end] = True
-            standing[start:end] = ~overlaps[start:end, standing].any(1)
-        return drawn[standing[: len(drawn)]]
+            wanted = _count_for(name, self.settings.sample_groups)
+            if self.settings.limit_whole_scene:
+                wanted = max(wanted - int(np.count_nonzero(scene.names == name)), 0)
+            draws.append(rng.choice(pool, min(wanted, len(pool)), replace=False))
+        if not draws:
+            return np.zeros(0, np.int64)
+        candidates = np.concatenate(draws)
+        class_sizes = [len(draw) for draw in draws]
+        return candidates[_without_collision(self._database.boxes[candidates, :7], class_sizes, scene.boxes[:, :7])]
+
+    def _object_points(self, rows: Array, centres: Array, rng: Generator) -> Array:
+        """The points of these rows of the database, placed at `centres: [len(rows), 3]`."""
+        if not self.settings.thin_to and not self.settings.most_hidden_share:
+            return self._database.points(rows, centres)
+        objects = []
+        for position in range(len(rows)):
+            single = slice(position, position + 1)
+            points = self._database.points(rows[single], centres[single])
+            objects.append(self._thin_and_hide(points, rng))
+        return np.concatenate(objects)
+
+    def _thin_and_hide(self, points: Array, rng: Generator) -> Array:
+        """Make one object look distant and partly hidden, as the sensor at the origin would see it."""
+        x, y, z = points[:, :3].T
+        azimuth = np.arctan2(y, x)
+        if self.settings.thin_to:
+            azimuth_step, elevation_step = self.settings.thin_to
+            elevation = np.arctan2(z, np.hypot(x, y))
+            rows = first_in_each_cell(azimuth / azimuth_step, elevation / elevation_step)
+        else:
+            rows = np.arange(len(points))
+
+        side = rng.choice([-1, 1])
+        # Measured from one of the points, and through the sine, since an object may straddle the azimuth of pi.
+        from_that_side = np.argsort(side * np.sin(azimuth[rows] - azimuth[:1]))
+        hidden_count = int(len(rows) * rng.uniform(0, self.settings.most_hidden_share))
+        return points[rows[from_that_side[hidden_count:]]]
+
+
+def _road_height(ground: Array, boxes: Array) -> Array:
+    """The z of the plane `ground: [4]` below each box's centre."""
+    a, b, c, d = ground
+    return -(a * boxes[:, 0] + b * boxes[:, 1] + d) / c
+
+
+def _without_collision(candidates: Array, class_sizes: list[int], scene_boxes: Array) -> Array:
+    """Which of `candidates: [K, 7]`, which come class by class, can be added.
+
+    Any overlap from above rejects a candidate: with a box of the scene, with an accepted candidate of an earlier class,
+    or with any candidate of its own class.
+    """
+    count = len(candidates)
+    boxes = torch.from_numpy(np.concatenate([candidates, scene_boxes]))
+    overlaps = boxes_iou_bev(boxes[:count], boxes).numpy() > 0
+    np.fill_diagonal(overlaps, False)
+
+    is_placed = np.arange(len(boxes)) >= count
+    start = 0
+    for size in class_sizes:
+        of_class = slice(start, start + size)
+        is_placed[of_class] = True
+        is_placed[of_class] = ~overlaps[of_class, is_placed].any(axis=1)
+        start += size
+    return is_placed[:count]

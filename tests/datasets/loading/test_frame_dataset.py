@@ -13,7 +13,7 @@ from pcdet.datasets.loading.workers import load_batches
 from pcdet.runtime.incidents import Cause
 from pcdet.training.step_schedule import StepSchedule
 
-NO_PASTING = {"DATA_CONFIG__DATA_AUGMENTOR__DISABLE_AUG_LIST": "[gt_sampling]"}
+NO_GT_SAMPLING = {"DATA_CONFIG__DATA_AUGMENTOR__DISABLE_AUG_LIST": "[gt_sampling]"}
 
 
 def same(a, b):
@@ -50,34 +50,36 @@ def test_the_ranks_share_each_epoch(frames, batch_size, ranks):
 
 
 def test_a_dead_worker_costs_no_batch(scenes):
-    samples, requests = tiny_experiment(scenes).samples(True), [Request(epoch, range(8)) for epoch in range(5)]
+    samples = tiny_experiment(scenes).samples(True)
+    requests = [Request(epoch, range(8)) for epoch in range(5)]
     batches = load_batches(samples, requests, workers=1)
     loaded = [next(batches)]
     [worker] = multiprocessing.active_children()
     time.sleep(0.01)  # often while it sends a batch, which is larger than a pipe holds
     worker.kill()
     loaded += batches
-    assert [incident.cause for own in loaded for incident in own.incidents] == [Cause.WORKER_DEATH]
-    assert all(same(own.batch, samples.load(request).batch) for own, request in zip(loaded, requests, strict=True))
+    assert [incident.cause for answer in loaded for incident in answer.incidents] == [Cause.WORKER_DEATH]
+    for answer, request in zip(loaded, requests, strict=True):
+        assert same(answer.batch, samples.load(request).batch)
 
 
 def test_a_workers_error_is_raised_with_its_traceback_and_ends_the_workers(scenes):
     batches = load_batches(tiny_experiment(scenes).samples(False), [Request(0, [99])], workers=1)
-    with pytest.raises(RuntimeError, match=r"(?s)samples\.py.*IndexError"):
+    with pytest.raises(RuntimeError, match=r"(?s)frame_dataset\.py.*IndexError"):
         next(batches)
     assert multiprocessing.active_children() == []
 
 
 def test_non_finite_points_are_removed_first(kitti):
     def load():
-        return tiny_experiment(kitti, **NO_PASTING).samples(True).load(Request(0, range(8)))
+        return tiny_experiment(kitti, **NO_GT_SAMPLING).samples(True).load(Request(0, range(8)))
 
     clean = load()
     with (kitti / "training" / "velodyne" / "000000.bin").open("ab") as file:
         np.float32([[np.nan, 0, 0, 0], [9, np.inf, 0, 0], [9, 0, -1, np.nan]]).tofile(file)
     dirty = load()
     assert same(clean.batch, dirty.batch)
-    assert [(own.cause, own.frames, own.detail[:4]) for own in dirty.incidents] == [
+    assert [(incident.cause, incident.frames, incident.detail[:4]) for incident in dirty.incidents] == [
         ("non_finite_points", ["000000"], "3 of")
     ]
 

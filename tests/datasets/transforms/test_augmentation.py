@@ -30,7 +30,8 @@ def along_box(scene):
 
 @given(generators, st.permutations(WORLD))
 def test_points_boxes_and_ground_move_together(rng, blocks):
-    boxes, points = random_boxes(rng, 6).astype(np.float32), rng.uniform(-4, 4, (6, 4)).astype(np.float32)
+    boxes = random_boxes(rng, 6).astype(np.float32)
+    points = rng.uniform(-4, 4, (6, 4)).astype(np.float32)
     ground = np.append([0.1, 0.2, 1], -points[0, :3] @ [0.1, 0.2, 1])
     scene = start = Scene("a", points.copy(), boxes, np.full(6, "Car"), ground)
     for block in blocks:
@@ -56,38 +57,37 @@ def test_where_a_point_goes(block, outcomes):
     assert {tuple(AUGMENTATIONS.build(block, "", None)(scene, rng).points[0].round(5)) for _ in range(20)} == outcomes
 
 
-def pasting(root, **keys):
+def gt_sampling(root, **keys):
     samples = tiny_experiment(root).samples(True)
-    step = AUGMENTATIONS.build(
-        {"NAME": "gt_sampling", **keys}, "", StepContext(samples.pipeline.settings, ("Car",), True)
-    )
+    context = StepContext(samples.pipeline.settings, ("Car",), training=True)
+    step = AUGMENTATIONS.build({"NAME": "gt_sampling", **keys}, "", context)
     step.attach(samples.source)
-    return step, samples.source.scene(0, samples.source.points(0))
+    return step, samples.source.load(0)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_pasted_objects_stand_free_on_the_road_with_their_own_points(scenes, seed):
-    step, scene = pasting(
+def test_sampled_objects_stand_free_on_the_road_with_their_own_points(scenes, seed):
+    step, scene = gt_sampling(
         scenes, SAMPLE_GROUPS=["Car:12"], USE_ROAD_PLANE=True, PREPARE={"filter_by_min_points": ["Car:20"]}
     )
     result = step(scene, np.random.default_rng(seed))
-    pasted = result.boxes[len(scene.boxes) :]
-    assert 0 < len(pasted) <= 12
+    sampled = result.boxes[len(scene.boxes) :]
+    assert 0 < len(sampled) <= 12
     assert not any(iou(a, b) for a, b in itertools.combinations(result.boxes, 2))
-    bottoms = np.column_stack([pasted[:, :2], pasted[:, 2] - pasted[:, 5] / 2, np.ones(len(pasted))])
+    bottoms = np.column_stack([sampled[:, :2], sampled[:, 2] - sampled[:, 5] / 2, np.ones(len(sampled))])
     np.testing.assert_allclose(bottoms @ scene.ground, 0, atol=1e-4)
-    inside = points_in_boxes(torch.from_numpy(result.points), torch.from_numpy(pasted), 0.005)
+    inside = points_in_boxes(torch.from_numpy(result.points), torch.from_numpy(sampled), 0.005)
     assert inside.sum(1).min() >= 18
     assert not set(map(tuple, result.points[inside.any(0)])) & set(map(tuple, scene.points))
 
 
 def test_limit_whole_scene_counts_the_objects_present(scenes):
-    step, scene = pasting(scenes, SAMPLE_GROUPS={"Car": 2}, LIMIT_WHOLE_SCENE=True)
+    step, scene = gt_sampling(scenes, SAMPLE_GROUPS={"Car": 2}, LIMIT_WHOLE_SCENE=True)
     assert len(scene.boxes) >= 2
     assert step(scene, np.random.default_rng(0)) is scene
 
 
 def test_a_class_without_objects_warns(scenes, caplog):
-    step, scene = pasting(scenes, SAMPLE_GROUPS=["Car:5"], PREPARE={"filter_by_difficulty": [-1, 0, 1, 2]})
-    assert "No Car will be pasted" in caplog.text
+    step, scene = gt_sampling(scenes, SAMPLE_GROUPS=["Car:5"], PREPARE={"filter_by_difficulty": [-1, 0, 1, 2]})
+    assert "No Car will be sampled" in caplog.text
     assert step(scene, np.random.default_rng(0)) is scene

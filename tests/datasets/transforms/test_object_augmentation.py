@@ -19,7 +19,8 @@ STEPS = {
 
 def make_scene():
     """300 points in each box, with intensities of 0 to 1 and 10 to 11, and a last one far from both."""
-    rng, clouds = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    clouds = []
     for number, box in enumerate(BOXES):
         offsets = rng.uniform(-0.49, 0.49, (300, 3)) * box[3:6]
         offsets[:, :2] = rotate_xy(offsets[:, :2], box[6])
@@ -33,8 +34,9 @@ def apply(name, scene, seed=0, **keys):
 
 def in_box(scene, number):
     """Where the points with that box's intensities lie in it, in units of its size."""
-    box, own = scene.boxes[number], abs(scene.points[:, 3] - 10 * number - 0.5) <= 0.5
-    offsets = scene.points[own, :3] - box[:3]
+    box = scene.boxes[number]
+    of_box = abs(scene.points[:, 3] - 10 * number - 0.5) <= 0.5
+    offsets = scene.points[of_box, :3] - box[:3]
     return np.column_stack([rotate_xy(offsets[:, :2], -box[6]), offsets[:, 2]]) / box[3:6]
 
 
@@ -56,9 +58,10 @@ def test_points_move_with_their_box(name, columns):
         np.testing.assert_allclose(in_box(scene, number), in_box(start, number), atol=1e-5)
 
 
-def test_slabs():
+def test_frustum_dropout():
     start = make_scene()
-    scene, y = apply("random_world_frustum_dropout", start), start.points[:, 1]
+    scene = apply("random_world_frustum_dropout", start)
+    y = start.points[:, 1]
     assert np.array_equal(scene.points, start.points[y <= y.max() - (y.max() + 3) / 4])
     assert scene.names.tolist() == ["A"]
     scene = apply("random_local_frustum_dropout", start)
@@ -79,11 +82,12 @@ def test_one_pyramid_of_each_object_is_emptied_or_thinned(seed, chance, left):
 def test_swapped_pyramids_keep_their_place_in_the_box_and_take_on_its_intensity():
     start = make_scene()
     scene = apply("random_local_pyramid_aug", start, SWAP_PROB=1)
-    before, after = (np.stack([face_counts(own, 0), face_counts(own, 1)]) for own in (start, scene))
+    before = np.stack([face_counts(start, 0), face_counts(start, 1)])
+    after = np.stack([face_counts(scene, 0), face_counts(scene, 1)])
     swapped = (before != after).any(0)
     assert swapped.any()
     assert np.array_equal(after[:, swapped], before[::-1, swapped])
-    places = [np.sort(np.concatenate([in_box(own, 0), in_box(own, 1)]), axis=0) for own in (start, scene)]
+    places = [np.sort(np.concatenate([in_box(state, 0), in_box(state, 1)]), axis=0) for state in (start, scene)]
     np.testing.assert_allclose(*places, atol=1e-5)
     assert np.array_equal(apply("random_local_pyramid_aug", start, SWAP_PROB=1, SWAP_MAX_NUM=200).points, start.points)
 
