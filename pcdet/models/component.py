@@ -199,3 +199,8 @@ def register(slot: str, name: str | None = None) -> Callable[[ComponentClass], C
         fix = f"register in one of {', '.join(slot_names())}, or add the slot first with `register_slot`"
         raise ConfigError(f"there is no slot named {slot}", fix=fix)
     return REGISTRIES[slot].register(name)
+
+
+def keeps_forward_of(component: Component, kind: type[Component]) -> bool:
+    """Whether a component runs the `forward` of `kind`, so that what `kind` promises or assumes of a tensor holds."""
+    return type(component).forward is kind.forward

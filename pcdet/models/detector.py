@@ -189,6 +189,20 @@ class Detector(nn.Module):
                 detections = select_detections(detections, self.settings.post_processing)
             return detections, self._recall(detections, progress)
 
+    def candidates_of(self, batch: Batch) -> Candidates:
+        """Run the whole model, and give the last head's boxes before any is dropped by a threshold or by NMS.
+
+        Args:
+            batch: The frames, on the model's device. It is not changed.
+
+        Returns:
+            The boxes in the LiDAR frame, with their class logits.
+        """
+        progress = self._run(self._calls, batch, with_losses=False)
+        assert progress.boxes is not None
+        with _full_precision(progress.batch):
+            return progress.boxes.candidates()
+
     def first_stage(self, batch: Batch) -> tuple[Batch, Any]:
         """Run the components up to the dense head and no further, without losses or decoding.
 

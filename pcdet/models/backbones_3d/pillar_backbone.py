@@ -1,3 +1,5 @@
+"""PillarNet's backbones: sparse 2D convolutions on pillars."""
+
 from typing import ClassVar
 
 from pydantic import PositiveInt
@@ -6,39 +8,60 @@ from torch import nn
 from pcdet import sparse
 from pcdet.config import settings as config
 from pcdet.models.batch import Batch
-from pcdet.models.component import Component, Layout, register
+from pcdet.models.component import Component, register
 from pcdet.models.layers.blocks import dense_block, dense_unit, sparse_stage, submanifold_unit
+from pcdet.models.layout import Layout
 
 
 @register("BACKBONE_3D")
 class PillarBackBone8x(Component):
-    """PillarNet's encoder: four sparse 2D stages down to stride 8, and a dense one at stride 16."""
+    """Encodes pillars with sparse 2D convolutions (PillarNet; Shi, Li and Ma, 2022).
+
+    Four sparse stages go down to stride 8, where the map is full enough to be dense, and a dense stage goes on to
+    stride 16. It reads `pillar_features`, `[V, C]`, and gives those two maps as `x_conv4` and `x_conv5` of
+    `multi_scale_2d_features`, each `[B, NUM_FILTERS[-1], y, x]`.
+    """
 
     class Settings(config.Settings):
-        num_filters: tuple[PositiveInt, PositiveInt, PositiveInt] = (64, 128, 256)  # the first stage has the VFE's
+        """The keys of the pillar backbones."""
 
+        num_filters: tuple[PositiveInt, PositiveInt, PositiveInt] = (64, 128, 256)
+        """The widths of the second to fourth stages. The first has the encoder's, and the fifth has the fourth's."""
+
+    needs = ("pillar_features", "pillar_coords")
+    gives = ("multi_scale_2d_features",)
     residual: ClassVar[bool] = False
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
-        c1, (c2, c3, c4) = layout.channels, settings.num_filters
-        super().__init__(layout.replace(channels=c4, stride=8, multiple=16))
+        width1 = layout.channels
+        width2, width3, width4 = settings.num_filters
+        super().__init__(layout.replace(channels=width4, stride=8, multiple=16))
 
-        def stage(c_in: int, c_out: int) -> sparse.SparseSequential:
-            return sparse_stage(sparse.SparseConv2d(c_in, c_out, 3, 2, 1, bias=False), self.residual, bias=True)
+        def stage(in_channels: int, out_channels: int) -> sparse.SparseSequential:
+            down = sparse.SparseConv2d(in_channels, out_channels, 3, stride=2, padding=1, bias=False)
+            return sparse_stage(down, self.residual, bias=True)
 
-        self.conv1 = sparse.SparseSequential(*(submanifold_unit(2, c1, self.residual, bias=True) for _ in range(2)))
-        self.conv2, self.conv3, self.conv4 = stage(c1, c2), stage(c2, c3), stage(c3, c4)
-        down = nn.Sequential(*dense_block(nn.Conv2d(c4, c4, 3, 2, 1, bias=False)))
-        self.conv5 = nn.Sequential(down, *(dense_unit(c4, self.residual, bias=True) for _ in range(2)))
+        first_units = [submanifold_unit(2, width1, self.residual, bias=True) for _ in range(2)]
+        self.conv1 = sparse.SparseSequential(*first_units)
+        self.conv2 = stage(width1, width2)
+        self.conv3 = stage(width2, width3)
+        self.conv4 = stage(width3, width4)
+        dense_down = nn.Sequential(*dense_block(nn.Conv2d(width4, width4, 3, stride=2, padding=1, bias=False)))
+        dense_units = [dense_unit(width4, self.residual, bias=True) for _ in range(2)]
+        self.conv5 = nn.Sequential(dense_down, *dense_units)
 
     def forward(self, batch: Batch) -> Batch:
         nx, ny, _ = self.layout.grid.cells
         x = sparse.SparseConvTensor(batch["pillar_features"], batch["pillar_coords"], (ny, nx), batch["batch_size"])
-        fine = self.conv4(self.conv3(self.conv2(self.conv1(x)))).dense()
+        for stage in (self.conv1, self.conv2, self.conv3, self.conv4):
+            x = stage(x)
+        fine = x.dense()
         batch["multi_scale_2d_features"] = {"x_conv4": fine, "x_conv5": self.conv5(fine)}
         return batch
 
 
 @register("BACKBONE_3D")
 class PillarRes18BackBone8x(PillarBackBone8x):
+    """PillarBackBone8x with two residual units in each stage, as in ResNet-18."""
+
     residual = True

@@ -1,3 +1,5 @@
+"""SECOND's sparse 3D backbone and its residual variant, with what other voxel backbones share with them."""
+
 from functools import partial
 from typing import ClassVar
 
@@ -10,52 +12,76 @@ from pcdet.models.component import Component, register
 from pcdet.models.layers.blocks import sparse_block, sparse_stage, submanifold_unit
 from pcdet.models.layout import Layout, Stage
 
-Widths = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
+StageWidths = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
 STRIDES = {"x_conv1": 1, "x_conv2": 2, "x_conv3": 4, "x_conv4": 8}
+STAGE_OUTPUT_KEYS = (
+    "encoded_spconv_tensor",
+    "encoded_spconv_tensor_stride",
+    "multi_scale_3d_features",
+    "multi_scale_3d_strides",
+)
 
 
-class PlainSettings(config.Settings):
-    num_filters: Widths = (16, 32, 64, 64)
+class VoxelBackboneSettings(config.Settings):
+    """The keys of VoxelBackBone8x."""
+
+    num_filters: StageWidths = (16, 32, 64, 64)
+    """The width of each of the four stages."""
     out_channels: PositiveInt = 128
-    last_pad: NonNegativeInt = Field(default=0, alias="last_pad")  # along z
+    """The width of the output, in each of its slices along z."""
+    last_pad: NonNegativeInt = Field(default=0, alias="last_pad")
+    """The padding of the last layer along z, in cells."""
 
 
-class ResidualSettings(PlainSettings):
-    num_filters: Widths = (16, 32, 64, 128)
+class ResidualBackboneSettings(VoxelBackboneSettings):
+    """The keys of VoxelResBackBone8x."""
+
+    num_filters: StageWidths = (16, 32, 64, 128)
+    """The width of each of the four stages."""
     use_bias: bool = True
+    """Whether the convolutions in the residual units have a bias."""
 
 
 @register("BACKBONE_3D")
 class VoxelBackBone8x(Component):
-    """SECOND's encoder: four submanifold stages, each later one at half the resolution, then a cut in depth."""
+    """Encodes voxels with sparse 3D convolutions (SECOND; Yan, Mao and Li, 2018).
 
-    Settings: ClassVar[type[PlainSettings]] = PlainSettings
+    Each of four stages keeps its set of voxels with submanifold layers, and each but the first starts by halving the
+    resolution. A last layer halves the depth alone. It reads `voxel_features`, `[V, C]`, and gives
+    `encoded_spconv_tensor` at stride 8 along x and y, which is 2 cells deep for a grid of 40. The stages' outputs go
+    into `multi_scale_3d_features`, for a second stage.
+    """
 
-    def __init__(self, settings: PlainSettings, layout: Layout) -> None:
-        depth_for = partial(output_depth, last_pad=settings.last_pad)
-        shapes = {"stride": 8, "multiple": 8, "depth_for": depth_for, "stages": stage_layouts(settings.num_filters)}
-        super().__init__(layout.replace(channels=settings.out_channels, **shapes))
-        residual, bias = isinstance(settings, ResidualSettings), getattr(settings, "use_bias", False)
+    Settings: ClassVar[type[VoxelBackboneSettings]] = VoxelBackboneSettings
+    needs = ("voxel_features",)
+    gives = STAGE_OUTPUT_KEYS
 
-        def stage(c_in: int, c_out: int, z_padding: int) -> sparse.SparseSequential:
-            down = sparse.SparseConv3d(c_in, c_out, 3, stride=2, padding=(z_padding, 1, 1), bias=False)
+    def __init__(
+        self, settings: VoxelBackboneSettings, layout: Layout, *, residual: bool = False, bias: bool = False
+    ) -> None:
+        super().__init__(output_layout(layout, settings.num_filters, settings.out_channels, settings.last_pad))
+
+        def stage(in_channels: int, out_channels: int, z_padding: int) -> sparse.SparseSequential:
+            down = sparse.SparseConv3d(in_channels, out_channels, 3, stride=2, padding=(z_padding, 1, 1), bias=False)
             return sparse_stage(down, residual, bias)
 
-        c1, c2, c3, c4 = settings.num_filters
-        self.conv_input = sparse_block(sparse.SubMConv3d(layout.channels, c1, 3, bias=False))
-        self.conv1 = sparse.SparseSequential(*(submanifold_unit(3, c1, residual, bias) for _ in range(1 + residual)))
-        self.conv2 = stage(c1, c2, z_padding=1)
-        self.conv3 = stage(c2, c3, z_padding=1)
-        self.conv4 = stage(c3, c4, z_padding=0)
-        padding = (settings.last_pad, 0, 0)
-        self.conv_out = sparse_block(
-            sparse.SparseConv3d(c4, settings.out_channels, (3, 1, 1), (2, 1, 1), padding, bias=False)
-        )
+        width1, width2, width3, width4 = settings.num_filters
+        self.conv_input = sparse_block(sparse.SubMConv3d(layout.channels, width1, 3, bias=False))
+        first_units = [submanifold_unit(3, width1, residual, bias)]
+        if residual:
+            first_units.append(submanifold_unit(3, width1, residual, bias))
+        self.conv1 = sparse.SparseSequential(*first_units)
+        self.conv2 = stage(width1, width2, z_padding=1)
+        self.conv3 = stage(width2, width3, z_padding=1)
+        self.conv4 = stage(width3, width4, z_padding=0)
+        self.conv_out = depth_halving(width4, settings.out_channels, settings.last_pad)
 
     def forward(self, batch: Batch) -> Batch:
-        x, stages = self.conv_input(voxel_tensor(batch, self.layout)), {}
-        for name in STRIDES:
-            x = stages[name] = self.get_submodule(name.removeprefix("x_"))(x)
+        x = self.conv_input(voxel_tensor(batch, self.layout))
+        stages = {}
+        for name, stage in zip(STRIDES, (self.conv1, self.conv2, self.conv3, self.conv4), strict=True):
+            x = stage(x)
+            stages[name] = x
         batch["encoded_spconv_tensor"] = self.conv_out(x)
         batch["encoded_spconv_tensor_stride"] = self.layout.stride
         batch["multi_scale_3d_features"] = stages
@@ -65,28 +91,41 @@ class VoxelBackBone8x(Component):
 
 @register("BACKBONE_3D")
 class VoxelResBackBone8x(VoxelBackBone8x):
-    """With residual units, as in CenterPoint."""
+    """VoxelBackBone8x with two residual units in each stage, as in CenterPoint (Yin, Zhou and Krähenbühl, 2021)."""
 
-    Settings = ResidualSettings
+    Settings = ResidualBackboneSettings
+
+    def __init__(self, settings: ResidualBackboneSettings, layout: Layout) -> None:
+        super().__init__(settings, layout, residual=True, bias=settings.use_bias)
 
 
-def stage_layouts(widths: Widths) -> dict[str, Stage]:
-    return {name: Stage(width, stride) for width, (name, stride) in zip(widths, STRIDES.items(), strict=True)}
+def output_layout(layout: Layout, widths: StageWidths, out_channels: int, last_pad: int) -> Layout:
+    """The layout after four stages of these widths and `depth_halving`."""
+    stages = {name: Stage(width, STRIDES[name]) for name, width in zip(STRIDES, widths, strict=True)}
+    depth_for = partial(output_depth, last_pad=last_pad)
+    return layout.replace(channels=out_channels, stride=8, multiple=8, depth_for=depth_for, stages=stages)
+
+
+def depth_halving(in_channels: int, out_channels: int, z_padding: int) -> sparse.SparseSequential:
+    """The last block, which is strided along z alone."""
+    conv = sparse.SparseConv3d(in_channels, out_channels, (3, 1, 1), (2, 1, 1), (z_padding, 0, 0), bias=False)
+    return sparse_block(conv)
 
 
 def sparse_shape(layout: Layout) -> list[int]:
-    """With OpenPCDet's extra slice along z, on which its checkpoints depend."""
+    """The grid's cells along z, y and x, with OpenPCDet's extra slice along z, on which its checkpoints depend."""
     nx, ny, nz = layout.grid.cells
     return [nz + 1, ny, nx]
 
 
 def voxel_tensor(batch: Batch, layout: Layout) -> sparse.SparseConvTensor:
-    features, coords = batch["voxel_features"], batch["voxel_coords"].int()
-    return sparse.SparseConvTensor(features, coords, sparse_shape(layout), batch["batch_size"])
+    """A batch's voxel features as a sparse tensor."""
+    coords = batch["voxel_coords"].int()
+    return sparse.SparseConvTensor(batch["voxel_features"], coords, sparse_shape(layout), batch["batch_size"])
 
 
 def output_depth(cells: int, last_pad: int) -> int:
-    """Zero if some layer's kernel does not fit."""
+    """The output's depth for a grid that is `cells` deep. It is zero if some layer's kernel does not fit."""
     depth = cells + 1
     for padding in (1, 1, 0, last_pad):
         depth = (depth + 2 * padding - 3) // 2 + 1

@@ -1,3 +1,3 @@
-"""From sparse features to a dense bird's-eye map."""
+"""The MAP_TO_BEV slot: from sparse features to a dense bird's-eye map."""
 
-from pcdet.models.map_to_bev import height_compression, pillar_scatter  # noqa: F401
+from pcdet.models.map_to_bev import height_compression, pillar_scatter  # noqa: F401  (they register)

@@ -1,95 +1,131 @@
-"""Regions of interest (RoIs): the first stage's best boxes, and a sample of them to learn from."""
+"""Regions of interest (RoIs): the first stage's best boxes, and a sample of them to learn from.
 
-from typing import Literal, NamedTuple
+Every frame has the same number of RoIs, padded if need be, so that nothing here waits for the device.
+"""
+
+from typing import NamedTuple
 
 import torch
-from pydantic import Field, model_validator
 from torch import Tensor
 
-from pcdet.config.settings import Settings
-from pcdet.models.postprocess.selection import Candidates, Fraction, Nms, refuse_nan
+from pcdet.models.postprocess.selection import Candidates, refuse_nan
+from pcdet.models.roi_heads.settings import ProposalNmsSettings, RoISamplingSettings
 from pcdet.ops import boxes_iou_3d
 from pcdet.ops.boxes import nms_mask
 
-
-class ProposalNms(Nms):
-    inert_keys = ("USE_FAST_NMS", "SCORE_THRESH")  # OpenPCDet does not read them either
-
-    multi_classes_nms: Literal[False] = False
-
-
-class Sampling(Settings):
-    box_coder: Literal["ResidualCoder"] = "ResidualCoder"
-    cls_score_type: Literal["roi_iou"] = "roi_iou"
-    roi_per_image: int = Field(default=128, ge=2)
-    fg_ratio: Fraction = 0.5
-    sample_roi_by_each_class: bool = True
-    reg_fg_thresh: Fraction = 0.55
-    cls_fg_thresh: Fraction = 0.75
-    cls_bg_thresh: Fraction = 0.25
-    cls_bg_thresh_lo: Fraction = 0.1
-    hard_bg_ratio: Fraction = 0.8
-
-    @model_validator(mode="after")
-    def _ordered(self) -> "Sampling":
-        if self.cls_bg_thresh >= self.cls_fg_thresh:
-            raise ValueError("CLS_BG_THRESH must be below CLS_FG_THRESH")
-        return self
+# The kinds of RoI, in the order in which a sample lists them.
+_FOREGROUND = 0
+_HARD_BACKGROUND = 1
+_EASY_BACKGROUND = 2
 
 
 class Rois(NamedTuple):
-    boxes: Tensor  # [B, R, 7], padded with zeros
-    labels: Tensor  # [B, R] int64, from 1; 0 for padding
+    """R RoIs for each of B frames.
+
+    Attributes:
+        boxes: `[B, R, 7]`, in the LiDAR frame, padded with zeros.
+        labels: `[B, R]` int64, the class counted from 1, and 0 for padding.
+    """
+
+    boxes: Tensor
+    labels: Tensor
 
 
 class RoITargets(NamedTuple):
+    """RoIs, each with the label that it overlaps most.
+
+    Attributes:
+        rois: The RoIs.
+        iou: `[B, R]`, the 3D IoU with that label.
+        gt_boxes: `[B, R, 7]`, that label's box.
+    """
+
     rois: Rois
-    iou: Tensor  # [B, R]
-    truth: Tensor  # [B, R, 7]: the label that each overlaps most
+    iou: Tensor
+    gt_boxes: Tensor
 
 
 @torch.no_grad()
-def propose(candidates: Candidates, nms: ProposalNms, check: bool) -> Rois:
-    """In evaluation, NaN scores must not pass for an empty frame: `check` raises on them."""
-    logits, classes = (refuse_nan(candidates.logits) if check else candidates.logits).max(2)
-    usable = candidates.boxes.isfinite().all(2) & logits.isfinite()
-    logits, rows = logits.where(usable, -torch.inf).topk(min(nms.nms_pre_maxsize, logits.shape[1]))
-    boxes = take(candidates.boxes[..., :7], rows).where(logits.isfinite()[..., None], 0)
-    kept = torch.stack([nms_mask(own, nms.nms_thresh) for own in boxes]) & logits.isfinite()
-    order = (~kept).to(torch.uint8).argsort(stable=True)[:, : nms.nms_post_maxsize]
-    labels = (take(classes, rows) + 1) * kept
-    return Rois(take(boxes * kept[..., None], order), take(labels, order))
+def propose(candidates: Candidates, nms: ProposalNmsSettings, check: bool) -> Rois:
+    """Keep the best candidates that survive NMS, best first and then padding. Boxes that are not finite are dropped.
+
+    Args:
+        candidates: The first stage's boxes.
+        nms: The NMS.
+        check: Whether to raise on NaN scores, which in evaluation must not pass for an empty frame.
+
+    Returns:
+        At most NMS_POST_MAXSIZE RoIs for each frame.
+    """
+    if check:
+        refuse_nan(candidates.logits)
+    logits, classes = candidates.logits.max(2)
+    is_usable = candidates.boxes.isfinite().all(2) & logits.isfinite()
+    count = min(nms.nms_pre_maxsize, logits.shape[1])
+    logits, rows = logits.where(is_usable, -torch.inf).topk(count)
+
+    is_box = logits.isfinite()
+    boxes = take(candidates.boxes[..., :7], rows).where(is_box[..., None], 0)
+    survives = torch.stack([nms_mask(frame_boxes, nms.nms_thresh) for frame_boxes in boxes]) & is_box
+    boxes = boxes * survives[..., None]
+    labels = (take(classes, rows) + 1) * survives
+    survivors_first = (~survives).to(torch.uint8).argsort(stable=True)[:, : nms.nms_post_maxsize]
+    return Rois(take(boxes, survivors_first), take(labels, survivors_first))
 
 
 def take(values: Tensor, rows: Tensor) -> Tensor:
-    """`values: [B, N, ...]` at `rows: [B, R]`."""
-    return values[torch.arange(len(rows), device=rows.device)[:, None], rows]
+    """Pick rows in each frame: `values`, `[B, N, ...]`, at `rows`, `[B, R]`."""
+    frames = torch.arange(len(rows), device=rows.device)
+    return values[frames[:, None], rows]
 
 
-def match(rois: Rois, gt_boxes: Tensor, settings: Sampling) -> RoITargets:
-    """`gt_boxes: [B, M, 8]`, with M at least 1."""
-    iou = torch.stack([boxes_iou_3d(*frame) for frame in zip(rois.boxes, gt_boxes, strict=True)])
+def match(rois: Rois, gt_boxes: Tensor, settings: RoISamplingSettings) -> RoITargets:
+    """Find the label that each RoI overlaps most. `gt_boxes` is `[B, M, 8]`, with M at least 1."""
+    iou = torch.stack([boxes_iou_3d(boxes, labelled) for boxes, labelled in zip(rois.boxes, gt_boxes, strict=True)])
     if settings.sample_roi_by_each_class:
-        iou = iou.where(rois.labels[..., None] == gt_boxes[:, None, :, -1], -1)
-    best, rows = iou.max(2)
-    return RoITargets(rois, best.clamp(min=0), take(gt_boxes[..., :7], rows))
+        same_class = rois.labels[..., None] == gt_boxes[:, None, :, -1]
+        iou = iou.where(same_class, -1)
+    best_iou, rows = iou.max(2)
+    return RoITargets(rois, best_iou.clamp(min=0), take(gt_boxes[..., :7], rows))
 
 
-def sample(matched: RoITargets, settings: Sampling) -> RoITargets:
-    """Foreground without replacement, then hard and easy background with it. An absent kind leaves its places."""
-    iou, count = matched.iou, settings.roi_per_image
+def sample(targets: RoITargets, settings: RoISamplingSettings) -> RoITargets:
+    """Draw ROI_PER_IMAGE RoIs from each frame, since most proposals are easy background and would teach little.
+
+    Foreground is drawn without replacement, and then hard and easy background with it. A kind that a frame lacks leaves
+    its places to the others.
+    """
+    iou = targets.iou
     is_foreground = iou >= min(settings.reg_fg_thresh, settings.cls_fg_thresh)
-    kind = torch.where(iou < settings.cls_bg_thresh_lo, 2, 1) * ~is_foreground
-    order = (kind + torch.rand(iou.shape, device=iou.device) / 2).argsort()  # by kind, and shuffled within each
-    front, hard, easy = ((kind == number).sum(1, keepdim=True) for number in range(3))
+    kinds = torch.where(iou < settings.cls_bg_thresh_lo, _EASY_BACKGROUND, _HARD_BACKGROUND)
+    kinds = kinds.masked_fill(is_foreground, _FOREGROUND)
+    by_kind = (kinds + torch.rand(iou.shape, device=iou.device) / 2).argsort()  # and shuffled within each kind
+    rows = take(by_kind, _draw_positions(kinds, settings))
+    rois = Rois(take(targets.rois.boxes, rows), take(targets.rois.labels, rows))
+    return RoITargets(rois, take(iou, rows), take(targets.gt_boxes, rows))
 
-    front_places = front.clamp(max=round(settings.fg_ratio * count)).where(hard + easy > 0, count)
-    hard_places = ((count - front_places) * settings.hard_bg_ratio).long().minimum(hard).where(easy > 0, count)
-    place, chance = torch.arange(count, device=iou.device), torch.rand(len(iou), count, device=iou.device)
 
-    def any_of(size: Tensor) -> Tensor:
-        return (chance * size).long().minimum(size - 1)
+def _draw_positions(kinds: Tensor, settings: RoISamplingSettings) -> Tensor:
+    """For each place in the sample, a position among the frame's RoIs once they are sorted by kind: `[B, places]`."""
+    # How many RoIs of each kind there are, and how many places each kind gets: all `[B, 1]`.
+    foreground = (kinds == _FOREGROUND).sum(1, keepdim=True)
+    hard = (kinds == _HARD_BACKGROUND).sum(1, keepdim=True)
+    easy = (kinds == _EASY_BACKGROUND).sum(1, keepdim=True)
+    has_background = hard + easy > 0
+    places = settings.roi_per_image
+    foreground_places = foreground.clamp(max=round(settings.fg_ratio * places)).where(has_background, places)
+    hard_places = ((places - foreground_places) * settings.hard_bg_ratio).long().minimum(hard)
+    hard_places = hard_places.where(easy > 0, places)
 
-    background = front + any_of(hard).where(place < front_places + hard_places, hard + any_of(easy))
-    rows = take(order, place.where(hard + easy > 0, any_of(front)).where(place < front_places, background))
-    return RoITargets(Rois(*(take(own, rows) for own in matched.rois)), take(iou, rows), take(matched.truth, rows))
+    place = torch.arange(places, device=kinds.device)
+    chance = torch.rand(len(kinds), places, device=kinds.device)
+
+    def any_of(count: Tensor) -> Tensor:
+        return (chance * count).long().minimum(count - 1)
+
+    # Foreground is shuffled already, so it is taken in turn. Only if it must fill every place is it drawn.
+    foreground_position = torch.where(has_background, place, any_of(foreground))
+    hard_position = foreground + any_of(hard)
+    easy_position = foreground + hard + any_of(easy)
+    background_position = torch.where(place < foreground_places + hard_places, hard_position, easy_position)
+    return torch.where(place < foreground_places, foreground_position, background_position)

@@ -1,48 +1,68 @@
+"""PV-RCNN's second stage, which pools keypoints."""
+
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor
 
-from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
-from pcdet.models.component import Layout, register
+from pcdet.models.component import register
 from pcdet.models.layers.blocks import fully_connected
 from pcdet.models.layers.grouping import BallQuerySettings, SetAbstraction
+from pcdet.models.layout import Layout
 from pcdet.models.roi_heads.local_frame import grid_points
-from pcdet.models.roi_heads.roi_head import RoIHead, RoIPrediction, Widths, initialise, output_stack
+from pcdet.models.roi_heads.output_layers import initialise, output_stack
+from pcdet.models.roi_heads.roi_head import RoIHead, RoIPrediction
+from pcdet.models.roi_heads.settings import RefiningHeadSettings
 
 
-class Pooling(BallQuerySettings):
+class KeypointPoolingSettings(BallQuerySettings):
+    """How a RoI's grid points pool the keypoints around them."""
+
     grid_size: PositiveInt = 6
+    """The number of grid points along each axis of a RoI."""
 
 
 @register("ROI_HEAD")
 class PVRCNNHead(RoIHead):
-    """Shi et al., 2020: it pools keypoints, each weighted by its chance of lying on an object."""
+    """Refines proposals from the features of keypoints (PV-RCNN; Shi et al., 2020).
 
-    class Settings(RoIHead.Settings):
-        cls_fc: Widths = Field(default=(256, 256), min_length=1)
-        reg_fc: Widths = Field(default=(256, 256), min_length=1)
-        roi_grid_pool: Pooling
+    Each RoI is cut into a grid. Every grid point pools the keypoints near it, also those outside the RoI, each weighted
+    by its chance of lying on an object. An MLP turns the whole grid into a score and a box residual.
+
+    It reads `keypoints`, `[B, K, 3]`, with their `point_features` and `point_logits`. The RoIs are `[B, R, 7]`.
+    """
+
+    class Settings(RefiningHeadSettings):
+        """The keys of PVRCNNHead."""
+
+        roi_grid_pool: KeypointPoolingSettings
+        """How a RoI pools keypoints."""
+
+    needs = ("keypoints", "point_features", "point_logits")
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
         super().__init__(settings, layout)
-        pooling, width, self._size = settings.roi_grid_pool, settings.shared_fc[-1], settings.roi_grid_pool.grid_size
-        self.roi_grid_pool_layer = SetAbstraction(pooling, layout.needed_keypoints("PVRCNNHead")[1])
-        c_in = pooling.channels * self._size**3
-        self.shared_fc_layer = fully_connected(c_in, settings.shared_fc, settings.dp_ratio, as_conv=True)
-        self.cls_layers = output_stack(width, settings.cls_fc, 1, settings.dp_ratio)
-        self.reg_layers = output_stack(width, settings.reg_fc, 7, settings.dp_ratio)
+        pooling = settings.roi_grid_pool
+        self._grid_size = pooling.grid_size
+        _, keypoint_channels = layout.needed_keypoints("PVRCNNHead")
+        self.roi_grid_pool_layer = SetAbstraction(pooling, keypoint_channels)
+        pooled_channels = pooling.channels * pooling.grid_size**3
+        self.shared_fc_layer = fully_connected(pooled_channels, settings.shared_fc, settings.dp_ratio, as_conv=True)
+        self.cls_layers = output_stack(settings.shared_fc[-1], settings.cls_fc, 1, settings.dp_ratio)
+        self.reg_layers = output_stack(settings.shared_fc[-1], settings.reg_fc, 7, settings.dp_ratio)
         initialise(self.shared_fc_layer, self.cls_layers, self.reg_layers, last_std=0.001)
 
     def pool(self, batch: Batch, rois: Tensor) -> Tensor:
-        """`[B * R, size ** 3, channels]`."""
-        if "point_logits" not in batch:
-            raise ConfigError("PVRCNNHead needs a MODEL.POINT_HEAD", fix="add one named PointHeadSimple")
-        keypoints, features = batch["keypoints"], batch["point_features"] * batch["point_logits"].sigmoid()[:, None]
-        starts = torch.arange(len(keypoints) + 1, device=rois.device) * keypoints.shape[1]
-        pooled = self.roi_grid_pool_layer(keypoints.flatten(0, 1), features, starts, grid_points(rois, self._size))
-        return pooled.unflatten(0, (-1, self._size**3))
+        """Gather the features at each RoI's grid points: `[B * R, grid_size ** 3, channels]`."""
+        keypoints = batch["keypoints"]
+        batch_size, keypoint_count, _ = keypoints.shape
+        features = batch["point_features"] * batch["point_logits"].sigmoid()[:, None]
+        starts = torch.arange(batch_size + 1, device=rois.device) * keypoint_count
+        centres = grid_points(rois, self._grid_size)
+        pooled = self.roi_grid_pool_layer(keypoints.flatten(0, 1), features, starts, centres)
+        return pooled.unflatten(0, (-1, self._grid_size**3))
 
     def forward(self, batch: Batch, rois: Tensor) -> list[RoIPrediction]:
-        shared = self.shared_fc_layer(self.pool(batch, rois).mT.flatten(1)[..., None])
+        pooled = self.pool(batch, rois).mT.flatten(1)  # checkpoints have the channel vary slowest
+        shared = self.shared_fc_layer(pooled[..., None])
         return [RoIPrediction(self.cls_layers(shared), self.reg_layers(shared))]

@@ -1,19 +1,26 @@
+"""VirConv-L's second stage, which pools voxels on two grids."""
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from pcdet.models.batch import Batch
-from pcdet.models.component import Layout, register
+from pcdet.models.component import register
 from pcdet.models.layers.blocks import fully_connected
-from pcdet.models.roi_heads.roi_head import RoIHead, RoIPrediction, initialise
-from pcdet.models.roi_heads.voxel_rcnn_head import GridPool, ScoreAndBox, VoxelSettings
+from pcdet.models.layout import Layout
+from pcdet.models.roi_heads.output_layers import ScoreAndBox, initialise
+from pcdet.models.roi_heads.roi_head import RoIHead, RoIPrediction
+from pcdet.models.roi_heads.voxel_rcnn_head import GridPool, VoxelHeadSettings
 
 
 class _Branch(ScoreAndBox):
-    def __init__(self, settings: VoxelSettings, layout: Layout, size: int) -> None:
+    """Describes each RoI from one grid, as `[B * R, 2 * SHARED_FC[-1]]`, and can predict from that alone."""
+
+    def __init__(self, settings: VoxelHeadSettings, layout: Layout, grid_size: int) -> None:
         super().__init__()
-        self.pool, width = GridPool(settings.roi_grid_pool, layout, size), settings.shared_fc[-1]
-        self.shared_fc_layer = fully_connected(self.pool.width, settings.shared_fc, settings.dp_ratio)
+        width = settings.shared_fc[-1]
+        self.pool = GridPool(settings.roi_grid_pool, layout, grid_size)
+        self.shared_fc_layer = fully_connected(self.pool.out_channels, settings.shared_fc, settings.dp_ratio)
         self.attention = nn.Linear(width, width)  # over a sequence of one, attention is an affine map
         initialise(self.shared_fc_layer, self.attention)
         self.add_outputs(2 * width, settings)
@@ -25,20 +32,34 @@ class _Branch(ScoreAndBox):
 
 @register("ROI_HEAD")
 class TEDMHead(RoIHead):
-    """VirConv-L's: two branches pool the same voxels on a coarse and a fine grid. Together they give the answer."""
+    """Refines proposals from voxels that are pooled on a coarse and on a fine grid (VirConv-L; Wu et al., 2023).
 
-    class Settings(VoxelSettings):
+    Each of two branches pools as Voxel R-CNN's head does. Their joined features give the detections. In training each
+    branch also predicts alone, at half the weight.
+
+    It reads `multi_scale_3d_features`, and predicts for `[B, R, 7]` RoIs.
+    """
+
+    class Settings(VoxelHeadSettings):
+        """The keys of TEDMHead."""
+
         coarse_grid_size: PositiveInt = 4
+        """The number of the coarse branch's grid points along each axis of a RoI. ROI_GRID_POOL has the fine one's."""
 
-    answer_weights = (1.0, 0.5, 0.5)
+    needs = ("multi_scale_3d_features",)
+    prediction_weights = (1.0, 0.5, 0.5)
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
         super().__init__(settings, layout)
         self.coarse = _Branch(settings, layout, settings.coarse_grid_size)
         self.fine = _Branch(settings, layout, settings.roi_grid_pool.grid_size)
-        self.joint = ScoreAndBox().add_outputs(4 * settings.shared_fc[-1], settings)
+        self.joint = ScoreAndBox()
+        self.joint.add_outputs(4 * settings.shared_fc[-1], settings)
 
     def forward(self, batch: Batch, rois: Tensor) -> list[RoIPrediction]:
-        coarse, fine = self.coarse(batch, rois), self.fine(batch, rois)
-        joint = self.joint.answer(torch.cat([coarse, fine], dim=1))
-        return [joint, self.coarse.answer(coarse), self.fine.answer(fine)] if self.training else [joint]
+        coarse = self.coarse(batch, rois)
+        fine = self.fine(batch, rois)
+        joint = self.joint.predict(torch.cat([coarse, fine], dim=1))
+        if not self.training:
+            return [joint]
+        return [joint, self.coarse.predict(coarse), self.fine.predict(fine)]

@@ -1,3 +1,3 @@
-"""Voxel encoders: from a voxel's points to one row of features."""
+"""Voxel feature encoders (the VFE slot): from the points of each voxel or pillar to one row of features."""
 
-from pcdet.models.vfe import mean, pillars  # noqa: F401
+from pcdet.models.vfe import mean, pillars  # noqa: F401  (they register)

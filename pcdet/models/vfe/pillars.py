@@ -1,7 +1,6 @@
 """Pillar encoders: a small PointNet over the points of each column of the grid."""
 
-from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, cast
 
 import torch
 from pydantic import Field, PositiveInt
@@ -10,157 +9,166 @@ from torch import Tensor, nn
 from pcdet.config import settings as config
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
-from pcdet.models.component import Component, Layout, register
+from pcdet.models.component import Component, register
 from pcdet.models.layers.blocks import BACKBONE_NORM
+from pcdet.models.layout import Layout
+from pcdet.models.vfe.pillar_groups import ListedPillars, PaddedPillars, Pillars, SortedPoints, sort_into_pillars
 from pcdet.sparse.single_row import safe_for_batch_norm
 
 
-class Pillars(NamedTuple):
-    """Points grouped into V pillars: either padded, `[V, slots, C]`, or in one list, `[P, C]`."""
-
-    points: Tensor
-    coords: Tensor  # [V, 3] int32: frame, y, x
-    means: Tensor  # [V, 3]
-    present: Tensor | None  # [V, slots, 1] bool, if padded
-    pool: Callable[[Tensor], Tensor]  # from a value for each point to each pillar's maximum
-    spread: Callable[[Tensor], Tensor]  # from a value for each pillar to its points
-
-
 class _PointLayer(nn.Module):
-    def __init__(self, c_in: int, c_out: int, use_norm: bool) -> None:
+    """A linear layer, BatchNorm and ReLU for each point of `[N, C]` or `[V, slots, C]`."""
+
+    def __init__(self, in_channels: int, out_channels: int, use_norm: bool) -> None:
         super().__init__()
-        self.linear = nn.Linear(c_in, c_out, bias=not use_norm)
-        self.norm = nn.BatchNorm1d(c_out, **BACKBONE_NORM) if use_norm else nn.Identity()
+        self.linear = nn.Linear(in_channels, out_channels, bias=not use_norm)
+        self.norm: nn.Module = nn.Identity()
+        if use_norm:
+            self.norm = nn.BatchNorm1d(out_channels, **BACKBONE_NORM)
 
     def forward(self, x: Tensor) -> Tensor:
+        x = self.linear(x)
         if x.ndim == 2:
-            return self.norm(safe_for_batch_norm(self.linear(x))).relu()
+            return self.norm(safe_for_batch_norm(x)).relu()
         # As rows, the many equal padded slots would cost BatchNorm its precision on a CPU.
-        return self.norm(self.linear(x).mT.contiguous()).relu().mT
+        return self.norm(x.mT.contiguous()).relu().mT
 
 
-class _PillarEncoder(Component):
+class PillarEncoder(Component):
+    """What the pillar encoders share. A subclass says how points are grouped.
+
+    Each point is described by its own features and by its offsets within the pillar. The same layers run on every
+    point, and a pillar's features are the maximum over its points. It gives `pillar_features`, `[V, channels]`, and
+    `pillar_coords`, `[V, 3]`.
+
+    Attributes:
+        features: What describes a point, in the order of the first layer's inputs.
+    """
+
     class Settings(config.Settings):
+        """The keys of a pillar encoder."""
+
         inert_keys = ("USE_CLUSTER_XYZ",)  # OpenPCDet does not read it either
 
         num_filters: tuple[PositiveInt, ...] = Field(min_length=1)
+        """The width of each layer. The last is that of the pillars' features, and the others must be even."""
         use_norm: bool = True
+        """Whether each layer has a BatchNorm. Without one it has a bias."""
         with_distance: bool = False
-        use_absolute_xyz: bool = Field(default=True, alias="USE_ABSLOTE_XYZ")  # OpenPCDet's spelling
+        """Whether a point's distance from the sensor, in metres, is a further input."""
+        use_absolute_xyz: bool = Field(default=True, alias="USE_ABSLOTE_XYZ")
+        """Whether a point's own x, y and z are inputs, besides its offsets. The key has OpenPCDet's spelling."""
 
+    gives = ("pillar_features", "pillar_coords")
     features: ClassVar[tuple[str, ...]] = ("raw", "from_mean", "from_centre")
     low: Tensor
     size: Tensor
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
-        *hidden, width = settings.num_filters
-        super().__init__(layout.replace(channels=width))
+        *hidden_widths, out_channels = settings.num_filters
+        super().__init__(layout.replace(channels=out_channels))
         self.settings = settings
-        if any(count % 2 for count in hidden):
+        if any(width % 2 for width in hidden_widths):
             raise ConfigError("MODEL.VFE.NUM_FILTERS has an odd width before its last", fix="make it even")
-        given = (
-            layout.channels
-            - 3 * (not settings.use_absolute_xyz)
-            + 3 * (len(self.features) - 1)
-            + settings.with_distance
-        )
-        # Half of a hidden layer's width is its own, and half its pillar's maximum.
-        widths = zip((given, *hidden), (*(count // 2 for count in hidden), width), strict=True)
-        self.pfn_layers = nn.ModuleList(_PointLayer(c_in, c_out, settings.use_norm) for c_in, c_out in widths)
+
+        self.pfn_layers = nn.ModuleList()
+        in_channels = self._input_channels(layout.channels)
+        for width in hidden_widths:
+            # Half of a hidden layer's width is the point's, and half is its pillar's maximum.
+            self.pfn_layers.append(_PointLayer(in_channels, width // 2, settings.use_norm))
+            in_channels = width
+        self.pfn_layers.append(_PointLayer(in_channels, out_channels, settings.use_norm))
         self.register_buffer("low", torch.tensor(layout.grid.point_range[:3], dtype=torch.float32), persistent=False)
         self.register_buffer("size", torch.tensor(layout.grid.voxel_size, dtype=torch.float32), persistent=False)
 
+    def _input_channels(self, point_channels: int) -> int:
+        offsets = len(self.features) - 1
+        channels = point_channels + 3 * offsets
+        if not self.settings.use_absolute_xyz:
+            channels -= 3
+        if self.settings.with_distance:
+            channels += 1
+        return channels
+
     def group(self, batch: Batch) -> Pillars:
+        """Group a batch's points into pillars."""
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> Batch:
-        return self.encode(self.group(batch), batch)
-
-    def encode(self, pillars: Pillars, batch: Batch) -> Batch:
-        x = self._describe(pillars)
-        for layer in self.pfn_layers[:-1]:
+        pillars = self.group(batch)
+        x = self._describe_points(pillars)
+        *hidden_layers, last_layer = self.pfn_layers
+        for layer in hidden_layers:
             x = layer(x)
             x = torch.cat([x, pillars.spread(pillars.pool(x))], dim=-1)
-        batch["pillar_features"], batch["pillar_coords"] = pillars.pool(self.pfn_layers[-1](x)), pillars.coords
+        batch["pillar_features"] = pillars.pool(last_layer(x))
+        batch["pillar_coords"] = pillars.coords
         return batch
 
-    def _describe(self, pillars: Pillars) -> Tensor:
-        xyz, cells = pillars.points[..., :3], nn.functional.pad(pillars.coords[:, 1:].flip(1), (0, 1))
-        known = {
-            "raw": pillars.points[..., 0 if self.settings.use_absolute_xyz else 3 :],
+    def _describe_points(self, pillars: Pillars) -> Tensor:
+        """The first layer's input."""
+        xyz = pillars.points[..., :3]
+        raw = pillars.points
+        if not self.settings.use_absolute_xyz:
+            raw = raw[..., 3:]
+        cells = nn.functional.pad(pillars.coords[:, 1:].flip(1), (0, 1))  # x, y and a z of 0
+        centres = cells * self.size + (self.size / 2 + self.low)
+        descriptions = {
+            "raw": raw,
             "from_mean": xyz - pillars.spread(pillars.means),
-            "from_centre": xyz - pillars.spread(cells * self.size + (self.size / 2 + self.low)),
+            "from_centre": xyz - pillars.spread(centres),
         }
-        parts = [known[name] for name in self.features]
-        x = torch.cat([*parts, xyz.norm(dim=-1, keepdim=True)] if self.settings.with_distance else parts, dim=-1)
+        parts = [descriptions[name] for name in self.features]
+        if self.settings.with_distance:
+            parts.append(xyz.norm(dim=-1, keepdim=True))
         # Empty slots are zeroed only here. Checkpoints rely on their counting in BatchNorm and in the maximum.
-        return x if pillars.present is None else x * pillars.present
+        return pillars.without_padding(torch.cat(parts, dim=-1))
 
 
 @register("VFE")
-class PillarVFE(_PillarEncoder):
-    """PointPillars' encoder, on the voxeliser's padded pillars."""
+class PillarVFE(PillarEncoder):
+    """Encodes the voxeliser's padded pillars (PointPillars; Lang et al., 2019).
 
-    def __init__(self, settings: _PillarEncoder.Settings, layout: Layout) -> None:
+    It reads `voxels`, `[V, slots, C]`, on a grid that is one cell high, and gives `pillar_features`, `[V, channels]`.
+    """
+
+    needs = ("voxels", "voxel_num_points", "voxel_coords")
+
+    def __init__(self, settings: PillarEncoder.Settings, layout: Layout) -> None:
         super().__init__(settings, layout.needing_voxels("PillarVFE").replace(depths=(1,)))
 
     def group(self, batch: Batch) -> Pillars:
-        return self.pillars(batch["voxels"], batch["voxel_num_points"], batch["voxel_coords"])
-
-    def pillars(self, points: Tensor, counts: Tensor, coords: Tensor) -> Pillars:
-        slots, counts, coords = points.shape[1], counts[:, None], coords.int()
-        return Pillars(
-            points,
-            coords=torch.cat([coords[:, :1], coords[:, 2:]], dim=1),
-            means=points[..., :3].sum(1) / counts.clamp(min=1),
-            present=(torch.arange(slots, device=points.device) < counts)[..., None],
-            pool=lambda x: x.max(1).values,
-            spread=lambda x: x[:, None].expand(-1, slots, -1),
-        )
+        return PaddedPillars(batch["voxels"], batch["voxel_num_points"], batch["voxel_coords"])
 
 
 @register("VFE")
-class DynPillarVFE(_PillarEncoder):
-    """Groups the points itself, with no cap on their number and none on their height. It reads the device once."""
+class DynPillarVFE(PillarEncoder):
+    """Encodes pillars that it groups itself (dynamic voxelisation; Zhou et al., 2019).
+
+    There is no cap on the number of points or on their height, and no padding. It reads `points`, `[P, 1 + C]`, and
+    gives `pillar_features`, `[V, channels]`. Finding V reads the device once.
+    """
+
+    needs = ("points",)
+
+    def __init__(self, settings: PillarEncoder.Settings, layout: Layout) -> None:
+        super().__init__(settings, layout.needing_grid(type(self).__name__))
 
     def group(self, batch: Batch) -> Pillars:
-        return self.pillars(*self.sort(batch["points"]))
+        # An exported model is given its points sorted, since a graph cannot size a tensor by a value that it reads.
+        sorted_points = cast(dict[str, Any], batch).get("sorted_points")
+        if sorted_points is None:
+            sorted_points = self.sort(batch["points"])
+        return ListedPillars(sorted_points)
 
-    def sort(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """`points: [P, 1 + C]` -> those in the grid `[N, C]`, each one's pillar `[N]`, and the pillars `[V, 3]`."""
+    def sort(self, points: Tensor) -> SortedPoints:
+        """Sort a batch's `points`, `[P, 1 + C]`, into this encoder's pillars."""
         nx, ny, _ = self.layout.grid.cells
-        x, y = ((points[:, 1:3] - self.low[:2]) / self.size[:2]).floor().unbind(1)
-        inside = (x >= 0) & (x < nx) & (y >= 0) & (y < ny)  # false for NaN
-        keys, order = ((points[:, 0].long() * ny + y.long()) * nx + x.long()).where(inside, -1).sort(stable=True)
-        opens = keys.diff(prepend=keys.new_full((1,), -1)) != 0
-        outside, count = torch.stack([(~inside).sum(), opens.sum()]).tolist()
-        pillar = opens[outside:].cumsum(0) - 1
-        keys = keys.new_empty(count).scatter_(0, pillar, keys[outside:])
-        return (
-            points[order[outside:], 1:],
-            pillar,
-            torch.stack([keys // (nx * ny), keys // nx % ny, keys % nx], 1).int(),
-        )
-
-    def pillars(self, points: Tensor, pillar: Tensor, coords: Tensor) -> Pillars:
-        def reduce(values: Tensor, how: str) -> Tensor:
-            """From zeros, which suits a maximum too: it is taken after a ReLU."""
-            result = values.new_zeros(coords.shape[0], values.shape[1])
-            return result.scatter_reduce(0, pillar[:, None].expand_as(values), values, how)
-
-        sums = reduce(nn.functional.pad(points[:, :3], (0, 1), value=1), "sum")
-        return Pillars(
-            points,
-            coords,
-            means=sums[:, :3] / sums[:, 3:],
-            present=None,
-            pool=lambda x: reduce(x, "amax"),
-            spread=lambda x: x.index_select(0, pillar),
-        )
+        return sort_into_pillars(points, self.low[:2], self.size[:2], (nx, ny))
 
 
 @register("VFE")
 class DynamicPillarVFESimple2D(DynPillarVFE):
-    """PillarNet's."""
+    """The dynamic encoder without the offset from the pillar's mean (PillarNet; Shi, Li and Ma, 2022)."""
 
     features = ("from_centre", "raw")

@@ -1,5 +1,5 @@
 """OpenPCDet's path to the PFE registry."""
 
-from pcdet.models.component import REGISTRIES
+from pcdet.models.slots import REGISTRIES
 
 __all__ = REGISTRIES["PFE"].classes  # type: ignore[misc]
