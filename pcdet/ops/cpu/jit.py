@@ -9,7 +9,7 @@ from numba.core.caching import FunctionCache
 
 
 class _ForgivingCache(FunctionCache):
-    """numba's own raises if the disk is full, in whatever first calls the kernel."""
+    """A disk cache that may fail to write. numba's raises if the disk is full, in whatever first calls the kernel."""
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(OSError):
@@ -17,7 +17,9 @@ class _ForgivingCache(FunctionCache):
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use and cache on disk.
+    """A decorator that compiles a function with numba on first use, and caches it on disk.
+
+    The kernel releases the interpreter's lock, checks no bounds, and divides by zero as numpy does.
 
     numba renews the cache only when the kernel's own file changes, so keep what it calls in that file.
     """

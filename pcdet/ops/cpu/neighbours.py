@@ -1,135 +1,198 @@
+"""Sampling, neighbour queries and grouping. `pcdet.ops.neighbours` describes their arguments.
+
+The kernels that go over all of a frame's points take them as columns, `[3, P]`, so that their loops vectorise.
+"""
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from pcdet.ops.cpu.jit import kernel
-from pcdet.ops.cpu.memory import empty_rows
+from pcdet.ops.cpu.memory import empty_rows, widened
 from pcdet.ops.cpu.threads import in_pieces
 from pcdet.ops.window import Shape
 from pcdet.structures.geometry import Array
 
 _BLOCK = 64  # points whose distances are taken at once, in vectors
 _QUERIES = 64  # the fewest that are worth a thread
+_GATHERED_ROWS = 4096  # likewise
 
 
 def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
+    """`[B, count]` int32 rows."""
     rows = torch.full((len(starts) - 1, count), -1, dtype=torch.int32)
-    _farthest(points.T.contiguous().numpy(), starts.contiguous().numpy(), rows.numpy())
+    _farthest_points(points.T.contiguous().numpy(), starts.contiguous().numpy(), rows.numpy())
     return rows
 
 
 def ball_query(points: Tensor, starts: Tensor, centres: Tensor, radius: float, slots: int) -> Tensor:
-    rows = torch.full((*centres.shape[:2], slots), -1, dtype=torch.int32)
-    arguments = points.T.contiguous().numpy(), starts.contiguous().numpy(), centres.numpy(), np.float32(radius**2)
-    in_pieces(_balls, centres.shape[1], _QUERIES, *arguments, rows.numpy())
+    """`[B, Q, slots]` int32 rows."""
+    frames, queries, _ = centres.shape
+    rows = torch.full((frames, queries, slots), -1, dtype=torch.int32)
+    columns = points.T.contiguous().numpy()
+    limit = np.float32(radius**2)
+    in_pieces(
+        _ball_query, queries, _QUERIES, columns, starts.contiguous().numpy(), centres.numpy(), limit, rows.numpy()
+    )
     return rows
 
 
 def voxel_query(
     keys: Tensor, shape: Shape, points: Tensor, cells: Tensor, centres: Tensor, reach: Shape, radius: float, slots: int
 ) -> Tensor:
+    """`[Q, slots]` int32 rows."""
     rows = torch.full((len(cells), slots), -1, dtype=torch.int32)
-    sites, queries = (keys.contiguous().numpy(), np.array(shape), points.numpy()), (cells.numpy(), centres.numpy())
-    in_pieces(_windows, len(cells), _QUERIES, *sites, *queries, np.array(reach), np.float32(radius**2), rows.numpy())
+    sites = (keys.contiguous().numpy(), np.array(shape), points.numpy())
+    queries = (cells.numpy(), centres.numpy(), np.array(reach), np.float32(radius**2))
+    in_pieces(_voxel_query, len(cells), _QUERIES, *sites, *queries, rows.numpy())
     return rows
 
 
-def _exact(values: Tensor) -> Tensor:
-    return values.detach().to(torch.promote_types(values.dtype, torch.float32)).contiguous()
-
-
 def gather_rows(features: Tensor, rows: Tensor) -> Tensor:
-    grouped = empty_rows(len(rows), features.shape[1], (exact := _exact(features)).dtype)
-    in_pieces(_gather, len(rows), 64 * _QUERIES, exact.numpy(), rows.contiguous().numpy(), grouped.numpy())
+    """`[N, C]` at int32 `[M]` -> `[M, C]`, with zeros for -1."""
+    source = widened(features).contiguous()
+    grouped = empty_rows(len(rows), source.shape[1], source.dtype)
+    in_pieces(_gather_rows, len(rows), _GATHERED_ROWS, source.numpy(), rows.contiguous().numpy(), grouped.numpy())
     return grouped.to(features.dtype)
 
 
 def sum_rows(values: Tensor, rows: Tensor, count: int) -> Tensor:
-    sums = (exact := _exact(values)).new_zeros(count, values.shape[1])
-    _sum(exact.numpy(), rows.contiguous().numpy(), sums.numpy())
+    """`[M, C]` -> `[count, C]`, the transpose of `gather_rows`. One thread adds, so the order is fixed."""
+    source = widened(values).contiguous()
+    sums = source.new_zeros(count, source.shape[1])
+    _sum_rows(source.numpy(), rows.contiguous().numpy(), sums.numpy())
     return sums.to(values.dtype)
 
 
 @kernel
-def _squared(x: float, y: float, z: float) -> float:
+def _squared_length(x: float, y: float, z: float) -> float:
     return x * x + y * y + z * z
 
 
 @kernel
-def _farthest(points: Array, starts: Array, rows: Array) -> None:
-    """`points: [3, P]`."""
+def _smaller(value: float, current: float) -> float:
+    """A NaN never replaces the current value."""
+    if value < current:
+        return value
+    return current
+
+
+@kernel
+def _farthest_points(columns: Array, starts: Array, rows: Array) -> None:
+    """Keeps each point's squared distance to the nearest chosen one, and chooses the first point with the largest."""
     for frame in range(len(rows)):
-        first, end = starts[frame], starts[frame + 1]
-        x, y, z = points[0, first:end], points[1, first:end], points[2, first:end]
-        nearest, chosen = np.full(end - first, np.inf, np.float32), 0
-        bits = nearest.view(np.int32)  # they order as the distances do, and their maximum vectorises
-        for step in range(rows.shape[1] if end > first else 0):
-            rows[frame, step], (a, b, c) = first + chosen, (x[chosen], y[chosen], z[chosen])
+        first = starts[frame]
+        end = starts[frame + 1]
+        if end <= first:
+            continue
+        xs = columns[0, first:end]
+        ys = columns[1, first:end]
+        zs = columns[2, first:end]
+        nearest = np.full(end - first, np.inf, np.float32)
+        nearest_bits = nearest.view(np.int32)  # they order as the distances do, and their maximum vectorises
+        chosen = 0
+        for step in range(rows.shape[1]):
+            rows[frame, step] = first + chosen
+            x = xs[chosen]
+            y = ys[chosen]
+            z = zs[chosen]
             for i in range(len(nearest)):
-                distance = _squared(x[i] - a, y[i] - b, z[i] - c)
-                nearest[i] = distance if distance < nearest[i] else nearest[i]
-            most, chosen = np.int32(0), 0
-            for i in range(len(bits)):
-                most = max(most, bits[i])
-            while bits[chosen] != most:
+                nearest[i] = _smaller(_squared_length(xs[i] - x, ys[i] - y, zs[i] - z), nearest[i])
+
+            largest = np.int32(0)
+            for i in range(len(nearest_bits)):
+                largest = max(largest, nearest_bits[i])
+            chosen = 0
+            while nearest_bits[chosen] != largest:
                 chosen += 1
 
 
 @kernel
-def _balls(first: int, last: int, points: Array, starts: Array, centres: Array, limit: float, rows: Array) -> None:
+def _ball_query(
+    first_query: int, last_query: int, columns: Array, starts: Array, centres: Array, limit: float, rows: Array
+) -> None:
+    """Most blocks of points have no neighbour, so a vectorised count comes before the loop that lists them."""
     for frame in range(len(centres)):
-        for query in range(first, last):
-            (a, b, c), own, found = centres[frame, query], rows[frame, query], 0
+        for query in range(first_query, last_query):
+            x, y, z = centres[frame, query]
+            slots = rows[frame, query]
+            found = 0
             for start in range(starts[frame], starts[frame + 1], _BLOCK):
-                end, hits = min(start + _BLOCK, starts[frame + 1]), 0
-                x, y, z = points[0, start:end], points[1, start:end], points[2, start:end]
-                for i in range(len(x)):
-                    hits += _squared(x[i] - a, y[i] - b, z[i] - c) < limit
-                for i in range(len(x) if hits else 0):
-                    if found < len(own) and _squared(x[i] - a, y[i] - b, z[i] - c) < limit:
-                        own[found], found = start + i, found + 1
-                if found == len(own):
+                end = min(start + _BLOCK, starts[frame + 1])
+                xs = columns[0, start:end]
+                ys = columns[1, start:end]
+                zs = columns[2, start:end]
+                hits = 0
+                for i in range(len(xs)):
+                    hits += _squared_length(xs[i] - x, ys[i] - y, zs[i] - z) < limit
+                if hits:
+                    for i in range(len(xs)):
+                        if found < len(slots) and _squared_length(xs[i] - x, ys[i] - y, zs[i] - z) < limit:
+                            slots[found] = start + i
+                            found += 1
+                if found == len(slots):
                     break
-            own[found:] = own[0]
+            slots[found:] = slots[0]
 
 
 @kernel
-def _windows(
-    start: int, stop: int, keys: Array, shape: Array, points: Array,
-    cells: Array, centres: Array, reach: Array, limit: float, rows: Array,
-) -> None:  # fmt: skip
-    """In each plane of the window, a cursor jumps over the keys that lie beside it."""
+def _voxel_query(
+    first_query: int,
+    last_query: int,
+    keys: Array,
+    shape: Array,
+    points: Array,
+    cells: Array,
+    centres: Array,
+    reach: Array,
+    limit: float,
+    rows: Array,
+) -> None:
+    """In each plane of the window, a cursor walks the sorted keys, and jumps over those that lie beside the window."""
     depth, height, width = shape
-    for query in range(start, stop):
-        (frame, z, y, x), (a, b, c), own, found = cells[query], centres[query], rows[query], 0
-        x0 = max(x - reach[2], 0)
-        x1 = min(x + reach[2], width - 1)
-        y0 = max(y - reach[1], 0)
-        y1 = min(y + reach[1], height - 1)
-        for plane in range(max(z - reach[0], 0), min(z + reach[0] + 1, depth) if x0 <= x1 and y0 <= y1 else 0):
-            base = (frame * depth + plane) * height
-            cursor, last = np.searchsorted(keys, (base + y0) * width + x0), (base + y1) * width + x1
-            while found < len(own) and cursor < len(keys) and keys[cursor] <= last:
+    for query in range(first_query, last_query):
+        frame, cell_z, cell_y, cell_x = cells[query]
+        x, y, z = centres[query]
+        first_x = max(cell_x - reach[2], 0)
+        last_x = min(cell_x + reach[2], width - 1)
+        first_y = max(cell_y - reach[1], 0)
+        last_y = min(cell_y + reach[1], height - 1)
+        if first_x > last_x or first_y > last_y:  # the window is outside the grid
+            continue
+
+        slots = rows[query]
+        found = 0
+        for plane in range(max(cell_z - reach[0], 0), min(cell_z + reach[0] + 1, depth)):
+            first_line = (frame * depth + plane) * height
+            cursor = np.searchsorted(keys, (first_line + first_y) * width + first_x)
+            last_key = (first_line + last_y) * width + last_x
+            while found < len(slots) and cursor < len(keys) and keys[cursor] <= last_key:
                 line, column = divmod(keys[cursor], width)
-                if column < x0 or column > x1:
-                    cursor += np.searchsorted(keys[cursor : cursor + width], (line + (column > x1)) * width + x0)
+                if column < first_x or column > last_x:
+                    next_line = line + (column > last_x)
+                    cursor += np.searchsorted(keys[cursor : cursor + width], next_line * width + first_x)
                     continue
-                if _squared(points[cursor, 0] - a, points[cursor, 1] - b, points[cursor, 2] - c) <= limit:
-                    own[found], found = cursor, found + 1
+                if _squared_length(points[cursor, 0] - x, points[cursor, 1] - y, points[cursor, 2] - z) <= limit:
+                    slots[found] = cursor
+                    found += 1
                 cursor += 1
-        own[found:] = own[0]
+        slots[found:] = slots[0]
 
 
 @kernel
-def _gather(start: int, stop: int, features: Array, rows: Array, grouped: Array) -> None:
-    for i in range(start, stop):
-        row = rows[i]
+def _gather_rows(start: int, stop: int, features: Array, rows: Array, grouped: Array) -> None:
+    for entry in range(start, stop):
+        row = rows[entry]
         for channel in range(features.shape[1]):
-            grouped[i, channel] = features[row, channel] if row >= 0 else 0
+            if row >= 0:
+                grouped[entry, channel] = features[row, channel]
+            else:
+                grouped[entry, channel] = 0
 
 
 @kernel
-def _sum(values: Array, rows: Array, sums: Array) -> None:
-    for i, row in enumerate(rows):
-        for channel in range(values.shape[1] if row >= 0 else 0):
-            sums[row, channel] += values[i, channel]
+def _sum_rows(values: Array, rows: Array, sums: Array) -> None:
+    for entry, row in enumerate(rows):
+        if row >= 0:
+            for channel in range(values.shape[1]):
+                sums[row, channel] += values[entry, channel]
