@@ -1,3 +1,5 @@
+"""`python -m pcdet`, which is the `pcdet` command."""
+
 from pcdet.cli import main
 
 if __name__ == "__main__":

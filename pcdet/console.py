@@ -18,6 +18,8 @@ _SECONDS_BETWEEN_LINES = 30.0
 
 
 class _TerminalHandler(logging.Handler):
+    """Prints information to standard output, and warnings and errors to standard error."""
+
     def emit(self, record: logging.LogRecord) -> None:
         # The streams are looked up each time, because a progress bar swaps them to keep text above it.
         if record.levelno < logging.WARNING:
@@ -27,55 +29,68 @@ class _TerminalHandler(logging.Handler):
 
 
 class _FileHandler(logging.Handler):
-    """Lines that a full disk refuses are written once there is room."""
+    """Appends to a file. Lines that a full disk refuses are written once there is room."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._file = GrowingFile(path)
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._file.write(f"{self.format(record)}\n".encode(errors="backslashreplace"))
+        line = f"{self.format(record)}\n"
+        self._file.write(line.encode(errors="backslashreplace"))
         self._file.flush()
 
 
 @contextmanager
 def _logging_to(handler: logging.Handler) -> Iterator[None]:
-    level = log.level
+    previous_level = log.level
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
         yield
     finally:
         log.removeHandler(handler)
-        log.setLevel(level)
+        log.setLevel(previous_level)
         handler.close()
 
 
 @contextmanager
 def log_to_terminal() -> Iterator[None]:
+    """Within the block, print the log, and warn of any output that stops working."""
     with _logging_to(_TerminalHandler()), reporting_failed_writes(log.warning):
         yield
 
 
 @contextmanager
 def log_to_file(folder: Path, prefix: str, suffix: str = ".log") -> Iterator[None]:
-    """Copy the log to `<folder>/<prefix>_<date and time><suffix>`."""
-    handler = _FileHandler(folder / f"{prefix}_{time.strftime('%Y%m%d-%H%M%S')}{suffix}")
+    """Within the block, copy the log to `<folder>/<prefix>_<date and time><suffix>`."""
+    timestamp = time.strftime("%Y%m%d-%H%M%S")
+    handler = _FileHandler(folder / f"{prefix}_{timestamp}{suffix}")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s"))
     with _logging_to(handler):
         yield
 
 
 class ProgressBar:
-    """Counts steps up to `total` and shows the time left. Use it in a `with` block.
+    """Counts steps and shows the time left. Use it in a `with` block.
 
-    When piped it logs a line every half minute, and every `steps_between_lines` steps if that is given.
+    On a terminal it is a bar. When the output is piped it logs a line every half minute.
+
+    Args:
+        title: What is being done.
+        total: The number of steps in all.
+        done: The steps that were done before, as in a resumed run. They do not count towards the pace.
+        steps_between_lines: When piped, also log a line after every so many steps.
     """
 
     def __init__(self, title: str, total: int, done: int = 0, steps_between_lines: int | None = None) -> None:
-        self._title, self._total, self._done, self._done_before = title, total, done, done
+        self._title = title
+        self._total = total
+        self._done = done
+        self._done_at_start = done
         self._steps_between_lines = steps_between_lines
-        self._started = self._last_line = time.monotonic()
+        self._start_time = time.monotonic()
+        self._last_line_time = self._start_time
         self._bar = None
         if sys.stdout.isatty() and log.isEnabledFor(logging.INFO):
             from rich import progress
@@ -94,22 +109,30 @@ class ProgressBar:
             self._bar.stop()
 
     def advance(self, note: str = "") -> None:
+        """Count one step. `note`, such as the latest loss, is shown beside the count."""
         self._done += 1
         now = time.monotonic()
-        left = (now - self._started) / (self._done - self._done_before) * (self._total - self._done)
-        parts = (f"{self._title} {self._done}/{self._total}", note, f"{timedelta(seconds=round(left))} left")
-        text = "  ".join(filter(None, parts))
+        text = self._describe(note, now)
         if self._bar:
             self._bar.update(self._task, completed=self._done, description=text)
-        elif now - self._last_line >= _SECONDS_BETWEEN_LINES or (
-            self._steps_between_lines and self._done % self._steps_between_lines == 0
-        ):
-            self._last_line = now
+        elif self._is_line_due(now):
+            self._last_line_time = now
             log.info(text)
+
+    def _describe(self, note: str, now: float) -> str:
+        seconds_per_step = (now - self._start_time) / (self._done - self._done_at_start)
+        time_left = timedelta(seconds=round(seconds_per_step * (self._total - self._done)))
+        parts = [f"{self._title} {self._done}/{self._total}", note, f"{time_left} left"]
+        return "  ".join(part for part in parts if part)
+
+    def _is_line_due(self, now: float) -> bool:
+        if self._steps_between_lines and self._done % self._steps_between_lines == 0:
+            return True
+        return now - self._last_line_time >= _SECONDS_BETWEEN_LINES
 
 
 def track(items: Iterable[T], title: str, total: int) -> Iterator[T]:
-    """Yield `items`, showing progress."""
+    """Yield `items`, of which there are `total`, and show the progress."""
     with ProgressBar(title, total) as progress:
         for item in items:
             yield item

@@ -4,21 +4,46 @@ import difflib
 import importlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 
 class PcdetError(Exception):
-    """What is wrong, where, and the change that fixes it."""
+    """What is wrong, where, and the change that fixes it. As text it is `path:line: problem`, and a line `fix: ...`.
+
+    Args:
+        problem: What is wrong.
+        path: The file or folder that is at fault.
+        line: The line in that file, counted from 1.
+        fix: What the user can do about it.
+
+    Attributes:
+        problem: What is wrong.
+        path: The file or folder, or None.
+        line: The line, or None.
+        fix: The advice, or None.
+    """
 
     def __init__(
         self, problem: str, *, path: Path | None = None, line: int | None = None, fix: str | None = None
     ) -> None:
         super().__init__(problem)
-        self.problem, self.path, self.line, self.fix = problem, path, line, fix
+        self.problem = problem
+        self.path = path
+        self.line = line
+        self.fix = fix
 
     def __str__(self) -> str:
-        place = "" if self.path is None else f"{self.path}:{self.line}: " if self.line else f"{self.path}: "
-        return place + self.problem + (f"\n  fix: {self.fix}" if self.fix else "")
+        text = self._place() + self.problem
+        if self.fix:
+            text += f"\n  fix: {self.fix}"
+        return text
+
+    def _place(self) -> str:
+        if self.path is None:
+            return ""
+        if self.line:
+            return f"{self.path}:{self.line}: "
+        return f"{self.path}: "
 
 
 class ConfigError(PcdetError):
@@ -37,7 +62,8 @@ class TrainingStopped(PcdetError):
     """Going on would be pointless. The weights are those of the last good step."""
 
 
-def import_extra(module: str, extra: str, purpose: str) -> Any:
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say that `purpose` needs it, and which `extra` of pcdet installs it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -45,24 +71,32 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
-    """The known word that `word` is most likely a misspelling of."""
+    """The known word that `word` is most likely a misspelling of, or None if none is close."""
     spellings = {name.lower(): name for name in known}
     matches = difflib.get_close_matches(word.lower(), spellings, n=1)
-    return spellings[matches[0]] if matches else None
+    if not matches:
+        return None
+    return spellings[matches[0]]
 
 
 def first_few(items: Sequence[object], shown: int = 3) -> str:
-    """'a, b, c and 7 more'."""
+    """List items for a message, as in 'a, b, c and 7 more'."""
     text = ", ".join(str(item) for item in items[:shown])
-    return text if len(items) <= shown else f"{text} and {len(items) - shown} more"
+    if len(items) > shown:
+        text += f" and {len(items) - shown} more"
+    return text
 
 
 def raise_together(errors: Sequence[PcdetError], shown: int = 5) -> None:
     """Raise the first error, if there is one, with a line for the next few: one run then shows the extent."""
-    if len(errors) > 1:
-        first, others = errors[0], [str(error).splitlines()[0] for error in errors[1:shown]]
-        others += [f"and {len(errors) - shown} more"] if len(errors) > shown else []
-        listed = "".join(f"\n    {line}" for line in others)
-        raise type(first)(f"{first.problem}\n  Also:{listed}", path=first.path, line=first.line, fix=first.fix)
-    if errors:
-        raise errors[0]
+    if not errors:
+        return
+    first = errors[0]
+    if len(errors) == 1:
+        raise first
+
+    lines = [str(error).splitlines()[0] for error in errors[1:shown]]
+    if len(errors) > shown:
+        lines.append(f"and {len(errors) - shown} more")
+    others = "".join(f"\n    {line}" for line in lines)
+    raise type(first)(f"{first.problem}\n  Also:{others}", path=first.path, line=first.line, fix=first.fix)

@@ -22,7 +22,11 @@ def reporting_failed_writes(listener: Callable[[str], None]) -> Iterator[None]:
 
 
 class Outage:
-    """Whether an output is failing. It is reported when it begins to, and not at every write."""
+    """Whether an output is failing. It is reported when it begins to, and not at every write.
+
+    Attributes:
+        error: Why the latest write failed, or None if it succeeded.
+    """
 
     def __init__(self, name: object) -> None:
         self._name = name
@@ -56,6 +60,7 @@ class GrowingFile:
             self._backlog += record
 
     def flush(self) -> None:
+        """Write as much of the backlog as the disk takes."""
         with self._outage.attempt():
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("ab", buffering=0) as file:
@@ -86,6 +91,7 @@ class ForgivingStream:
         return len(text)
 
     def flush(self) -> None:
+        """Flush, if that is possible."""
         with suppress(OSError):
             self._stream.flush()
 
@@ -101,7 +107,8 @@ class ForgivingStream:
 @contextmanager
 def forgiving_standard_streams() -> Iterator[ForgivingStream]:
     """Within the block no `print` raises, not even a plugin's. Yields standard output."""
-    usual = (sys.stdout, sys.stderr)
+    original_output = sys.stdout
+    original_errors = sys.stderr
     with Path(os.devnull).open("w") as nowhere:  # a stream that was closed at the start is None
         output = ForgivingStream(sys.stdout or nowhere, "standard output")
         errors = ForgivingStream(sys.stderr or nowhere, "standard error")
@@ -110,13 +117,15 @@ def forgiving_standard_streams() -> Iterator[ForgivingStream]:
         try:
             yield output
         finally:
-            sys.stdout, sys.stderr = usual
+            sys.stdout = original_output
+            sys.stderr = original_errors
             output.drain()
             errors.drain()
 
 
 @contextmanager
 def _sent_nowhere(descriptor: int) -> Iterator[None]:
+    """Within the block, what is written to the file descriptor is discarded."""
     original = os.dup(descriptor)
     nowhere = os.open(os.devnull, os.O_WRONLY)
     try:

@@ -1,28 +1,48 @@
 """Write a pillar model as an ONNX file, and check it with onnxruntime."""
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pcdet.cli import arguments
+from pcdet.cli import arguments, inputs
 from pcdet.console import log
+
+if TYPE_CHECKING:
+    from pcdet.structures.geometry import Array
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--ckpt", type=Path, required=True, metavar="FILE")
-    add("--out", type=Path, metavar="FILE", help="default: the checkpoint's name, with .onnx")
-    add("--scans", type=Path, nargs="+", default=[], metavar="SCAN", help="to check on, beside made-up ones")
+    """Declare the flags of `pcdet export`."""
+    parser.add_argument(
+        "--ckpt", type=Path, required=True, metavar="FILE", help="a checkpoint of pcdet, or with --cfg of OpenPCDet"
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="the file to write (default: the checkpoint's name, with .onnx)"
+    )
+    parser.add_argument(
+        "--scans", type=Path, nargs="+", default=[], metavar="SCAN", help="scans to check it on, beside made-up ones"
+    )
     arguments.add_config_arguments(parser, required=False)
     parser.set_defaults(device="cpu", origin=None, intensity_range=None, columns=None)
 
 
 def run(args: argparse.Namespace) -> None:
+    """Export the model, and print how well it agrees with torch."""
     from pcdet.export.onnx_model import export_onnx
     from pcdet.inference.writers import find_scans
 
-    predictor, path = arguments.load_predictor(args), args.out or args.ckpt.with_suffix(".onnx")
-    scans = (predictor.place(predictor.read(scan))[0] for scan in find_scans(args.scans).values())
-    worst = export_onnx(predictor.model, predictor.experiment, scans, path)
+    predictor = inputs.load_predictor(args)
+    target = args.out or args.ckpt.with_suffix(".onnx")
+    scans = find_scans(args.scans)
+
+    def read_points() -> Iterator["Array"]:
+        for scan in scans.values():
+            points, _ = predictor.place(predictor.read(scan))
+            yield points
+
+    largest_error = export_onnx(predictor.model, predictor.experiment, read_points(), target)
     log.info(
-        f"Wrote {path}. On scans of several sizes, onnxruntime's boxes and scores are within {worst:.1g} of torch's"
+        f"Wrote {target}. On scans of several sizes, "
+        f"onnxruntime's boxes and scores are within {largest_error:.1g} of torch's"
     )

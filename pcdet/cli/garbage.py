@@ -5,15 +5,21 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_COLLECTIONS_BETWEEN_FULL_ONES = 1000  # of the middle generation; Python's default is 10
+
 
 @contextmanager
-def few_full_collections(last_thing: bool) -> Iterator[None]:
-    """Young garbage is collected as usual. If the block is the process's `last_thing`, its exit collects nothing."""
-    usual = gc.get_threshold()
-    gc.set_threshold(*usual[:2], 1000)
+def few_full_collections(ends_process: bool) -> Iterator[None]:
+    """Within the block, young garbage is collected as usual, but old objects are rarely examined.
+
+    Args:
+        ends_process: Whether the process exits after the block. Its exit then collects nothing.
+    """
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, _COLLECTIONS_BETWEEN_FULL_ONES)
     try:
         yield
     finally:
-        gc.set_threshold(*usual)
-        if last_thing:
+        gc.set_threshold(young, middle, old)
+        if ends_process:
             atexit.register(gc.freeze)

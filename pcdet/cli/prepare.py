@@ -2,41 +2,65 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pcdet.cli import arguments
+from pcdet.cli import arguments, inputs
 from pcdet.cli.reporting import run_reporting_errors
 from pcdet.console import log
 from pcdet.errors import DataError, raise_together
 
+if TYPE_CHECKING:
+    from pcdet.datasets import Source
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the flags of `pcdet prepare`."""
     arguments.add_config_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    experiment, errors = arguments.load_experiment(args, data_is_enough=True), []
-    for training in (True, False):
-        source = experiment.samples(training).source
-        for index in range(len(source)):
-            try:
-                source.check_scan(index)
-            except DataError as error:
-                errors.append(error)
-        log.info(f"{source.split}: {len(source)} frames in {source.root}")
+    """Open both splits, which prepares whatever they need, and report their bad scans together."""
+    errors = []
+    with inputs.open_experiment(args, data_is_enough=True) as experiment:
+        for training in (True, False):
+            source = experiment.samples(training).source
+            errors += _scan_errors(source)
+            log.info(f"{source.split}: {len(source)} frames in {source.root}")
     raise_together(errors)
 
 
+def _scan_errors(source: "Source") -> list[DataError]:
+    errors = []
+    for index in range(len(source)):
+        try:
+            source.check_scan(index)
+        except DataError as error:
+            errors.append(error)
+    return errors
+
+
 def main_of_openpcdet(function: str) -> int:
-    """Under the arguments of OpenPCDet's `python -m pcdet.datasets...` commands."""
+    """Run this command under the arguments of OpenPCDet's `python -m pcdet.datasets...` commands.
+
+    Args:
+        function: The name by which OpenPCDet's command asks for it, such as `create_kitti_infos`.
+
+    Returns:
+        The exit status.
+    """
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("function", nargs="?", choices=[function])
+    parser.add_argument("function", nargs="?", choices=[function], help="what to do; there is only this")
     parser.add_argument("cfg", nargs="?", type=Path, metavar="FILE", help="a data set's YAML, or a model's")
-    parser.add_argument("--func", choices=[function])
-    parser.add_argument("--cfg_file", type=Path, metavar="FILE")
-    parser.add_argument("--version", help="of nuScenes, such as v1.0-mini")
+    parser.add_argument("--func", choices=[function], help="the same as the first argument")
+    parser.add_argument("--cfg_file", type=Path, metavar="FILE", help="the same as the second argument")
+    parser.add_argument("--version", help="the version of nuScenes, such as v1.0-mini")
     parser.add_argument("--with_cam", action="store_true", help="no effect: no model here reads the cameras")
-    given = parser.parse_args()
-    if not (path := given.cfg or given.cfg_file):
+    args = parser.parse_args()
+
+    config_file = args.cfg or args.cfg_file
+    if not config_file:
         parser.error("name the YAML file")
-    changes = ["DATA_CONFIG.VERSION", given.version] if given.version else []
-    return run_reporting_errors(argparse.Namespace(cfg=path, set=changes, plugin=[], run=run))
+    overrides = []
+    if args.version:
+        overrides = ["DATA_CONFIG.VERSION", args.version]
+    return run_reporting_errors(argparse.Namespace(cfg=config_file, set=overrides, plugin=[], run=run))

@@ -1,4 +1,9 @@
-"""Config files: loading, merging, overrides, validation and registries."""
+"""From a YAML file to checked settings.
+
+`load_config` reads a file, merges its bases into it, and applies overrides. The result is nested dicts. Each block is
+checked later, by the component that reads it, against that component's `Settings` class. A `NAME` in a block is looked
+up in a registry, to which `load_plugin` adds a user's classes.
+"""
 
 from typing import TYPE_CHECKING
 

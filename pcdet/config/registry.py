@@ -13,21 +13,30 @@ from pcdet.errors import ConfigError, nearest
 T = TypeVar("T")
 C = TypeVar("C", bound=type)
 
+UNKNOWN_NAME_FIX = "use a known name, or register a class of your own in a file given with --plugin"
+
 
 class Registry(Generic[T]):
-    """The classes that can fill one slot. Each declares its keys in a nested `Settings` class."""
+    """The classes that can fill one place in a config. Each declares its keys in a nested `Settings` class.
+
+    Attributes:
+        kind: What the classes are, such as "augmentation", for messages.
+        classes: The classes by name. Scripts written for OpenPCDet add to this dict directly, so a class in it need
+            not be a `T`.
+    """
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
         self.classes: dict[str, Any] = {}
 
     def register(self, name: str | None = None) -> Callable[[C], C]:
-        """A class decorator. The name defaults to the class's own."""
+        """Make a decorator that adds a class under `name`, or else under the class's name."""
 
         def add(component: C) -> C:
             key = name or component.__name__
-            if self.classes.setdefault(key, component) is not component:
+            if key in self.classes and self.classes[key] is not component:
                 raise ConfigError(f"a {self.kind} named {key} exists already", fix="give yours another name")
+            self.classes[key] = component
             return component
 
         return add
@@ -36,37 +45,69 @@ class Registry(Generic[T]):
         return isinstance(name, str) and name in self.classes
 
     def describe_unknown(self, name: object, where: str) -> str:
+        """Say that the key at the path `where` names no known class, and what may have been meant."""
         known = sorted(self.classes)
         similar = nearest(str(name), known)
-        hint = f"did you mean {similar}?" if similar else f"known: {', '.join(known) or 'none'}"
-        return f"{where} is missing ({hint})" if name is None else f"{where}: no {self.kind} is named {name} ({hint})"
+        if similar:
+            hint = f"did you mean {similar}?"
+        else:
+            hint = f"known: {', '.join(known) or 'none'}"
+
+        if name is None:
+            return f"{where} is missing ({hint})"
+        return f"{where}: no {self.kind} is named {name} ({hint})"
 
     def lookup(self, name: object, where: str) -> Any:
+        """Return the class called `name`, or raise a `ConfigError` about the key at the path `where`."""
         if name not in self:
             raise ConfigError(self.describe_unknown(name, where), fix=UNKNOWN_NAME_FIX)
         return self.classes[str(name)]
 
     def build(self, block: Mapping[str, Any], where: str, *arguments: Any) -> T:
-        """Construct the class that `block` names, from its checked settings and `arguments`."""
+        """Construct the class that a block names.
+
+        Args:
+            block: `NAME`, and the keys of that class's settings.
+            where: The block's dotted path in the config, for messages.
+            *arguments: What the constructor takes after its checked settings.
+        """
         component = self.lookup(block.get("NAME"), f"{where}.NAME")
         keys = {key: value for key, value in block.items() if key != "NAME"}
-        return component(parse_settings(getattr(component, "Settings", Settings), keys, where), *arguments)
-
-
-UNKNOWN_NAME_FIX = "use a known name, or register a class of your own in a file given with --plugin"
+        settings_class = getattr(component, "Settings", Settings)
+        settings = parse_settings(settings_class, keys, where)
+        return component(settings, *arguments)
 
 
 def load_plugin(path: str | Path) -> None:
-    """Import a Python file, so that the classes it registers can be named in a config."""
+    """Import a Python file, so that the classes it registers can be named in a config.
+
+    This is what `--plugin` does. The file's folder is appended to `sys.path`, and a second call does nothing.
+
+    Args:
+        path: A `.py` file, whose name no other module has.
+
+    Raises:
+        ConfigError: If there is no such file, or it cannot be imported under its name.
+    """
     file = Path(path).expanduser().resolve()
     if not file.is_file() or file.suffix != ".py":
         raise ConfigError("no such Python file", path=Path(path), fix="give --plugin the path of a .py file")
+
     # An ordinary import, so that spawned loader workers find the same classes.
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
     importlib.invalidate_caches()
-    found = None if "." in file.stem else importlib.util.find_spec(file.stem)
-    if found is None or found.origin is None or Path(found.origin).resolve() != file:
+    if _file_of_module(file.stem) != file:
         problem = f"the plugin cannot be imported as {file.stem!r}, which is taken or not a module name"
         raise ConfigError(problem, path=file, fix="rename the file")
     importlib.import_module(file.stem)
+
+
+def _file_of_module(name: str) -> Path | None:
+    """The file that `import name` would run, for a top-level module."""
+    if "." in name:
+        return None
+    spec = importlib.util.find_spec(name)
+    if spec is None or spec.origin is None:
+        return None
+    return Path(spec.origin).resolve()

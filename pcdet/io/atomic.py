@@ -14,7 +14,13 @@ PARTIAL_SUFFIX = ".partial"
 
 @contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Yield a temporary file, which takes the place of `path` once it is complete and on disk."""
+    """Yield a temporary file, which takes the place of `path` once it is complete and on disk.
+
+    Missing folders are made.
+
+    Raises:
+        PcdetError: If the file cannot be written. `path` is then as it was.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -32,9 +38,12 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    """Write a file atomically."""
     with atomic_write(path) as file:
         file.write(content)
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_bytes(path, (json.dumps(value, indent=1, ensure_ascii=False) + "\n").encode())
+    """Write indented JSON atomically, as UTF-8."""
+    text = json.dumps(value, indent=1, ensure_ascii=False) + "\n"
+    write_bytes(path, text.encode())

@@ -10,24 +10,58 @@ from pcdet.io.labels.boxes import check_box_count
 from pcdet.io.rows import Row, read_rows
 from pcdet.structures.geometry import Array
 
+# The numbers of a line, which follow the class name. A label has no score.
 COLUMNS = (
-    *("truncated", "occluded", "alpha", "left", "top", "right", "bottom"),
-    *("height", "width", "length", "x", "y", "z", "rotation_y", "score"),
+    "truncated",
+    "occluded",
+    "alpha",
+    "left",
+    "top",
+    "right",
+    "bottom",
+    "height",
+    "width",
+    "length",
+    "x",
+    "y",
+    "z",
+    "rotation_y",
+    "score",
 )
+# The arrays that OpenPCDet's info and result files make of them.
+FIELDS = ("name", "truncated", "occluded", "alpha", "bbox", "dimensions", "location", "rotation_y", "score")
 DONT_CARE = "DontCare"
-_NAMES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc", DONT_CARE)
-_SPELLING = {name.lower(): name for name in _NAMES}
 
 # The limits of the easy, moderate and hard levels.
 MIN_HEIGHT = np.array([40, 25, 25])  # pixels
 MAX_OCCLUSION = np.array([0, 1, 2])
 MAX_TRUNCATION = np.array([0.15, 0.3, 0.5])
 
+_NAMES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc", DONT_CARE)
+_SPELLING = {name.lower(): name for name in _NAMES}
+_RESULT_FIELD_COUNT = 1 + len(COLUMNS)
+_LABEL_FIELD_COUNT = _RESULT_FIELD_COUNT - 1
+_FEWEST_HEADER_FIELDS = 8
+_NO_SCORE = -1.0
+
 
 @dataclass(frozen=True)
 class KittiObjects:
-    names: Array  # [N] str
-    values: Array  # [N, 15] float64, in the order of COLUMNS. A label's score is -1
+    """The lines of a KITTI label or result file, in the rectified camera frame: x right, y down, z forward.
+
+    `len` counts the objects, and a slice, a mask or an array of indices selects some.
+
+    Attributes:
+        names: `[N]` class names.
+        values: `[N, 15]` float64, in the file's order: truncated, occluded, alpha, left, top, right, bottom, height,
+            width, length, x, y, z, rotation_y, score. A label's score is -1.
+
+    Raises:
+        ValueError: If the two shapes do not go together.
+    """
+
+    names: Array
+    values: Array
 
     def __post_init__(self) -> None:
         if self.values.shape != (len(self.names), len(COLUMNS)):
@@ -46,15 +80,49 @@ class KittiObjects:
         rotation_y: Array,
         score: Array,
     ) -> "KittiObjects":
-        """From the arrays that `fields` gives."""
-        sizes = np.reshape(dimensions, (-1, 3))[:, [1, 2, 0]]
-        columns = truncated, occluded, alpha, np.reshape(bbox, (-1, 4)), sizes, np.reshape(location, (-1, 3))
-        return cls(np.asarray(name, str), np.column_stack([*columns, rotation_y, score]).astype(np.float64))
+        """Build objects from the arrays of OpenPCDet's info and result files. This is the inverse of `fields`.
+
+        Args:
+            name: `[N]` class names.
+            truncated: `[N]` shares of each object that are outside the image.
+            occluded: `[N]` levels from 0 to 3.
+            alpha: `[N]` observation angles in radians.
+            bbox: `[N, 4]` pixels: left, top, right, bottom.
+            dimensions: `[N, 3]` metres: length, height, width.
+            location: `[N, 3]` metres: the centre of the bottom face.
+            rotation_y: `[N]` radians about the camera's y axis.
+            score: `[N]` confidences, or -1 for labels.
+
+        Returns:
+            The objects.
+        """
+        height_width_length = np.reshape(dimensions, (-1, 3))[:, [1, 2, 0]]
+        columns = [
+            truncated,
+            occluded,
+            alpha,
+            np.reshape(bbox, (-1, 4)),
+            height_width_length,
+            np.reshape(location, (-1, 3)),
+            rotation_y,
+            score,
+        ]
+        return cls(np.asarray(name, str), np.column_stack(columns).astype(np.float64))
 
     @classmethod
     def concatenate(cls, frames: Sequence["KittiObjects"]) -> "KittiObjects":
+        """Join the objects of several frames.
+
+        Args:
+            frames: Any number of them, even none.
+
+        Returns:
+            All their objects, in order.
+        """
         frames = [NO_OBJECTS, *frames]
-        return cls(np.concatenate([f.names for f in frames]), np.concatenate([f.values for f in frames]))
+        names = np.concatenate([frame.names for frame in frames])
+        values = np.concatenate([frame.values for frame in frames])
+        return cls(names, values)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -63,20 +131,26 @@ class KittiObjects:
         return KittiObjects(self.names[rows], self.values[rows])
 
     def fields(self) -> dict[str, Array]:
-        """The arrays under the names that OpenPCDet's info and result files use."""
+        """Split the objects into the arrays of OpenPCDet's info and result files.
+
+        Returns:
+            The arguments of `from_fields`, by name.
+        """
         return {"name": self.names} | {field: getattr(self, field) for field in FIELDS[1:]}
 
     @property
     def truncated(self) -> Array:
+        """`[N]` shares of each object that are outside the image, from 0 to 1."""
         return self.values[:, 0]
 
     @property
     def occluded(self) -> Array:
+        """`[N]` levels: 0 is fully visible, 1 partly hidden, 2 largely hidden and 3 unknown."""
         return self.values[:, 1]
 
     @property
     def alpha(self) -> Array:
-        """The observation angle in radians, or -10 if unknown."""
+        """`[N]` observation angles in radians, or -10 where unknown."""
         return self.values[:, 2]
 
     @property
@@ -96,51 +170,109 @@ class KittiObjects:
 
     @property
     def rotation_y(self) -> Array:
+        """`[N]` radians about the camera's y axis. At 0 the object faces along x."""
         return self.values[:, 13]
 
     @property
     def score(self) -> Array:
+        """`[N]` confidences of detections, or -1 for labels."""
         return self.values[:, 14]
 
 
-FIELDS = ("name", "truncated", "occluded", "alpha", "bbox", "dimensions", "location", "rotation_y", "score")
 NO_OBJECTS = KittiObjects(np.zeros(0, str), np.zeros((0, len(COLUMNS))))
 
 
 def kitti_spelling(name: str) -> str:
-    """KITTI's own class names in its own letter case. Other names stay as they are."""
+    """Give one of KITTI's class names KITTI's letter case. Other names stay as they are."""
     return _SPELLING.get(name.lower(), name)
 
 
 def read_objects(path: Path, scored: bool = False) -> KittiObjects:
-    """Read labels, or with `scored` results, whose lines must end in a score."""
+    """Read one frame's label file or result file.
+
+    Args:
+        path: The file. It may have a header line, blank lines and comments, and tabs, commas or semicolons.
+        scored: Whether it holds results, whose lines must end in a score.
+
+    Returns:
+        Its objects, `DontCare` regions included.
+
+    Raises:
+        DataError: If the file cannot be read, or a line is malformed. The message names the line.
+    """
     return parse_objects(read_rows(path), scored)
 
 
 def parse_objects(lines: Iterable[Row], scored: bool = False) -> KittiObjects:
-    names, rows = [], []
-    for number, row in enumerate(lines):
-        check_box_count(number + 1, row.path)
-        if number == 0 and len(row.fields) > 7 and not any(map(row.is_numeric, range(len(row.fields)))):
-            continue  # a header
-        words = next((column for column in range(1, len(row.fields)) if row.is_numeric(column)), 1)
-        if words > 1 and len(row.fields) - words == 14 + scored:
-            row = row._replace(fields=[" ".join(row.fields[:words]), *row.fields[words:]])  # a name with spaces
-        if len(row.fields) != 16 and (scored or len(row.fields) != 15):
-            expected = "a result has 16" if scored else "a label has 15"
-            columns = " ".join(COLUMNS if scored else COLUMNS[:-1])
-            raise row.error(f"the line has {len(row.fields)} fields, and {expected}", f"write: type {columns}")
-        names.append(kitti_spelling(row.fields[0]))
-        rows.append([*row.numbers(1, COLUMNS), -1.0][: len(COLUMNS)])
-        # Results of image-only detectors have no 3D size.
-        if not scored and names[-1] != DONT_CARE and min(rows[-1][7:10]) <= 0:
-            raise row.error("the height, width and length must be positive", "correct them, or remove the line")
-    return KittiObjects(np.array(names, str), np.array(rows)) if rows else NO_OBJECTS
+    """As `read_objects`, from the rows of a file."""
+    names = []
+    values = []
+    for index, row in enumerate(lines):
+        check_box_count(index + 1, row.path)
+        if index == 0 and len(row.fields) >= _FEWEST_HEADER_FIELDS and not row.has_numbers():
+            continue
+        name, numbers = _parse_line(row, scored)
+        names.append(name)
+        values.append(numbers)
+
+    if not names:
+        return NO_OBJECTS
+    return KittiObjects(np.array(names, str), np.array(values))
+
+
+def _parse_line(row: Row, scored: bool) -> tuple[str, list[float]]:
+    """The class name, and the numbers of `COLUMNS`."""
+    row = _with_name_joined(row, scored)
+    _check_field_count(row, scored)
+    name = kitti_spelling(row.fields[0])
+    numbers = row.numbers(1, COLUMNS)
+    if len(numbers) < len(COLUMNS):
+        numbers.append(_NO_SCORE)
+
+    # Results of image-only detectors have no 3D size.
+    if not scored and name != DONT_CARE and min(numbers[7:10]) <= 0:
+        raise row.error("the height, width and length must be positive", "correct them, or remove the line")
+    return name, numbers
+
+
+def _with_name_joined(row: Row, scored: bool) -> Row:
+    """Make one field of a name that has spaces, if just the right count of numbers follows it."""
+    name_words = 1
+    for column in range(1, len(row.fields)):
+        if row.is_numeric(column):
+            name_words = column
+            break
+
+    expected_numbers = len(COLUMNS)
+    if not scored:
+        expected_numbers -= 1
+    if name_words == 1 or len(row.fields) - name_words != expected_numbers:
+        return row
+    name = " ".join(row.fields[:name_words])
+    return row._replace(fields=[name, *row.fields[name_words:]])
+
+
+def _check_field_count(row: Row, scored: bool) -> None:
+    """A result needs its score, and a label may have one."""
+    count = len(row.fields)
+    if count == _RESULT_FIELD_COUNT:
+        return
+    if scored:
+        problem = f"the line has {count} fields, and a result has {_RESULT_FIELD_COUNT}"
+        raise row.error(problem, f"write: type {' '.join(COLUMNS)}")
+    if count != _LABEL_FIELD_COUNT:
+        problem = f"the line has {count} fields, and a label has {_LABEL_FIELD_COUNT}"
+        raise row.error(problem, f"write: type {' '.join(COLUMNS[:-1])}")
 
 
 def format_objects(objects: KittiObjects, scored: bool = False) -> str:
+    """Write the text of a label file, or with `scored` that of a result file."""
     lines = []
-    for name, (truncated, occluded, *rest, score) in zip(objects.names, objects.values.tolist(), strict=True):
-        numbers = " ".join(f"{value:.4f}" for value in rest)
-        lines.append(f"{name} {truncated:.2f} {occluded:.0f} {numbers}" + (f" {score:.6f}\n" if scored else "\n"))
+    for name, values in zip(objects.names, objects.values.tolist(), strict=True):
+        truncated, occluded, *geometry, score = values
+        fields = [name, f"{truncated:.2f}", f"{occluded:.0f}"]
+        fields += [f"{value:.4f}" for value in geometry]
+        if scored:
+            fields.append(f"{score:.6f}")
+        lines.append(" ".join(map(str, fields)) + "\n")
     return "".join(lines)

@@ -13,27 +13,30 @@ from typing import BinaryIO
 if sys.platform != "win32":
     import fcntl
 
-_held: dict[Path, BinaryIO] = {}
+_held: dict[Path, BinaryIO] = {}  # the open files that carry this process's leases
 
 
 def take_lease(file: Path) -> None:
-    """Hold it until `leases_ending` or the process ends. Where locks do not work, there is no protection."""
+    """Hold a lease on `file` until `leases_ending` or the process ends.
+
+    Where locks do not work, there is no protection.
+    """
     with suppress(OSError):
         handle = file.open("rb")
-        earlier = _held.get(file)  # perhaps on a file that has been replaced since
+        earlier_handle = _held.get(file)  # perhaps on a file that has been replaced since
         _held[file] = handle
         if sys.platform != "win32":  # there, an open file is enough to keep its folder from being renamed
             fcntl.flock(handle, fcntl.LOCK_SH)
-        if earlier:
-            earlier.close()
+        if earlier_handle:
+            earlier_handle.close()
 
 
 @contextmanager
 def unleased(file: Path) -> Iterator[None]:
-    """Keeps new leases off the file during the block.
+    """Keep new leases off the file during the block.
 
     Raises:
-        OSError: if a process holds a lease, or that cannot be told.
+        OSError: If a process holds a lease, or that cannot be told.
     """
     if sys.platform == "win32":
         yield
@@ -46,9 +49,10 @@ def unleased(file: Path) -> Iterator[None]:
 @contextmanager
 def leases_ending() -> Iterator[None]:
     """Give up the leases that were first taken within the block."""
-    earlier = set(_held)
+    held_before = set(_held)
     try:
         yield
     finally:
-        for file in set(_held) - earlier:
-            _held.pop(file).close()
+        for file in set(_held) - held_before:
+            handle = _held.pop(file)
+            handle.close()

@@ -3,4 +3,4 @@
 import tokenize
 
 # Its header is parsed as a Python literal.
-NPY_ERRORS = ValueError, EOFError, OverflowError, SyntaxError, TypeError, tokenize.TokenError
+NPY_ERRORS = (ValueError, EOFError, OverflowError, SyntaxError, TypeError, tokenize.TokenError)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,67 +13,136 @@ from pcdet.io.documents import expecting, read_json
 from pcdet.structures.geometry import Array
 
 CLASSES = (
-    *("car", "truck", "bus", "trailer", "construction_vehicle"),
-    *("pedestrian", "motorcycle", "bicycle", "traffic_cone", "barrier"),
+    "car",
+    "truck",
+    "bus",
+    "trailer",
+    "construction_vehicle",
+    "pedestrian",
+    "motorcycle",
+    "bicycle",
+    "traffic_cone",
+    "barrier",
 )
 BICYCLE_RACK = "bicycle_rack"
 MAX_BOXES = 500  # in a sample's results
 MAX_BYTES = 8 << 30  # of a table or a result file
-_KEYS = {"names": "detection_name", "scores": "detection_score", "attributes": "attribute_name"}
-_VECTORS = {"translation": 3, "size": 3, "rotation": 4, "velocity": 2}
+
+# What a result file declares about the detector's inputs.
+_META = {"use_camera": False, "use_lidar": True, "use_radar": False, "use_map": False, "use_external": False}
 
 
 @dataclass(frozen=True)
 class GlobalBoxes:
-    samples: Array  # [N] int: positions in a list of sample tokens
-    names: Array  # [N] str
-    translation: Array  # [N, 3] metres: the centre
-    size: Array  # [N, 3] metres: width, length, height
-    rotation: Array  # [N, 4] quaternions: w, x, y, z
-    velocity: Array  # [N, 2] metres per second, or NaN
-    attributes: Array  # [N] str, or empty
-    scores: Array  # [N]; for a label, its LiDAR and radar points
+    """The labels or detections of many samples, in the global frame and in the terms of nuScenes' tables.
+
+    Attributes:
+        samples: `[N]` positions in a list of sample tokens.
+        names: `[N]` class names.
+        translation: `[N, 3]` metres: the centre.
+        size: `[N, 3]` metres: width, length, height.
+        rotation: `[N, 4]` quaternions: w, x, y, z.
+        velocity: `[N, 2]` metres per second, or NaN where unknown.
+        attributes: `[N]` names such as `vehicle.parked`, or empty ones.
+        scores: `[N]` confidences. For a label, it is the number of LiDAR and radar points in the box.
+    """
+
+    samples: Array
+    names: Array
+    translation: Array
+    size: Array
+    rotation: Array
+    velocity: Array
+    attributes: Array
+    scores: Array
 
     def __len__(self) -> int:
         return len(self.samples)
 
-    def __getitem__(self, rows: Array) -> "GlobalBoxes":
+    def __getitem__(self, rows: Array | slice) -> "GlobalBoxes":
         return GlobalBoxes(**{key: values[rows] for key, values in vars(self).items()})
 
 
 def write_results(path: Path, tokens: Sequence[str], boxes: GlobalBoxes) -> None:
-    """The file that the benchmark's server takes. `boxes` are sorted by sample."""
-    meta = {f"use_{kind}": kind == "lidar" for kind in ("camera", "lidar", "radar", "map", "external")}
-    keys, starts = {key: key for key in _VECTORS} | _KEYS, np.searchsorted(boxes.samples, np.arange(len(tokens) + 1))
+    """Write the file that the benchmark's server takes, one sample at a time. `boxes` are sorted by sample."""
+    starts = np.searchsorted(boxes.samples, np.arange(len(tokens) + 1))
     with atomic_write(path) as file:
-        file.write(f'{{"meta": {json.dumps(meta)}, "results": {{'.encode())
-        for number, token in enumerate(tokens):
-            rows = zip(
-                *(getattr(boxes, key)[starts[number] : starts[number + 1]].tolist() for key in keys), strict=True
-            )
-            own = [{"sample_token": token, **dict(zip(keys.values(), row, strict=True))} for row in rows]
-            file.write(f"{',' * (number > 0)}\n{json.dumps(token)}: {json.dumps(own)}".encode())
+        file.write(f'{{"meta": {json.dumps(_META)}, "results": {{'.encode())
+        for sample, token in enumerate(tokens):
+            if sample > 0:
+                file.write(b",")
+            records = _as_records(boxes[starts[sample] : starts[sample + 1]], token)
+            file.write(f"\n{json.dumps(token)}: {json.dumps(records)}".encode())
         file.write(b"\n}}\n")
 
 
+def _as_records(boxes: GlobalBoxes, token: str) -> list[dict[str, Any]]:
+    """One sample's boxes, under the result file's keys."""
+    columns = {
+        "sample_token": [token] * len(boxes),
+        "translation": boxes.translation.tolist(),
+        "size": boxes.size.tolist(),
+        "rotation": boxes.rotation.tolist(),
+        "velocity": boxes.velocity.tolist(),
+        "detection_name": boxes.names.tolist(),
+        "detection_score": boxes.scores.tolist(),
+        "attribute_name": boxes.attributes.tolist(),
+    }
+    rows = zip(*columns.values(), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
 def read_results(path: Path) -> tuple[list[str], GlobalBoxes]:
+    """Read a result file of any detector, and return its sample tokens and its boxes.
+
+    Raises:
+        DataError: If the file is malformed, or breaks the benchmark's rules.
+    """
     with expecting("a nuScenes result file", path):
         results = read_json(path, MAX_BYTES)["results"]
-        counts, boxes = [len(own) for own in results.values()], [box for own in results.values() for box in own]
-        vectors = {
-            key: np.array([box[key] for box in boxes], float).reshape(len(boxes), n) for key, n in _VECTORS.items()
-        }
-        others = {
-            key: np.array([box[name] for box in boxes], float if key == "scores" else str)
-            for key, name in _KEYS.items()
-        }
-        found = GlobalBoxes(np.arange(len(counts)).repeat(counts), **vectors, **others)
-        if max(counts, default=0) > MAX_BOXES:
-            raise ValueError(f"a sample has {max(counts)} boxes, and the benchmark allows {MAX_BOXES}")
-        if unknown := set(found.names.tolist()) - set(CLASSES):
-            raise ValueError(f"{min(unknown)!r} is not one of its ten classes")
-        if not all(np.isfinite(own).all() for own in (found.translation, found.size, found.rotation, found.scores)):
+        counts = []
+        records = []
+        for sample_records in results.values():
+            counts.append(len(sample_records))
+            records += sample_records
+        boxes = _from_records(records, counts)
+        _check_rules(boxes, counts)
+    return list(results), boxes
+
+
+def _from_records(records: list[dict[str, Any]], counts: list[int]) -> GlobalBoxes:
+    """`counts` says how many of the records belong to each sample."""
+
+    def column(key: str, dtype: type) -> Array:
+        return np.array([record[key] for record in records], dtype)
+
+    def vectors(key: str, length: int) -> Array:
+        return column(key, float).reshape(len(records), length)
+
+    return GlobalBoxes(
+        samples=np.arange(len(counts)).repeat(counts),
+        translation=vectors("translation", 3),
+        size=vectors("size", 3),
+        rotation=vectors("rotation", 4),
+        velocity=vectors("velocity", 2),
+        names=column("detection_name", str),
+        scores=column("detection_score", float),
+        attributes=column("attribute_name", str),
+    )
+
+
+def _check_rules(boxes: GlobalBoxes, counts: list[int]) -> None:
+    """Raise a `ValueError` for what the benchmark cannot score."""
+    if max(counts, default=0) > MAX_BOXES:
+        raise ValueError(f"a sample has {max(counts)} boxes, and the benchmark allows {MAX_BOXES}")
+
+    unknown_names = set(boxes.names.tolist()) - set(CLASSES)
+    if unknown_names:
+        raise ValueError(f"{min(unknown_names)!r} is not one of its ten classes")
+
+    for values in (boxes.translation, boxes.size, boxes.rotation, boxes.scores):
+        if not np.isfinite(values).all():
             raise ValueError("a box or a score is not finite")
-        if (found.size <= 0).any() or not found.rotation.any(1).all():
-            raise ValueError("a box has no size or no rotation")
-    return list(results), found
+
+    if (boxes.size <= 0).any() or not boxes.rotation.any(axis=1).all():
+        raise ValueError("a box has no size or no rotation")

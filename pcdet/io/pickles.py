@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from pcdet.errors import DataError
 from pcdet.io.documents import uncollected
+from pcdet.structures.geometry import Array
 
 # numpy's own rebuilding functions, taken from how it pickles. Its versions 1 and 2 name their module differently.
 _NUMPY_FUNCTIONS: dict[str, Any] = {
@@ -18,8 +20,10 @@ _NUMPY_FUNCTIONS: dict[str, Any] = {
     "numeric._frombuffer": np.zeros(1).__reduce_ex__(5)[0],
 }
 NUMPY_GLOBALS: dict[str, Any] = {
-    f"numpy.{core}.{name}": function for core in ("core", "_core") for name, function in _NUMPY_FUNCTIONS.items()
-} | {"numpy.dtype": np.dtype}
+    **{f"numpy.core.{name}": function for name, function in _NUMPY_FUNCTIONS.items()},
+    **{f"numpy._core.{name}": function for name, function in _NUMPY_FUNCTIONS.items()},
+    "numpy.dtype": np.dtype,
+}
 
 
 def _array_class(*_: object) -> None:
@@ -27,8 +31,9 @@ def _array_class(*_: object) -> None:
     raise pickle.UnpicklingError("it calls numpy.ndarray directly")
 
 
-def _empty_array(_: object, shape: Any, dtype: Any) -> Any:
-    return np.empty(0, dtype)  # its content follows as state
+def _empty_array(array_class: object, shape: object, dtype: DTypeLike) -> Array:
+    """Stands in for numpy's `_reconstruct`. The array's shape and content follow as its state."""
+    return np.empty(0, dtype)
 
 
 _ALLOWED: dict[str, Any] = NUMPY_GLOBALS | {
@@ -41,17 +46,25 @@ _ALLOWED: dict[str, Any] = NUMPY_GLOBALS | {
 }
 
 
-class _Unpickler(pickle.Unpickler):
+class _RestrictedUnpickler(pickle.Unpickler):
+    """A pickle can call only what `find_class` gives it, and this gives only what is allowed."""
+
     def find_class(self, module: str, name: str) -> Any:
-        if f"{module}.{name}" not in _ALLOWED:
-            raise pickle.UnpicklingError(f"it names {module}.{name}, and only plain values and arrays are loaded")
-        return _ALLOWED[f"{module}.{name}"]
+        full_name = f"{module}.{name}"
+        if full_name not in _ALLOWED:
+            raise pickle.UnpicklingError(f"it names {full_name}, and only plain values and arrays are loaded")
+        return _ALLOWED[full_name]
 
 
 def read_pickle(path: Path) -> Any:
+    """Read a pickle, such as one of OpenPCDet's info files.
+
+    Raises:
+        DataError: If it is unreadable, or holds anything but plain values and arrays.
+    """
     try:
         with path.open("rb") as file, uncollected():
-            return _Unpickler(file).load()
+            return _RestrictedUnpickler(file).load()
     except Exception as error:  # a damaged pickle can raise nearly anything
         fix = "restore the file, or move it away so that pcdet prepares its own"
         raise DataError(f"cannot load the pickle: {error}", path=path, fix=fix) from error

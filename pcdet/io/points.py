@@ -12,6 +12,7 @@ _FLOAT32 = np.dtype("<f4")
 
 
 def check_point_count(path: Path, count: int) -> None:
+    """Refuse a scan with more points than the limit."""
     if count > MAX_POINTS:
         raise DataError(f"the scan has {count:,} points, and the limit is {MAX_POINTS:,}", path=path, fix="tile it")
 
@@ -20,18 +21,19 @@ def check_scan(path: Path, columns: int, dtype: np.dtype = _FLOAT32) -> None:
     """Raise unless `path` could hold rows of `columns` values. It reads no content."""
     if not path.is_file():
         raise DataError("the scan is missing", path=path, fix="restore it, or take the frame out of the split list")
-    size, row = path.stat().st_size, dtype.itemsize * columns
-    if size % row:
+    size = path.stat().st_size
+    stride = dtype.itemsize * columns
+    if size % stride:
         raise DataError(
-            f"the scan is cut off or has other columns: {size:,} bytes is not a whole number of {row}-byte points",
+            f"the scan is cut off or has other columns: {size:,} bytes is not a whole number of {stride}-byte points",
             path=path,
             fix=f"copy or download it again; it should hold {columns} {dtype} values for each point",
         )
-    check_point_count(path, size // row)
+    check_point_count(path, size // stride)
 
 
 def read_scan(path: Path, columns: int, dtype: np.dtype = _FLOAT32) -> Array:
-    """A `.bin` file -> `[N, columns]`."""
+    """Read a `.bin` file as `[N, columns]`, or raise a `DataError`."""
     check_scan(path, columns, dtype)
     try:
         return np.fromfile(path, dtype).reshape(-1, columns)

@@ -12,7 +12,7 @@ from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
 
 def main() -> int:
-    """A rank that ends in good order leaves its exit status in a file, and that is then ours."""
+    """Return the exit status. A rank that ends in good order leaves its own in a file, and that is then ours."""
     with tempfile.TemporaryDirectory() as folder:
         status_file = Path(folder) / "status"
         os.environ["PCDET_STATUS_FILE"] = str(status_file)
@@ -23,6 +23,7 @@ def main() -> int:
 
 
 def _run_agent(status_file: Path) -> int:
+    """Run torchrun, and turn its exceptions into an exit status."""
     logging.disable(logging.ERROR)  # the agent's reports on each exit; the ranks record those as incidents
     try:
         run.main(["--max-restarts=20", *sys.argv[1:]])
@@ -31,9 +32,8 @@ def _run_agent(status_file: Path) -> int:
     except ChildFailedError as error:
         rank, failure = error.get_first_failure()
         if failure.exitcode != 1 and not status_file.exists():
-            print(
-                f"error: rank {rank} died with exit status {failure.exitcode}, and no restart is left", file=sys.stderr
-            )
+            message = f"error: rank {rank} died with exit status {failure.exitcode}, and no restart is left"
+            print(message, file=sys.stderr)
         return 1
     return 0
 

@@ -1,4 +1,7 @@
-"""The JSON of SUSTechPOINTS, labelCloud and Supervisely. Only a box's turn about z is kept, not its tilt."""
+"""Reads and writes the JSON of three labelling tools: SUSTechPOINTS, labelCloud and Supervisely.
+
+Only a box's turn about z is kept, not its tilt.
+"""
 
 import math
 import uuid
@@ -11,114 +14,203 @@ from pcdet.io.documents import expecting, read_json
 from pcdet.io.labels.boxes import Entry, Labels, as_labels, check_box_count
 from pcdet.structures.geometry import wrap_angle
 
-_SIZES = ("length", "width", "height")
+JsonObject = dict[str, Any]
+
+_LABEL_CLOUD_SIZES = ("length", "width", "height")
+_SUPERVISELY_BOX = "cuboid_3d"
 
 
 def read_json_labels(path: Path, degrees: bool) -> tuple[str, Labels]:
-    """The tool's name, and the labels. `degrees` is how labelCloud was set up."""
+    """Read one frame's file, and tell from its keys which tool wrote it.
+
+    Args:
+        path: The file.
+        degrees: Whether labelCloud was set up to write angles in degrees.
+
+    Returns:
+        The tool's name, and the labels.
+    """
     content = read_json(path)
     with expecting("a label file of SUSTechPOINTS, labelCloud or Supervisely", path):
         if isinstance(content, dict) and "figures" in content:
-            return "Supervisely", as_labels(_figures(content["figures"], _titles(content)), path)
-        if isinstance(content, dict) and "objects" in content:
-            return "labelCloud", as_labels([_label_cloud(own, degrees) for own in content["objects"]], path)
-        objects = content if isinstance(content, list) else content["objs"]
-        return "SUSTechPOINTS", as_labels([_sustech(own) for own in objects], path)
+            tool = "Supervisely"
+            entries = _supervisely_entries(content["figures"], _supervisely_classes(content))
+        elif isinstance(content, dict) and "objects" in content:
+            tool = "labelCloud"
+            entries = [_label_cloud_entry(record, degrees) for record in content["objects"]]
+        else:
+            tool = "SUSTechPOINTS"
+            entries = _sustech_entries(content)
+        return tool, as_labels(entries, path)
+
+
+def _class_name(value: object) -> str:
+    if value is None:
+        return ""
+    return str(value)
+
+
+def _read_vector(vector: JsonObject) -> list[float]:
+    return [float(vector[axis]) for axis in "xyz"]
+
+
+def _vector(x: float, y: float, z: float) -> dict[str, float]:
+    return {"x": x, "y": y, "z": z}
+
+
+# SUSTechPOINTS
+
+
+def _sustech_entries(content: Any) -> list[Entry]:
+    """The file is a list of objects, or has one under `objs`. `psr` stands for position, scale and rotation."""
+    records = content
+    if not isinstance(content, list):
+        records = content["objs"]
+
+    entries: list[Entry] = []
+    for record in records:
+        pose = record["psr"]
+        name = _class_name(record["obj_type"])
+        centre = _read_vector(pose["position"])
+        size = _read_vector(pose["scale"])
+        heading = float(pose["rotation"]["z"])
+        entries.append((name, [*centre, *size, heading]))
+    return entries
+
+
+def sustech_document(labels: Labels, scan: Path) -> Any:
+    """The content of SUSTechPOINTS' label file for a scan."""
+    records = []
+    for index, box in enumerate(labels.boxes.tolist()):
+        pose = {"position": _vector(*box[:3]), "scale": _vector(*box[3:6]), "rotation": _vector(0, 0, box[6])}
+        records.append({"obj_id": str(index + 1), "obj_type": str(labels.names[index]), "psr": pose})
+    return records
+
+
+# labelCloud
 
 
 def label_cloud_uses_degrees(folder: Path) -> bool:
-    """It does by default. `_classes.json` says otherwise."""
-    if not (path := folder / "_classes.json").is_file():
+    """Whether the labels in `folder` have angles in degrees. They do, unless `_classes.json` says otherwise."""
+    path = folder / "_classes.json"
+    if not path.is_file():
         return True
     with expecting("labelCloud's list of classes", path):
         return read_json(path).get("format") != "centroid_rel"
 
 
-def read_episode(path: Path, scans: list[str]) -> dict[str, Labels]:
-    """A Supervisely episode's `annotation.json`, by the scans' file names."""
-    files, mapping = dict(enumerate(scans)), path.with_name("frame_pointcloud_map.json")
-    if mapping.is_file():
-        with expecting("a map from frames to files", mapping):
-            files = {int(index): str(name) for index, name in read_json(mapping).items()}
-    with expecting("an episode of Supervisely", path):
-        content = read_json(path)
-        episode, entries = content[0] if isinstance(content, list) else content, dict[str, list[Entry]]()
-        titles = _titles(episode)
-        for frame in episode["frames"]:
-            check_box_count(len(frame["figures"]), path)
-            entries.setdefault(files[frame["index"]], []).extend(_figures(frame["figures"], titles))
-        return {name: as_labels(entries.get(name, []), path) for name in files.values()}
+def _label_cloud_entry(record: JsonObject, degrees: bool) -> Entry:
+    if "vertices" in record:
+        box = _box_from_vertices(record["vertices"])
+        return _class_name(record["name"]), box
+
+    heading = float(record["rotations"]["z"])
+    if degrees:
+        heading = wrap_angle(math.radians(heading))
+    size = [float(record["dimensions"][key]) for key in _LABEL_CLOUD_SIZES]
+    return _class_name(record["name"]), [*_read_vector(record["centroid"]), *size, heading]
 
 
-def _name(value: object) -> str:
-    return "" if value is None else str(value)
-
-
-def _xyz(vector: dict[str, Any]) -> list[float]:
-    return [float(vector[axis]) for axis in "xyz"]
-
-
-def _sustech(own: dict[str, Any]) -> Entry:
-    pose = own["psr"]
-    return _name(own["obj_type"]), [*_xyz(pose["position"]), *_xyz(pose["scale"]), float(pose["rotation"]["z"])]
-
-
-def _label_cloud(own: dict[str, Any], degrees: bool) -> Entry:
-    if "vertices" in own:  # the bottom face, from its corner at -x, -y to that at -x, +y and on; then the top
-        corners = np.array(own["vertices"], float).reshape(8, 3)
-        edges = corners[[3, 1, 4]] - corners[0]
-        box = [*corners.mean(0), *np.linalg.norm(edges, axis=1), math.atan2(edges[0, 1], edges[0, 0])]
-        return _name(own["name"]), box
-    turn, size = float(own["rotations"]["z"]), [float(own["dimensions"][key]) for key in _SIZES]
-    return _name(own["name"]), [*_xyz(own["centroid"]), *size, wrap_angle(math.radians(turn)) if degrees else turn]
-
-
-def _titles(content: dict[str, Any]) -> dict[Any, str]:
-    return {own[key]: _name(own["classTitle"]) for own in content["objects"] for key in ("key", "id") if key in own}
-
-
-def _figures(figures: list[dict[str, Any]], titles: dict[Any, str]) -> list[Entry]:
-    """Supervisely's boxes face along their y axis."""
-    entries: list[Entry] = []
-    for figure in (own for own in figures if own.get("geometryType", "cuboid_3d") == "cuboid_3d"):
-        shape, title = figure["geometry"], titles[figure["objectKey" if "objectKey" in figure else "objectId"]]
-        (width, length, height), turn = _xyz(shape["dimensions"]), float(shape["rotation"]["z"]) + math.pi / 2
-        entries.append((title, [*_xyz(shape["position"]), length, width, height, wrap_angle(turn)]))
-    return entries
-
-
-def _vector(*values: float) -> dict[str, float]:
-    return dict(zip("xyz", values, strict=True))
-
-
-def sustech_document(labels: Labels, scan: Path) -> Any:
-    poses = [
-        {"position": _vector(*box[:3]), "scale": _vector(*box[3:6]), "rotation": _vector(0, 0, box[6])}
-        for box in labels.boxes.tolist()
-    ]
-    return [{"obj_id": str(i + 1), "obj_type": str(labels.names[i]), "psr": pose} for i, pose in enumerate(poses)]
+def _box_from_vertices(vertices: list[list[float]]) -> list[float]:
+    """They go round the bottom face, from its corner at -x, -y to that at -x, +y and on; then round the top."""
+    corners = np.array(vertices, float).reshape(8, 3)
+    edges = corners[[3, 1, 4]] - corners[0]  # along the length, the width and the height
+    heading = math.atan2(edges[0, 1], edges[0, 0])
+    return [*corners.mean(axis=0), *np.linalg.norm(edges, axis=1), heading]
 
 
 def label_cloud_document(labels: Labels, scan: Path) -> Any:
-    objects = [
-        {
+    """The content of labelCloud's label file for a scan, with angles in degrees."""
+    records = []
+    for box, name in zip(labels.boxes.tolist(), labels.names.tolist(), strict=True):
+        record = {
             "name": name,
             "centroid": _vector(*box[:3]),
-            "dimensions": dict(zip(_SIZES, box[3:6], strict=True)),
+            "dimensions": dict(zip(_LABEL_CLOUD_SIZES, box[3:6], strict=True)),
             "rotations": _vector(0, 0, math.degrees(box[6]) % 360),
         }
-        for box, name in zip(labels.boxes.tolist(), labels.names.tolist(), strict=True)
-    ]
-    return {"folder": scan.parent.name, "filename": scan.name, "path": str(scan), "objects": objects}
+        records.append(record)
+    return {"folder": scan.parent.name, "filename": scan.name, "path": str(scan), "objects": records}
+
+
+# Supervisely. An "object" has a class, and a "figure" is an object's box in one frame. Boxes face along their y axis.
+
+
+def read_episode(path: Path, scans: list[str]) -> dict[str, Labels]:
+    """Read the `annotation.json` of a Supervisely episode, which labels a sequence of scans.
+
+    Args:
+        path: The file.
+        scans: The scans' file names, in the order of the frames. A `frame_pointcloud_map.json` takes precedence.
+
+    Returns:
+        The labels, by the scans' file names.
+    """
+    scan_of_frame = _scans_of_episode(path, scans)
+    with expecting("an episode of Supervisely", path):
+        episode = read_json(path)
+        if isinstance(episode, list):
+            episode = episode[0]
+        classes = _supervisely_classes(episode)
+
+        entries: dict[str, list[Entry]] = {scan: [] for scan in scan_of_frame.values()}
+        for frame in episode["frames"]:
+            check_box_count(len(frame["figures"]), path)
+            scan = scan_of_frame[frame["index"]]
+            entries[scan] += _supervisely_entries(frame["figures"], classes)
+        return {scan: as_labels(scan_entries, path) for scan, scan_entries in entries.items()}
+
+
+def _scans_of_episode(path: Path, scans: list[str]) -> dict[int, str]:
+    map_file = path.with_name("frame_pointcloud_map.json")
+    if not map_file.is_file():
+        return dict(enumerate(scans))
+    with expecting("a map from frames to files", map_file):
+        return {int(index): str(name) for index, name in read_json(map_file).items()}
+
+
+def _supervisely_classes(content: JsonObject) -> dict[str | int, str]:
+    """Each object's class, under its key and under its id, since a figure may refer to either."""
+    classes = {}
+    for record in content["objects"]:
+        for reference in ("key", "id"):
+            if reference in record:
+                classes[record[reference]] = _class_name(record["classTitle"])
+    return classes
+
+
+def _supervisely_entries(figures: list[JsonObject], classes: dict[str | int, str]) -> list[Entry]:
+    entries: list[Entry] = []
+    for figure in figures:
+        if figure.get("geometryType", _SUPERVISELY_BOX) != _SUPERVISELY_BOX:
+            continue
+        geometry = figure["geometry"]
+        if "objectKey" in figure:
+            name = classes[figure["objectKey"]]
+        else:
+            name = classes[figure["objectId"]]
+        width, length, height = _read_vector(geometry["dimensions"])
+        heading = wrap_angle(float(geometry["rotation"]["z"]) + math.pi / 2)
+        entries.append((name, [*_read_vector(geometry["position"]), length, width, height, heading]))
+    return entries
 
 
 def supervisely_document(labels: Labels, scan: Path) -> Any:
-    objects, figures = [], []
-    for (x, y, z, length, width, height, turn, *_), name in zip(
-        labels.boxes.tolist(), labels.names.tolist(), strict=True
-    ):
-        rotation = _vector(0, 0, wrap_angle(turn - math.pi / 2))
-        shape = {"position": _vector(x, y, z), "rotation": rotation, "dimensions": _vector(width, length, height)}
-        objects.append({"key": (key := uuid.uuid4().hex), "classTitle": name, "tags": []})
-        figures.append({"key": uuid.uuid4().hex, "objectKey": key, "geometryType": "cuboid_3d", "geometry": shape})
-    return {"description": "", "key": uuid.uuid4().hex, "tags": [], "objects": objects, "figures": figures}
+    """The content of Supervisely's label file for a scan."""
+    objects = []
+    figures = []
+    for box, name in zip(labels.boxes.tolist(), labels.names.tolist(), strict=True):
+        x, y, z, length, width, height, heading = box[:7]
+        geometry = {
+            "position": _vector(x, y, z),
+            "rotation": _vector(0, 0, wrap_angle(heading - math.pi / 2)),
+            "dimensions": _vector(width, length, height),
+        }
+        key = _new_key()
+        objects.append({"key": key, "classTitle": name, "tags": []})
+        figures.append({"key": _new_key(), "objectKey": key, "geometryType": _SUPERVISELY_BOX, "geometry": geometry})
+    return {"description": "", "key": _new_key(), "tags": [], "objects": objects, "figures": figures}
+
+
+def _new_key() -> str:
+    return uuid.uuid4().hex

@@ -1,4 +1,4 @@
-"""LAS and LAZ, through laspy."""
+"""LAS and LAZ, the formats of surveying, through laspy."""
 
 import struct
 from pathlib import Path
@@ -8,23 +8,25 @@ import numpy as np
 
 from pcdet.errors import DataError, import_extra
 from pcdet.io.points import check_point_count
-from pcdet.io.scans.cloud import Cloud, check_claim
+from pcdet.io.scans.cloud import Cloud
+from pcdet.io.scans.reading import check_claim
 
 _CHUNK_BYTES = 32 << 20  # so that a header's claim alone allocates little
-_RECORD_HEADER = 54  # bytes
+_SIGNATURE = b"LASF"
+# From byte 96, the header gives where the points begin, and how many variable-length records come before them.
+_LAYOUT = struct.Struct("<96xII")
+_RECORD_HEADER_BYTES = 54
 
 
 def read_las(path: Path) -> Cloud:
+    """Read the coordinates as float64, the intensity, and the extra dimensions that have one value for each point."""
     laspy = import_extra("laspy", "las", f"reading {path}")
     if path.suffix.lower() == ".laz":
         import_extra("lazrs", "las", f"reading {path}")
-    with path.open("rb") as file:
-        if len(start := file.read(104)) == 104 and start.startswith(b"LASF"):
-            offset, records = struct.unpack_from("<II", start, 96)
-            check_claim(path, max(offset, records * _RECORD_HEADER), path.stat().st_size, "bytes")
+    _check_layout(path)
     try:
         with laspy.open(path, read_evlrs=False, laz_backend=laspy.LazBackend.Lazrs) as reader:
-            return _read(reader, path)
+            return _read_points(reader, path)
     except (DataError, OSError, KeyboardInterrupt):
         raise
     except BaseException as error:  # the decompressor's panics are not Exceptions
@@ -32,15 +34,30 @@ def read_las(path: Path) -> Cloud:
         raise DataError(problem, path=path, fix="copy or export it again") from error
 
 
-def _read(reader: Any, path: Path) -> Cloud:
+def _check_layout(path: Path) -> None:
+    """Check the two numbers that laspy acts on as it opens a file."""
+    with path.open("rb") as file:
+        start = file.read(_LAYOUT.size)
+    if len(start) == _LAYOUT.size and start.startswith(_SIGNATURE):
+        offset_of_points, record_count = _LAYOUT.unpack(start)
+        claimed = max(offset_of_points, record_count * _RECORD_HEADER_BYTES)
+        check_claim(path, claimed, path.stat().st_size, "bytes")
+
+
+def _read_points(reader: Any, path: Path) -> Cloud:
     header = reader.header
+    point_bytes = header.point_format.size
     check_point_count(path, header.point_count)
     if not header.are_points_compressed:
         present = path.stat().st_size - header.offset_to_point_data
-        check_claim(path, header.point_count * header.point_format.size, present, "bytes of points")
-    extra = [own.name for own in header.point_format.extra_dimensions if own.num_elements == 1]
-    parts = {name: [np.zeros(0)] for name in ("x", "y", "z", "intensity", *extra)}
-    for chunk in reader.chunk_iterator(_CHUNK_BYTES // header.point_format.size):
-        for name, own in parts.items():
-            own.append(np.array(chunk[name]))
-    return Cloud.from_fields({name: np.concatenate(own) for name, own in reversed(parts.items())}, path)
+        check_claim(path, header.point_count * point_bytes, present, "bytes of points")
+
+    extra_names = [extra.name for extra in header.point_format.extra_dimensions if extra.num_elements == 1]
+    chunks_of_field = {name: [np.zeros(0)] for name in ("x", "y", "z", "intensity", *extra_names)}
+    for points in reader.chunk_iterator(_CHUNK_BYTES // point_bytes):
+        for name, chunks in chunks_of_field.items():
+            chunks.append(np.array(points[name]))
+
+    # Reversed, so that a standard dimension wins over an extra one whose name differs only in letter case.
+    fields = {name: np.concatenate(chunks) for name, chunks in reversed(chunks_of_field.items())}
+    return Cloud.from_fields(fields, path)

@@ -1,56 +1,80 @@
-"""The vertices of a PLY file."""
+"""The vertices of a PLY file, which is a header and then one table for each kind of element that it declares."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from pcdet.io.documents import expecting
-from pcdet.io.scans.cloud import Cloud, bytes_left, check_claim, header_lines, read_records, read_text_table
+from pcdet.io.scans.cloud import Cloud
+from pcdet.io.scans.reading import bytes_left, check_claim, read_header, read_records, read_text_table
 
 _BYTE_ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
-_NAMES = ("char", "uchar", "short", "ushort", "int", "uint", "float", "double")
-_CODES = dict(zip(_NAMES, ("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8"), strict=True))
-_CODES |= {np.dtype(code).name: code for code in (*_CODES.values(), "i8", "u8")}
+_TYPE_CODES = {
+    "char": "i1",
+    "uchar": "u1",
+    "short": "i2",
+    "ushort": "u2",
+    "int": "i4",
+    "uint": "u4",
+    "float": "f4",
+    "double": "f8",
+}
+# Many tools write names such as `float32` instead.
+_TYPE_CODES |= {np.dtype(code).name: code for code in (*_TYPE_CODES.values(), "i8", "u8")}
+
+
+class _Element(NamedTuple):
+    """One table of the file."""
+
+    row_count: int
+    properties: list[list[str]]  # the words after each `property`: a type, and a name
+
+    def dtype(self, byte_order: str) -> np.dtype:
+        """The type of a row."""
+        if any(words[0] == "list" for words in self.properties):
+            raise ValueError("a list comes before the vertices' end, and those are not supported")
+        return np.dtype([(name, byte_order + _TYPE_CODES[kind]) for kind, name in self.properties])
 
 
 def read_ply(path: Path) -> Cloud:
+    """Read the vertices, as text or in either byte order. Faces and other elements are passed over."""
     with path.open("rb") as file:
-        header = []
-        for words in header_lines(file, path):
-            header.append(words)
-            if words == ["end_header"]:
-                break
+        header = read_header(file, path, is_last=lambda words: words == ["end_header"])
         with expecting("a PLY header", path):
-            [encoding] = [words[1] for words in header if words[:1] == ["format"]]
-            *earlier, (count, properties) = _elements_up_to_vertices(header)
-            order, dtype = _BYTE_ORDERS[encoding], _dtype(properties, _BYTE_ORDERS[encoding])
-            skipped = sum(rows * (_dtype(own, order).itemsize if order else 1) for rows, own in earlier)
+            [storage] = [words[1] for words in header if words[:1] == ["format"]]
+            *earlier_elements, vertices = _elements_up_to_vertices(header)
+            byte_order = _BYTE_ORDERS[storage]
+            dtype = vertices.dtype(byte_order)
+            if storage == "ascii":
+                skipped = sum(element.row_count for element in earlier_elements)  # lines
+            else:
+                skipped = sum(element.row_count * element.dtype(byte_order).itemsize for element in earlier_elements)
+
         names = dtype.names or ()
-        if not order:
-            table = read_text_table(file, path, len(header), count, len(names), skipped)
+        if storage == "ascii":
+            table = read_text_table(file, path, len(header), vertices.row_count, len(names), skipped)
             return Cloud.from_fields(dict(zip(names, table.T, strict=True)), path)
+
         check_claim(path, skipped, bytes_left(file, path), "bytes")
-        file.seek(skipped, 1)
-        records = read_records(file, path, dtype, count)
-    return Cloud.from_fields({name: records[name] for name in names}, path)
+        file.seek(file.tell() + skipped)
+        records = read_records(file, path, dtype, vertices.row_count)
+        return Cloud.from_fields({name: records[name] for name in names}, path)
 
 
-def _elements_up_to_vertices(header: list[list[str]]) -> list[tuple[int, list[list[str]]]]:
-    """Each one's rows and properties."""
-    elements: dict[str, tuple[int, list[list[str]]]] = {}
-    for keyword, *rest in filter(None, header):
-        if keyword == "element" and "vertex" in elements:
-            break
-        if keyword == "element":
-            elements[rest[0]] = (int(rest[1]), [])
-        elif keyword == "property":
-            list(elements.values())[-1][1].append(rest)
-    if not elements["vertex"][1] or any(rows < 0 for rows, _ in elements.values()):
+def _elements_up_to_vertices(header: list[list[str]]) -> list[_Element]:
+    """The elements that the header declares, in order. The vertices are the last of them."""
+    elements: dict[str, _Element] = {}
+    for words in header:
+        match words:
+            case ["element", *_] if "vertex" in elements:
+                break
+            case ["element", *name_and_count]:
+                elements[name_and_count[0]] = _Element(int(name_and_count[1]), [])
+            case ["property", *type_and_name]:
+                latest = list(elements.values())[-1]
+                latest.properties.append(type_and_name)
+
+    if not elements["vertex"].properties or any(element.row_count < 0 for element in elements.values()):
         raise ValueError("the vertices have no properties, or a count is negative")
     return list(elements.values())
-
-
-def _dtype(properties: list[list[str]], order: str) -> np.dtype:
-    if any(kind == "list" for kind, *_ in properties):
-        raise ValueError("a list comes before the vertices' end, and those are not supported")
-    return np.dtype([(name, order + _CODES[kind]) for kind, name in properties])

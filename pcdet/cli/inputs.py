@@ -1,0 +1,174 @@
+"""Turns the flags that several commands share into the library's objects."""
+
+import argparse
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pcdet.console import log
+from pcdet.errors import ConfigError
+
+if TYPE_CHECKING:
+    import torch
+
+    from pcdet.experiment import Experiment
+    from pcdet.inference import Predictor
+    from pcdet.runtime.ranks import Placement
+
+GPU_WORKERS = 4  # loader processes, unless --workers is given
+
+
+def load_plugins(args: argparse.Namespace) -> None:
+    """Import the files of `--plugin`."""
+    from pcdet.config import load_plugin
+
+    for path in args.plugin:
+        load_plugin(path)
+
+
+@contextmanager
+def open_experiment(
+    args: argparse.Namespace, optimization: Mapping[str, object] | None = None, data_is_enough: bool = False
+) -> Iterator["Experiment"]:
+    """Yield the experiment of `--cfg`, `--set` and `--plugin`.
+
+    Within the block, a key of `--set` that nothing reads is an error. So the model and the optimiser are built in it.
+
+    Args:
+        args: The parsed flags.
+        optimization: The keys of `OPTIMIZATION` that other flags set. None leaves a key as it is.
+        data_is_enough: Whether `--cfg` may be a data set's file, which describes no model.
+    """
+    from pcdet.config import load_config
+    from pcdet.config.paths import find_config
+    from pcdet.config.settings import strict_keys
+    from pcdet.config.yaml_format import plain
+    from pcdet.experiment import Experiment
+
+    config = plain(load_config(args.cfg))
+    if data_is_enough and "DATASET" in config:
+        config = {"CLASS_NAMES": ["any"], "DATA_CONFIG": config}  # all classes are prepared anyway
+    overridden_keys = _apply_overrides(config, args.set)
+    _set_optimization(config, optimization or {})
+    load_plugins(args)
+
+    with strict_keys(overridden_keys):
+        yield Experiment(config, find_config(args.cfg))
+
+
+def load_experiment(args: argparse.Namespace) -> "Experiment":  # RENAME
+    with open_experiment(args) as experiment:
+        return experiment
+
+
+def load_predictor(args: argparse.Namespace) -> "Predictor":
+    """Make the predictor of `--ckpt`. Its config is that of `--cfg` or else the checkpoint's, with `--set` applied."""
+    from pcdet.config import load_config
+    from pcdet.config.settings import strict_keys
+    from pcdet.config.yaml_format import plain
+    from pcdet.inference import Predictor
+    from pcdet.io.checkpoints import read_checkpoint
+
+    config = None
+    if args.cfg:
+        config = plain(load_config(args.cfg))
+    elif args.set:
+        config = plain(read_checkpoint(args.ckpt).get("config"))
+
+    overridden_keys = []
+    if config is not None:
+        overridden_keys = _apply_overrides(config, args.set)
+    load_plugins(args)
+
+    with strict_keys(overridden_keys):
+        return Predictor.from_checkpoint(
+            args.ckpt,
+            args.device,
+            config=config,
+            origin=args.origin,
+            intensity_range=args.intensity_range,
+            columns=args.columns,
+        )
+
+
+def _apply_overrides(config: dict[str, Any], words: list[str]) -> list[str]:
+    """Apply the words of `--set` in place, and return the paths of the keys that they set."""
+    from pcdet.config.overrides import apply_override
+
+    if len(words) % 2:
+        raise ConfigError(f"--set takes pairs, but got {' '.join(words)}", fix="write --set KEY VALUE KEY VALUE ...")
+    paths = []
+    for key, text in zip(words[::2], words[1::2], strict=True):
+        paths.append(apply_override(config, key, text))
+    return paths
+
+
+def _set_optimization(config: dict[str, Any], values: Mapping[str, object]) -> None:
+    given = {key: value for key, value in values.items() if value is not None}
+    if not given:
+        return
+    block = config.get("OPTIMIZATION")
+    if not isinstance(block, dict):
+        block = {}
+    config["OPTIMIZATION"] = block | given
+
+
+class Process(NamedTuple):
+    """This process's part in a run.
+
+    Attributes:
+        placement: Its rank among the others.
+        device: Where it computes.
+        workers: The number of its loader processes.
+        batch_size: Its share of `--batch_size`, or None if the config decides.
+    """
+
+    placement: "Placement"
+    device: "torch.device"
+    workers: int
+    batch_size: int | None
+
+
+def place_process(args: argparse.Namespace) -> Process:
+    """Find this process's rank and device. All ranks but the first then log only their warnings."""
+    from pcdet.runtime.devices import choose_device
+    from pcdet.runtime.ranks import Placement
+
+    placement = Placement.find(args.launcher, args.local_rank, args.tcp_port)
+    device = choose_device(args.device, placement.local_rank)
+    if placement.rank > 0:
+        log.setLevel(logging.WARNING)
+
+    if args.workers is not None:
+        workers = args.workers
+    elif device.type == "cpu":
+        workers = 0
+    else:
+        workers = GPU_WORKERS
+    return Process(placement, device, workers, _share_of_batch(args.batch_size, placement.world_size))
+
+
+def _share_of_batch(total: int | None, world_size: int) -> int | None:
+    if total is None:
+        return None
+    if total % world_size:
+        problem = f"--batch_size {total} is the total, and {world_size} ranks cannot share it evenly"
+        raise ConfigError(problem, fix=f"give a multiple of {world_size}")
+    return total // world_size
+
+
+def output_folder(args: argparse.Namespace, config_file: Path) -> Path:
+    """`--output_dir`, or else `output/<group>/<config's name>/<extra_tag>`, as in OpenPCDet."""
+    if args.output_dir:
+        return args.output_dir.expanduser().absolute()
+    return Path.cwd() / "output" / _config_group(config_file) / config_file.stem / args.extra_tag
+
+
+def _config_group(config_file: Path) -> Path:
+    """The config's folder below the nearest `cfgs/`. It is empty if the config is under none."""
+    for folder in config_file.parents:
+        if folder.name == "cfgs":
+            return config_file.parent.relative_to(folder)
+    return Path()
