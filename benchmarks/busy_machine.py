@@ -36,20 +36,22 @@ def serve(args: argparse.Namespace) -> None:
     from pcdet.datasets.loading.frame_dataset import Request
     from pcdet.training import GuardedStep
     from pcdet.training.optimizers import build_optimizer
-    from pcdet.training.settings import Optimization
+    from pcdet.training.settings import OptimizationSettings
 
     experiment = arguments.load_experiment(args)
-    settings = parse_settings(Optimization, experiment.config["OPTIMIZATION"], "OPTIMIZATION")
-    samples = experiment.samples(training=True)
+    settings = parse_settings(OptimizationSettings, experiment.config["OPTIMIZATION"], "OPTIMIZATION")
+    dataset = experiment.samples(training=True)
     model = experiment.build_model()
     step = GuardedStep(model, build_optimizer(model, settings), max_grad_norm=settings.grad_norm_clip)
     for number, _ in enumerate(sys.stdin):
         for epoch in range(number * STEPS_IN_A_ROUND, (number + 1) * STEPS_IN_A_ROUND):
-            step(samples.load(Request(epoch, range(settings.batch_size_per_gpu))).batch)
+            request = Request(epoch, range(settings.batch_size_per_gpu))
+            step(dataset.load(request).batch)
         print(flush=True)
 
 
 def train_a_round(process: subprocess.Popen[bytes]) -> None:
+    """Ask a process that runs `serve` for a round, and wait for it."""
     assert process.stdin is not None
     assert process.stdout is not None
     process.stdin.write(b"\n")
@@ -59,6 +61,7 @@ def train_a_round(process: subprocess.Popen[bytes]) -> None:
 
 @contextmanager
 def busy_processes(count: int) -> Iterator[None]:
+    """Keep this many cores busy for the length of the block."""
     processes = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
     try:
         time.sleep(0.5)
@@ -101,7 +104,9 @@ def main() -> int:
     if args.serve:
         serve(args)
         return 0
-    return 0 if compare(args.rounds) else 1
+    if not compare(args.rounds):
+        return 1
+    return 0
 
 
 if __name__ == "__main__":

@@ -22,9 +22,16 @@ from pcdet.datasets.simulated.kitti_layout import write_dataset
 from pcdet.runtime.incident_log import FILE_NAME, parse_lines
 
 ROOT = Path(__file__).resolve().parents[1]
-STEPS, FAULTY_STEPS, AP_MARGIN, MEMORY_MARGIN = 2000, 100, 3.0, 1.1
+STEPS = 2000
+FAULTY_STEPS = 100
+AP_MARGIN = 3.0  # points by which the two runs may differ
+MEMORY_MARGIN = 1.1  # the factor by which the last process's peak may grow
+
 # Each fault, and the cause under which every one of its strikes must be on record.
-FAULTS: list[tuple[dict[str, Any], str]] = [
+Plan = list[tuple[dict[str, Any], str]]
+Verdicts = dict[str, bool]  # what was found, and whether that passes
+
+FAULTS: Plan = [
     ({"kind": "error", "message": "unsupported scalarType", "backward": True, "times": 1}, "unknown"),
     ({"kind": "error", "message": "unsupported scalarType", "backward": True, "times": 2}, "unknown"),
     ({"kind": "nan", "times": 1}, "non_finite"),
@@ -35,11 +42,9 @@ FAULTS: list[tuple[dict[str, Any], str]] = [
     ({"kind": "spike", "times": 1}, "spike"),
     ({"kind": "spike", "backward": True, "times": 1}, "spike"),
 ]
-STALLS: list[tuple[dict[str, Any], str]] = [
-    ({"kind": "stall_worker", "step": step, "times": 1}, "hang") for step in (1100, 1700)
-]
+STALLS: Plan = [({"kind": "stall_worker", "step": step, "times": 1}, "hang") for step in (1100, 1700)]
 FULL_DISK = [{"kind": "fill_disk", "step": 1300}, {"kind": "free_disk", "step": 1500}]
-DEATHS: list[tuple[dict[str, Any], str]] = 2 * [
+DEATHS: Plan = 2 * [
     ({"kind": "kill", "times": 1}, "process_death"),
     ({"kind": "segfault", "backward": True, "times": 1}, "process_death"),
     ({"kind": "exit", "times": 1}, "process_death"),
@@ -48,16 +53,18 @@ DEATHS: list[tuple[dict[str, Any], str]] = 2 * [
 ]
 
 
-def make_plan() -> list[tuple[dict[str, Any], str]]:
+def make_plan() -> Plan:
     """A fault's step counts committed steps, so the last ones stay clear of those that skips use up."""
     rng = random.Random(0)
     fatal = rng.sample(range(STEPS // 2), len(DEATHS))
-    faulty = rng.sample([step for step in range(STEPS - FAULTY_STEPS) if step not in fatal], FAULTY_STEPS)
+    survivable = [step for step in range(STEPS - FAULTY_STEPS) if step not in fatal]
+    faulty = rng.sample(survivable, FAULTY_STEPS)
     chosen = zip(fatal + faulty, DEATHS + rng.choices(FAULTS, k=FAULTY_STEPS), strict=True)
     return [(fault | {"step": step}, cause) for step, (fault, cause) in chosen] + STALLS
 
 
 def start(folder: Path, data: Path, plan: list[dict[str, Any]]) -> subprocess.Popen[bytes]:
+    """Start a supervised training, whose files and output go to `folder`."""
     folder.mkdir()
     command = [sys.executable, ROOT / "tools" / "train.py", "--cfg", "cfgs/simulated/second_small.yaml"]
     command += ["--output_dir", folder, "--epochs", "20", "--val_interval", "0", "--ckpt_save_time_interval", "5"]
@@ -80,51 +87,86 @@ def trainer_memory(supervisor: int) -> tuple[str, float] | None:
     return None
 
 
+def follow_memory(supervisor: subprocess.Popen[bytes], output: Path) -> list[tuple[str, float]]:
+    """Wait for the run to end, and take its `trainer_memory` every second up to its last checkpoint."""
+    measurements = []
+    while supervisor.poll() is None:
+        measurement = trainer_memory(supervisor.pid)
+        if measurement is not None and not (output / "ckpt" / "checkpoint_epoch_20.pth").exists():
+            measurements.append(measurement)
+        time.sleep(1)
+    return measurements
+
+
+def judge_incidents(folder: Path, plan: Plan) -> Verdicts:
+    """Every strike is on record under its cause, and nothing else is."""
+    injected: Counter[str] = Counter()
+    for number, (_, cause) in enumerate(plan):
+        injected[cause] += len((folder / "faulty" / f"fault_{number}").read_text())  # one character for each strike
+    # An assert is on record twice: the process reports the lost device, and the next one that process's death.
+    injected["lost_device"] = sum("device-side assert" in fault.get("message", "") for fault, _ in DEATHS)
+    recorded = Counter(entry["cause"] for entry in parse_lines((folder / "faulty" / FILE_NAME).read_bytes()))
+
+    verdicts = {}
+    for cause, count in injected.items():
+        verdicts[f"{cause}: {count} injected, {recorded[cause]} on record"] = count == recorded[cause]
+    refused = f"{recorded['failed_save']} saves and {recorded['failed_write']} other outputs"
+    verdicts[f"full disk: {refused} on record"] = recorded["failed_save"] > 0 and recorded["failed_write"] > 0
+    unexpected = recorded.keys() - injected.keys() - {"failed_save", "failed_write", "over_voxel_budget"}
+    verdicts[f"other causes on record: {', '.join(unexpected) or 'none'}"] = not unexpected
+    if (folder / "clean" / FILE_NAME).exists():
+        verdicts["the clean run has some incidents"] = False
+    else:
+        verdicts["the clean run has no incidents"] = True
+    return verdicts
+
+
+def judge_accuracy(folder: Path) -> Verdicts:
+    """The faults cost next to no accuracy."""
+    clean = json.loads((folder / "clean" / "metrics.json").read_text())
+    faulty = json.loads((folder / "faulty" / "metrics.json").read_text())
+    verdicts = {}
+    for key in ("Car_bev/moderate_R40", "Car_3d/moderate_R40"):
+        finding = f"{key}: {clean[key]:.2f} clean, {faulty[key]:.2f} faulty"
+        verdicts[finding] = abs(clean[key] - faulty[key]) <= AP_MARGIN
+    return verdicts
+
+
+def judge_memory(measurements: list[tuple[str, float]]) -> Verdicts:
+    """The process that lived through the second half does not leak."""
+    last_process, _ = measurements[-1]
+    sizes = [megabytes for process, megabytes in measurements if process == last_process]
+    middle = len(sizes) // 2
+    early = max(sizes[:middle])
+    late = max(sizes[middle:])
+    finding = f"peak memory of the last process: {early:.0f} MB in its first half, {late:.0f} MB in its second"
+    return {finding: late <= MEMORY_MARGIN * early}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help="a new folder for the data and both runs")
     folder = parser.parse_args().folder.absolute()
     folder.mkdir(parents=True)
     write_dataset(folder / "data", train=200, val=200)
+
     plan = make_plan()
-    runs = {"clean": [], "faulty": [fault for fault, _ in plan] + FULL_DISK}
-    processes = {name: start(folder / name, folder / "data", own) for name, own in runs.items()}
-    readings: list[tuple[str, float]] = []
-    while processes["faulty"].poll() is None:
-        if not (folder / "faulty" / "ckpt" / "checkpoint_epoch_20.pth").exists():
-            readings += filter(None, [trainer_memory(processes["faulty"].pid)])
-        time.sleep(1)
-    if any(statuses := [process.wait() for process in processes.values()]):
+    clean = start(folder / "clean", folder / "data", [])
+    faulty = start(folder / "faulty", folder / "data", [fault for fault, _ in plan] + FULL_DISK)
+    memory = follow_memory(faulty, folder / "faulty")
+    statuses = [clean.wait(), faulty.wait()]
+    if any(statuses):
         raise SystemExit(f"the runs ended with {statuses}; see {folder}/*/printed.txt")
 
-    strikes = [folder / "faulty" / f"fault_{number}" for number in range(len(plan))]
-    injected = Counter(cause for (_, cause), path in zip(plan, strikes, strict=True) for _ in path.read_text())
-    # An assert is on record twice: the process reports the lost device, and the next one that process's death.
-    injected["lost_device"] = sum("device-side assert" in fault.get("message", "") for fault, _ in DEATHS)
-    recorded = Counter(entry["cause"] for entry in parse_lines((folder / "faulty" / FILE_NAME).read_bytes()))
-    verdicts = {
-        f"{cause}: {count} injected, {recorded[cause]} on record": count == recorded[cause]
-        for cause, count in injected.items()
-    }
-    refused = f"{recorded['failed_save']} saves and {recorded['failed_write']} other outputs"
-    verdicts[f"full disk: {refused} on record"] = recorded["failed_save"] > 0 and recorded["failed_write"] > 0
-    unexpected = recorded.keys() - injected.keys() - {"failed_save", "failed_write", "over_voxel_budget"}
-    verdicts[f"other causes on record: {', '.join(unexpected) or 'none'}"] = not unexpected
-    has_false_alarm = (folder / "clean" / FILE_NAME).exists()
-    verdicts[f"the clean run has {'some' if has_false_alarm else 'no'} incidents"] = not has_false_alarm
-    clean, faulty = (json.loads((folder / name / "metrics.json").read_text()) for name in runs)
-    for key in ("Car_bev/moderate_R40", "Car_3d/moderate_R40"):
-        verdicts[f"{key}: {clean[key]:.2f} clean, {faulty[key]:.2f} faulty"] = (
-            abs(clean[key] - faulty[key]) <= AP_MARGIN
-        )
-    last = [megabytes for process, megabytes in readings if process == readings[-1][0]]
-    early, late = max(last[: len(last) // 2]), max(last[len(last) // 2 :])
-    verdicts[f"peak memory of the last process: {early:.0f} MB in its first half, {late:.0f} MB in its second"] = (
-        late <= MEMORY_MARGIN * early
-    )
-    for text, passed in verdicts.items():
-        print("ok  " if passed else "FAIL", text)
-    return 0 if all(verdicts.values()) else 1
+    verdicts = judge_incidents(folder, plan) | judge_accuracy(folder) | judge_memory(memory)
+    status = 0
+    for finding, has_passed in verdicts.items():
+        if has_passed:
+            print("ok  ", finding)
+        else:
+            print("FAIL", finding)
+            status = 1
+    return status
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from pcdet.datasets.loading.frame_dataset import FrameDataset
 from pcdet.experiment import Experiment
 
 
-class StallingSamples(FrameDataset):
+class StallingDataset(FrameDataset):
     """A subclass, so that it travels to the loader's workers."""
 
     draws = 0
@@ -28,6 +28,6 @@ class StallingSamples(FrameDataset):
 if "STALL_AT_READ" in os.environ:
     import pcdet.experiment
 
-    pcdet.experiment.FrameDataset = StallingSamples
+    pcdet.experiment.FrameDataset = StallingDataset
 if "DIE_IN_PREPARATION" in os.environ:
     Experiment.source = lambda *_: os.kill(os.getpid(), signal.SIGKILL)

@@ -61,8 +61,13 @@ EFFECTS = {
 
 
 class Faults:
+    """Arms the faults that are due as a detector's forward begins, and lets them strike after one of its modules."""
+
     def __init__(self, plan, folder):
-        self.plan, self.folder, self.armed, self.victim = plan, Path(folder), [], None
+        self.plan = plan
+        self.folder = Path(folder)
+        self.armed = []
+        self.victim = None
         self.hooks = [register_module_forward_pre_hook(self.arm), register_module_forward_hook(self.strike)]
 
     def remove(self):
@@ -76,7 +81,12 @@ class Faults:
             self.victim = module.backbone_2d.blocks[0]
 
     def is_due(self, number, model, batch):
-        fault, count = self.plan[number], self.folder / f"fault_{number}"
+        """Each time that a fault is due adds a byte to its file, so the count outlives the process."""
+        fault = self.plan[number]
+        count_file = self.folder / f"fault_{number}"
+        strikes = 0
+        if count_file.exists():
+            strikes = count_file.stat().st_size
         due = (
             fault.get("evaluating", False) != model.training
             and fault.get("step", int(model.global_step)) == int(model.global_step)
@@ -84,19 +94,21 @@ class Faults:
             and fault.get("rank") in (None, int(os.environ.get("RANK", 0)))
             and len(batch["voxel_coords"]) > fault.get("voxels_above", -1)
             and batch["batch_size"] > fault.get("frames_above", 0)
-            and (count.stat().st_size if count.exists() else 0) < fault.get("times", float("inf"))
+            and strikes < fault.get("times", float("inf"))
         )
         if due:
-            with count.open("a") as file:
+            with count_file.open("a") as file:
                 file.write("x")
         return due
 
     def strike(self, module, inputs, output):
         if module is not self.victim:
             return None
-        armed, self.armed = self.armed, []
-        output = as_tensor(output) if any(fault["kind"] in FACTORS for fault in armed) else output
-        values = getattr(output, "rows", output)
+        armed = self.armed
+        self.armed = []
+        if any(fault["kind"] in FACTORS for fault in armed):
+            output = as_tensor(output)
+        values = getattr(output, "rows", output)  # of a deduplicated map
         for fault in armed:
             factor = fault.get("factor", FACTORS.get(fault["kind"]))
             if fault["kind"] == "grow":

@@ -25,19 +25,29 @@ CASES = {
 
 
 def loss_fn(model, batch):
-    fault, loss = batch.get("fault"), model(batch["x"]).square().mean()
-    if fault == "unknown" or (fault == "memory" and batch["batch_size"] > 1):
-        raise RuntimeError("out of memory" if fault == "memory" else "unknown")
+    fault = batch.get("fault")
+    loss = model(batch["x"]).square().mean()
+    if fault == "unknown":
+        raise RuntimeError("unknown")
+    if fault == "memory" and batch["batch_size"] > 1:
+        raise RuntimeError("out of memory")
     if fault == "bug":
         raise TypeError("a bug")
     if fault == "gradient":
         loss.register_hook(lambda gradient: gradient * torch.inf)
-    return loss * (torch.nan if fault == "loss" else 1)
+    if fault == "loss":
+        return loss * torch.nan
+    return loss
+
+
+def make_model(norm):
+    return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 1)).train(norm != "frozen")
 
 
 def check(ranks, fault, rows, norm):
+    """`norm` says whether BatchNorm is `frozen`, has `local` statistics, or is `synchronised`."""
     torch.manual_seed(ranks.rank)  # the step makes them equal
-    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 1)).train(norm != "frozen")
+    model = make_model(norm)
     if norm == "synchronised":
         synchronise_batch_norm(model)
     settings = GuardSettings(max_skipped_share=1)
@@ -48,9 +58,10 @@ def check(ranks, fault, rows, norm):
         loss_fn=loss_fn,
         wants_to_stop=lambda: ranks.rank == 1,
     )
-    alone, own = copy.deepcopy(model), DATA[SHARES[ranks.rank]]
-    alone[1].__class__ = nn.BatchNorm1d
-    batch = {"batch_size": len(own), "x": own, "fault": fault if ranks.rank else None}
+    alone = make_model(norm)
+    alone.load_state_dict(model.state_dict())
+    share = DATA[SHARES[ranks.rank]]
+    batch = {"batch_size": len(share), "x": share, "fault": fault if ranks.rank else None}
     result = step(None if batch["fault"] == "no frames" else batch)
     assert (result.frames, result.stop_requested) == (len(rows), True), (fault, norm, result)
     torch.testing.assert_close(*ranks.gather(model.state_dict()), atol=0, rtol=0)
@@ -58,28 +69,28 @@ def check(ranks, fault, rows, norm):
         alone.zero_grad()
         loss_fn(alone, {"x": DATA[list(rows)]}).backward()
         torch.optim.SGD(alone.parameters(), 0.1).step()
-    if norm != "own" or len(rows) == 2:
+    if norm != "local" or len(rows) == 2:
         torch.testing.assert_close(model.state_dict(), alone.state_dict())
     return step, batch
 
 
 def check_spike(ranks):
     """Rank 1's spike costs its own frames alone, and both ranks remember the same levels."""
-    step, batch = check(ranks, "nothing", range(5), "own")
+    step, batch = check(ranks, "nothing", range(5), "local")
     for _ in range(3):
         step(batch)
     result = step(batch | {"x": batch["x"] * (1e4 if ranks.rank else 1)})
-    assert (result.frames, [own.cause.value for own in result.incidents]) == (2, ["spike"] * ranks.rank)
+    assert (result.frames, [incident.cause.value for incident in result.incidents]) == (2, ["spike"] * ranks.rank)
     assert step._model[1].running_var.max() < 10
-    first, second = ranks.gather((step.state_dict(), step.readings))
+    first, second = ranks.gather((step.state_dict(), step.last_summary))
     assert first == second
 
 
 def check_calling_off(ranks):
-    step, batch = check(ranks, "nothing", range(5), "own")
+    step, batch = check(ranks, "nothing", range(5), "local")
     before = copy.deepcopy(step._model.state_dict())
     result = step.call_off() if ranks.rank else step(batch)
-    assert (result.committed, step.readings.called_off) == (False, True)
+    assert (result.committed, step.last_summary.called_off) == (False, True)
     torch.testing.assert_close(step._model.state_dict(), before, atol=0, rtol=0)
 
 
@@ -88,7 +99,7 @@ with Placement.find("pytorch", None, 0).join(torch.device("cpu")) as ranks:
     for fault, rows in CASES.items():
         check(ranks, fault, rows, "frozen")
         if fault != "memory":  # one row is too few for this plain BatchNorm
-            step, batch = check(ranks, fault, rows, "own")
+            step, batch = check(ranks, fault, rows, "local")
     for fault, rows in {"nothing": range(5), "loss": (), "no frames": ()}.items():
         check(ranks, fault, rows, "synchronised")
     with pytest.raises(TypeError if ranks.rank else TrainingStopped, match="a bug"):

@@ -1,6 +1,8 @@
-"""The one table that says what an exception means."""
+"""The one table that says what an exception means: a lack of memory, a bad number, a bug, or a lost device."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -10,11 +12,25 @@ from pcdet.ops.device_health import DeviceLost, check_device, is_fatal
 from pcdet.runtime.incidents import Cause
 from pcdet.sparse import SparseTensorError
 
+
+class _Rule(NamedTuple):
+    """An error has `cause` if it is of one of the classes, or if its message matches one of the patterns."""
+
+    cause: Cause
+    classes: tuple[type[BaseException], ...]
+    patterns: tuple[str, ...]
+
+    def matches(self, error: BaseException) -> bool:
+        if isinstance(error, self.classes):
+            return True
+        return any(re.search(pattern, str(error), re.IGNORECASE) for pattern in self.patterns)
+
+
 # Once oneDNN has failed to get memory for its generated code, it gives this error for the rest of the thread's life.
 _BROKEN_ONEDNN = r"could not create a primitive$"
-# The first row that matches, by class or by message, decides. Libraries raise plain RuntimeErrors for most of these.
-_TABLE: tuple[tuple[Cause, tuple[type[BaseException], ...], tuple[str, ...]], ...] = (
-    (
+# The first rule that matches decides. Libraries raise plain RuntimeErrors for most of these.
+_RULES = (
+    _Rule(
         Cause.OUT_OF_MEMORY,
         (torch.OutOfMemoryError, MemoryError),
         (
@@ -30,9 +46,9 @@ _TABLE: tuple[tuple[Cause, tuple[type[BaseException], ...], tuple[str, ...]], ..
             _BROKEN_ONEDNN,
         ),
     ),
-    (Cause.SIZE_LIMIT, (), (r"exceeds? int32 range", r"32-?bit ?index", r"more than INT_MAX")),
-    (Cause.NON_FINITE, (FloatingPointError,), (r"returned nan values",)),
-    (
+    _Rule(Cause.SIZE_LIMIT, (), (r"exceeds? int32 range", r"32-?bit ?index", r"more than INT_MAX")),
+    _Rule(Cause.NON_FINITE, (FloatingPointError,), (r"returned nan values",)),
+    _Rule(
         Cause.BUG,
         (AttributeError, ImportError, KeyError, NameError, NotImplementedError, TypeError),
         (
@@ -65,22 +81,34 @@ _TABLE: tuple[tuple[Cause, tuple[type[BaseException], ...], tuple[str, ...]], ..
         ),
     ),
 )
-_LONGEST_DETAIL = 500
+_LONGEST_DETAIL = 500  # characters
 
 
 class RestartNeeded(RuntimeError):
-    """This process can no longer be trusted. Save nothing; start a new one from the last checkpoint."""
+    """This process can no longer be trusted. Save nothing; start a new one from the last checkpoint.
+
+    It follows a lost device, such as after a device-side assert, an optimiser's update that failed halfway, and the
+    loss of another rank.
+    """
 
 
 class Fault(NamedTuple):
-    """What an exception means. Unlike the exception, it keeps no activations alive."""
+    """What an exception means. Unlike the exception and its traceback, it keeps no activations alive.
+
+    Attributes:
+        cause: the kind of trouble, which decides what is done about it.
+        detail: the error's class and message, on one line.
+    """
 
     cause: Cause
     detail: str
 
     @property
     def needs_new_process(self) -> bool:
-        return self.cause is Cause.LOST_DEVICE or re.search(_BROKEN_ONEDNN, self.detail) is not None
+        """Whether every later call would fail as well."""
+        if self.cause is Cause.LOST_DEVICE:
+            return True
+        return re.search(_BROKEN_ONEDNN, self.detail) is not None
 
 
 def examine(error: BaseException, device: torch.device) -> Fault:
@@ -98,17 +126,32 @@ def examine(error: BaseException, device: torch.device) -> Fault:
 
 
 def classify(error: BaseException) -> Cause:
-    """By the error alone."""
+    """The cause, by the error's class and message alone."""
     if isinstance(error, PcdetError | SparseTensorError):
         return Cause.BUG
     if is_fatal(error):
         return Cause.LOST_DEVICE
-    for cause, classes, messages in _TABLE:
-        if isinstance(error, classes) or any(re.search(text, str(error), re.IGNORECASE) for text in messages):
-            return cause
+    for rule in _RULES:
+        if rule.matches(error):
+            return rule.cause
     return Cause.UNKNOWN
 
 
 def describe(error: BaseException) -> str:
-    """One line."""
-    return " ".join(f"{type(error).__name__}: {error}".split())[:_LONGEST_DETAIL]
+    """The error's class and message, on one line of limited length."""
+    words = f"{type(error).__name__}: {error}".split()
+    return " ".join(words)[:_LONGEST_DETAIL]
+
+
+@contextmanager
+def escalating_fatal_errors(device: torch.device) -> Iterator[None]:
+    """Turn any error after which only a new process can go on into `RestartNeeded`. Others pass as they are."""
+    try:
+        yield
+    except RestartNeeded:
+        raise
+    except Exception as error:
+        fault = examine(error, device)
+        if fault.needs_new_process:
+            raise RestartNeeded(fault.detail) from error
+        raise

@@ -1,9 +1,8 @@
-"""The RUNTIME block."""
+"""The RUNTIME block of a config."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from contextlib import ExitStack, contextmanager
 
 import torch
 
@@ -11,21 +10,39 @@ from pcdet.config.settings import Settings
 from pcdet.ops.backend import BackendName, check_backend, use_backend
 
 
-class Runtime(Settings):
-    backend: BackendName = "auto"  # PCDET_BACKEND goes before it
-    tf32: bool | None = None  # None leaves torch's defaults: on for dense convolutions, off for sparse ones
+class RuntimeSettings(Settings):
+    """`RUNTIME`: which kernels compute the operators, and with what precision."""
+
+    backend: BackendName = "auto"
+    """The operators' backend; `auto` chooses by the device. The environment variable `PCDET_BACKEND` overrides it."""
+    tf32: bool | None = None
+    """Whether a GPU may multiply float32 in TF32. Null leaves torch's defaults: on for dense convolutions, and off
+    for sparse ones."""
 
     @contextmanager
     def applied(self, device: torch.device) -> Iterator[None]:
-        switches: tuple[Any, ...] = () if self.tf32 is None else (torch.backends.cuda.matmul, torch.backends.cudnn)
-        before = [switch.allow_tf32 for switch in switches]
-        from_config = self.backend != "auto" and not os.environ.get("PCDET_BACKEND")
-        try:
-            for switch in switches:
-                switch.allow_tf32 = self.tf32
-            with use_backend(self.backend) if from_config else nullcontext():
-                check_backend(device)
-                yield
-        finally:
-            for switch, allowed in zip(switches, before, strict=True):
-                switch.allow_tf32 = allowed
+        """Put the settings into force for the length of the block, and check that the backend can serve `device`."""
+        with ExitStack() as stack:
+            if self.tf32 is not None:
+                stack.enter_context(_allowing_tf32(self.tf32))
+            if self.backend != "auto" and not os.environ.get("PCDET_BACKEND"):
+                stack.enter_context(use_backend(self.backend))
+            check_backend(device)
+            yield
+
+
+Runtime = RuntimeSettings  # RENAME
+
+
+@contextmanager
+def _allowing_tf32(allowed: bool) -> Iterator[None]:
+    """Set both of torch's switches: that of matrix products, which sparse layers follow, and that of cuDNN."""
+    matmul_before = torch.backends.cuda.matmul.allow_tf32
+    cudnn_before = torch.backends.cudnn.allow_tf32
+    try:
+        torch.backends.cuda.matmul.allow_tf32 = allowed
+        torch.backends.cudnn.allow_tf32 = allowed
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = matmul_before
+        torch.backends.cudnn.allow_tf32 = cudnn_before

@@ -1,69 +1,97 @@
-"""The training loop."""
+"""The training loop. `Trainer._train_onwards` is the loop itself, and the methods below it are its steps, in order."""
 
 import statistics
+from collections.abc import Iterator
 from contextlib import closing
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from pcdet.console import ProgressBar, log
 from pcdet.datasets.loading.frame_dataset import FrameDataset, LoadedBatch, Request
 from pcdet.models import Detector, load_weights
 from pcdet.ops.device_health import check_device
-from pcdet.runtime.devices import amp_dtype, device_of, seed_everything
-from pcdet.runtime.faults import RestartNeeded, examine
+from pcdet.runtime.devices import device_of, seed_everything
+from pcdet.runtime.faults import RestartNeeded, escalating_fatal_errors
 from pcdet.runtime.incidents import Incident
 from pcdet.runtime.ranks import Ranks
 from pcdet.training.checkpointing.checkpointer import Checkpointer
 from pcdet.training.checkpointing.rollback import Rollback
 from pcdet.training.checkpointing.run_state import RunState
-from pcdet.training.diagnostics.announcements import announce_nothing_to_train, announce_training
+from pcdet.training.diagnostics.announcements import (
+    announce_nothing_to_train,
+    announce_skipped_ending,
+    announce_stop,
+    announce_training,
+)
 from pcdet.training.diagnostics.heartbeat import Progress
 from pcdet.training.diagnostics.incident_recorder import IncidentRecorder
 from pcdet.training.diagnostics.tensorboard_logger import TensorBoardLogger
 from pcdet.training.feed import LostFrames, ValidationFeed, WatchedFeed, failed_loads
-from pcdet.training.guard.reduction import read_weight_sizes
+from pcdet.training.guard.result import StepResult
 from pcdet.training.guard.skips import TooManySkips
-from pcdet.training.guard.step import GuardedStep, StepResult
+from pcdet.training.guard.step import GuardedStep
+from pcdet.training.guard.weight_sizes import read_weight_sizes
 from pcdet.training.interruption import Interruption
 from pcdet.training.optimizers import apply_schedule, build_optimizer
 from pcdet.training.options import RunOptions
-from pcdet.training.settings import Optimization
+from pcdet.training.settings import OptimizationSettings
 from pcdet.training.step_schedule import StepSchedule
-from pcdet.training.validation import Validation
+from pcdet.training.validation import Validator
 
 _SMOOTHED_STEPS = 20  # for the loss beside the progress bar
 
 
-class _WentBack(Exception):
+class _RolledBack(Exception):
     """The state is an earlier one again, so the batches that were loaded ahead are the wrong ones."""
 
 
+class _RankEvents(NamedTuple):
+    """What has happened to any rank outside its guarded step, and concerns them all."""
+
+    is_interrupted: bool
+    failed_loads: list[Incident]
+
+
 class Trainer:
-    """Every rank runs this. Making it resumes the run, if there is one."""
+    """Trains a detector from its checkpoint, or from the start, to the last epoch. Every rank runs one.
+
+    Making it resumes the run, if there is one.
+
+    Args:
+        model: on its device.
+        dataset: the training frames.
+        validator: None for a run without validation.
+        settings: the OPTIMIZATION block.
+        options: what the command line adds to it.
+        recorder: takes the incidents, and knows the batch at hand.
+
+    Attributes:
+        step: the next one to run, counted from 0 across epochs. Skipped steps count too.
+    """
 
     def __init__(
         self,
         model: Detector,
-        samples: FrameDataset,
-        validation: Validation | None,
-        settings: Optimization,
+        dataset: FrameDataset,
+        validator: Validator | None,
+        settings: OptimizationSettings,
         options: RunOptions,
-        evidence: IncidentRecorder,
+        recorder: IncidentRecorder,
     ) -> None:
         self.model = model
-        self.samples = samples
-        self.validation = validation
+        self.dataset = dataset
+        self.validator = validator
         self.settings = settings
         self.options = options
-        self.evidence = evidence
+        self.recorder = recorder
         self.device = device_of(model)
-        self.ranks = Ranks(evidence.heartbeat.waiting)
-        self.epochs = StepSchedule(
-            settings.num_epochs, len(samples), settings.batch_size_per_gpu, self.ranks.world_size
+        self.ranks = Ranks(recorder.heartbeat.waiting)
+        self.schedule = StepSchedule(
+            settings.num_epochs, len(dataset), settings.batch_size_per_gpu, self.ranks.world_size
         )
         self.interruption = Interruption(ends_process=options.supervised)
-        self.step = 0  # the next one
+        self.step = 0
         self._failed_loads: list[Incident] = []  # this rank's, in the step at hand
-        self._lost_frames = LostFrames(len(samples.source))
+        self._lost_frames = LostFrames(len(dataset.source))
 
         self.optimizer = build_optimizer(model, settings)
         self.guard = GuardedStep(
@@ -71,96 +99,132 @@ class Trainer:
             self.optimizer,
             settings.guard,
             max_grad_norm=settings.grad_norm_clip,
-            amp_dtype=amp_dtype(self.device, settings.amp_dtype) if settings.use_amp else None,
+            amp_dtype=settings.autocast_dtype(self.device),
             initial_loss_scale=settings.loss_scale_fp16,
-            on_incident=evidence.record,
-            wants_to_stop=self._has_news,
-            before_waiting=self._before_meeting,
+            on_incident=recorder.record,
+            wants_to_stop=self._has_events,
+            before_waiting=self._before_waiting,
         )
-        self.state = RunState(model, self.optimizer, self.guard, self.epochs, evidence.facts)
-        self.saver = Checkpointer(self.state, options, evidence, self.ranks)
-        self.rollback = Rollback(self.state, self.saver, samples, settings.lr)
-        if not self.saver.resume() and options.pretrained:
+
+        self.state = RunState(model, self.optimizer, self.guard, self.schedule, recorder.facts)
+        self.checkpointer = Checkpointer(self.state, options, recorder, self.ranks)
+        self.rollback = Rollback(self.state, self.checkpointer, dataset, settings.lr)
+        has_resumed = self.checkpointer.resume()
+        if options.pretrained and not has_resumed:
             load_weights(model, options.pretrained, partial=True)
-        self.saver.begin()
+        self.checkpointer.begin()
         self.step = self.state.resume_step
-        self.board = TensorBoardLogger(options.output / "tensorboard" if self.ranks.is_main else None, self.step)
+
+        tensorboard_folder = None
+        if self.ranks.is_main:
+            tensorboard_folder = options.output / "tensorboard"
+        self.tensorboard = TensorBoardLogger(tensorboard_folder, self.step)
 
     def run(self) -> None:
-        was_finished = self.step >= self.epochs.steps
+        """Train to the end.
+
+        Raises:
+            Interrupted: after Ctrl-C or SIGTERM, with the progress saved.
+            RestartNeeded: if the process can no longer be trusted, with nothing saved.
+            Exception: any other error, with the progress saved up to the last good step.
+        """
+        was_finished = self._is_finished
         if not was_finished:
-            announce_training(self.model, self.samples.source, self.epochs, self.options)
-        with self.interruption, closing(self.board):
+            announce_training(self.model, self.dataset.source, self.schedule, self.options)
+        with self.interruption, closing(self.tensorboard):
             try:
-                self._validate_if_due(again=was_finished)
-                self._train_to_the_end()
+                with escalating_fatal_errors(self.device):
+                    self._validate_if_due(even_if_done=was_finished)  # a death may have cut one short
+                    self._train_to_the_end()
             except RestartNeeded:
                 raise
-            except Exception as error:
-                if (fault := examine(error, self.device)).needs_new_process:
-                    raise RestartNeeded(fault.detail) from error
-                self.saver.save_progress()
-                self.saver.announce()
+            except Exception:
+                self.checkpointer.save_progress()
+                self.checkpointer.announce()
                 raise
-            self.saver.finish()
-            self.saver.announce()
-        if was_finished and self.ranks.is_main and self.saver.saved_path and not self.options.restarted:
-            announce_nothing_to_train(self.saver.saved_path, self.options)
+            self.checkpointer.finish()
+            self.checkpointer.announce()
+
+        saved_path = self.checkpointer.saved_path
+        if was_finished and self.ranks.is_main and saved_path and not self.options.restarted:
+            announce_nothing_to_train(saved_path, self.options)
+
+    @property
+    def _is_finished(self) -> bool:
+        return self.step >= self.schedule.total_steps
 
     def _train_to_the_end(self) -> None:
-        while self.step < self.epochs.steps:
+        while not self._is_finished:
             try:
                 self._train_onwards()
-            except _WentBack:
+            except _RolledBack:
                 self.step = self.state.resume_step
-                self.board.go_back(self.step)
+                self.tensorboard.go_back(self.step)
 
     def _train_onwards(self) -> None:
-        steps = self.epochs.steps
-        losses: list[float] = []  # of the epoch
-        feed = WatchedFeed(self.evidence, self.interruption, self.settings.guard.hang_timeout)
-        batches = feed.open(self.samples, map(self._request, range(self.step, steps)), self.options.workers)
-        with closing(batches), ProgressBar("step", steps, self.step, self.options.steps_between_lines) as progress:
-            while self.step < steps:
-                request = self._request(self.step)
-                frames = self.samples.frames(request)
-                self.evidence.set_context(Progress(self.step, request.epoch, request.positions, frames))
-                result = self._train_step(feed.next(batches, frames))
-                is_interrupted = self._settle_step(result)
+        """From `step` to the last one, with one loader that runs on across epochs."""
+        total_steps = self.schedule.total_steps
+        feed = WatchedFeed(self.recorder, self.interruption, self.settings.guard.hang_timeout)
+        requests = map(self._request, range(self.step, total_steps))
+        batches = feed.open(self.dataset, requests, self.options.workers)
+        epoch_losses: list[float] = []
 
-                losses += [result.losses["loss"]] if result.losses else []
-                recent = f"  loss {statistics.fmean(losses[-_SMOOTHED_STEPS:]):.3f}" if losses else ""
-                progress.advance(f"epoch {request.epoch + 1}/{self.epochs.count}{recent}")
-                ends_epoch = self.epochs.place(self.step)[1] == 0
+        with closing(batches), ProgressBar("step", total_steps, self.step, self.options.steps_between_lines) as bar:
+            while not self._is_finished:
+                loaded = self._load_batch(feed, batches)
+                result = self._train_step(loaded)
+                events = self._gather_events(result)
+                self._count_step(result, events)
+                self._roll_back_if_unhealthy(result)
+
+                epoch = loaded.request.epoch + 1
+                if result.losses:
+                    epoch_losses.append(result.losses["loss"])
+                bar.advance(self._describe_progress(epoch, epoch_losses))
+
+                ends_epoch = self.step % self.schedule.steps_per_epoch == 0
                 if ends_epoch:
-                    self._finish_epoch(request.epoch + 1, losses)
-                    losses = []
-                if is_interrupted and self.step < steps:
+                    self._finish_epoch(epoch, epoch_losses)
+                    epoch_losses = []
+                if events.is_interrupted and not self._is_finished:
                     self._stop()
-                if result.learned_limit or self.saver.is_late:
-                    self.saver.save_progress()
+                if result.learned_limit or self.checkpointer.is_save_due:
+                    self.checkpointer.save_progress()
                 if ends_epoch:
-                    self._validate_if_due(again=True)
+                    self._validate_if_due(even_if_done=True)
+
+    # Loading
 
     def _request(self, step: int) -> Request:
-        request = self.epochs.request(step, self.ranks.rank, self.evidence.quarantine.frames_at(step))
-        if step in (self.state.passed_over or ()):
+        """This rank's frames at `step`, less those that have killed the process, or led to a divergence."""
+        request = self.schedule.request(step, self.ranks.rank, self.recorder.quarantine.frames_at(step))
+        if self.state.is_passed_over(step):
             return request._replace(positions=())
         return request
 
-    def _train_step(self, loaded: LoadedBatch | None) -> StepResult:
-        """`loaded` is None if a signal has ended the wait for it."""
-        if loaded is None:
+    def _load_batch(self, feed: WatchedFeed, batches: Iterator[LoadedBatch]) -> LoadedBatch:
+        """Wait for the step's batch. Its frames are on record throughout, in case they kill the process."""
+        request = self._request(self.step)
+        requested_frames = self.dataset.frames(request)
+        self.recorder.set_context(Progress(self.step, request.epoch, request.positions, requested_frames))
+        loaded = feed.next(batches, requested_frames)
+        if loaded is None:  # a signal has ended the wait, and the other ranks may be inside the step already
             self.guard.call_off()
             self._stop()
+
         for incident in loaded.incidents:
-            self.evidence.record(incident)
+            self.recorder.record(incident)
         self._failed_loads = failed_loads(loaded)
         batch = loaded.batch or {}
         frames = batch.get("frame_id", [])
         voxels = len(batch.get("voxel_coords", ()))
-        self.evidence.set_context(Progress(self.step, loaded.request.epoch, loaded.positions, frames, voxels))
-        lr = apply_schedule(self.optimizer, self.settings, self.step, self.epochs.steps_per_epoch)
+        self.recorder.set_context(Progress(self.step, loaded.request.epoch, loaded.positions, frames, voxels))
+        return loaded
+
+    # The step
+
+    def _train_step(self, loaded: LoadedBatch) -> StepResult:
+        lr = apply_schedule(self.optimizer, self.settings, self.step, self.schedule.steps_per_epoch)
         seed_everything(self.options.seed, self.step, self.ranks.rank)  # so a checkpoint needs no generator state
         if not self.model.training:
             self.model.train()
@@ -169,111 +233,136 @@ class Trainer:
             result = self.guard(loaded.batch)
         except TooManySkips as error:
             self._blame_skips(error)
-        if self.guard.readings.called_off:  # by another rank
+        if self.guard.last_summary.called_off:  # by another rank
             self._stop()
-        values = {f"train/{name}": value for name, value in result.losses.items()} | {"meta_data/learning_rate": lr}
-        if result.grad_norm is not None:
-            values["train/grad_norm"] = result.grad_norm
-        if result.incidents or loaded.incidents:
-            values |= self.evidence.counters()
-        self.board.add(values, self.step + 1)
+        self._log_step(result, lr, has_incidents=bool(result.incidents or loaded.incidents))
         return result
 
-    def _settle_step(self, result: StepResult) -> bool:
-        """Move on to the next step, or back to a healthy one. Returns whether a signal has reached any rank."""
-        readings = self.guard.readings
-        is_interrupted, failures = self._gather_news() if result.stop_requested else (False, [])
-        self.state.count_step(self.step, readings, lost_frames=bool(failures))
-        self.step += 1
-        if result.committed:
-            self.model.global_step += 1
-            self.saver.save_held_epochs()
-        self.evidence.incidents.flush()
-        self._lost_frames.add(failures)
-
-        if self._has_diverged(result):
-            self.rollback.after_divergence()
-            raise _WentBack
-        if readings.exposed_spike and self.rollback.after_early_spike():
-            raise _WentBack
-        return is_interrupted
-
-    def _has_diverged(self, result: StepResult) -> bool:
-        """After the last step there are no more skips to wait for, and no later step to look at its update."""
-        divergence = self.state.divergence
-        if self.step < self.epochs.steps:
-            return divergence.has_diverged
-        if result.committed:
-            sizes = read_weight_sizes([parameter for parameter in self.model.parameters() if parameter.requires_grad])
-            divergence.observe(self.step - 1, self.ranks.gather(sizes)[0], None)
-        ends_in_skips = self.state.resume_step < self.step
-        return divergence.has_diverged or (ends_in_skips and divergence.has_grown)
-
-    def _has_news(self) -> bool:
-        """The step's one reduction carries this flag. Only if it is set do the ranks talk any further."""
-        return self.interruption.requested or bool(self._failed_loads)
-
-    def _gather_news(self) -> tuple[bool, list[Incident]]:
-        news = self.ranks.gather((self.interruption.requested, self._failed_loads))
-        is_interrupted = any(requested for requested, _ in news)
-        return is_interrupted, [failure for _, failures in news for failure in failures]
-
-    def _before_meeting(self) -> None:
-        if self.step in self.evidence.quarantine.unexplained_steps:
+    def _before_waiting(self) -> None:
+        """The guarded step calls this just before it waits for the other ranks."""
+        if self.step in self.recorder.quarantine.unexplained_steps:
             check_device(self.device)  # so that a late error strikes its own rank before it reaches the others
-        self.evidence.heartbeat.waiting()
+        self.recorder.heartbeat.waiting()
+
+    def _before_meeting(self) -> None:  # RENAME
+        self.recorder = vars(self)["evidence"]  # RENAME
+        Trainer._before_waiting(self)  # RENAME
 
     def _blame_skips(self, error: TooManySkips) -> NoReturn:
-        """On the weights if they have grown, and otherwise on what the error says."""
+        """The skip budget is spent. That is the weights' fault if they have grown, and otherwise as the error says."""
         divergence = self.state.divergence
-        divergence.observe(self.step, self.guard.readings.weight_sizes, None)
+        divergence.observe(self.step, self.guard.last_summary.weight_sizes, loss=None)
         if divergence.has_grown:
             self.rollback.after_divergence()
-            raise _WentBack
+            raise _RolledBack
         if divergence.healthy_step is None and self.state.trained_steps:
             advice = "No step has trained from this checkpoint: if it had diverged, give an earlier one with --ckpt"
             error.fix = f"{error.fix}. {advice}"
         raise error
 
-    def _finish_epoch(self, epoch: int, losses: list[float]) -> None:
-        if self.step == self.epochs.steps:
+    def _log_step(self, result: StepResult, lr: float, has_incidents: bool) -> None:
+        scalars = {f"train/{name}": value for name, value in result.losses.items()}
+        scalars["meta_data/learning_rate"] = lr
+        if result.grad_norm is not None:
+            scalars["train/grad_norm"] = result.grad_norm
+        if has_incidents:
+            scalars |= self.recorder.counters()
+        self.tensorboard.add(scalars, self.step + 1)
+
+    # After the step
+
+    def _has_events(self) -> bool:
+        """The step's one reduction carries this flag. Only if some rank has set it do the ranks talk any further."""
+        return self.interruption.requested or bool(self._failed_loads)
+
+    def _gather_events(self, result: StepResult) -> _RankEvents:
+        if not result.stop_requested:
+            return _RankEvents(is_interrupted=False, failed_loads=[])
+        of_each_rank = self.ranks.gather(_RankEvents(self.interruption.requested, self._failed_loads))
+        return _RankEvents(
+            is_interrupted=any(events.is_interrupted for events in of_each_rank),
+            failed_loads=[failure for events in of_each_rank for failure in events.failed_loads],
+        )
+
+    def _count_step(self, result: StepResult, events: _RankEvents) -> None:
+        self.state.count_step(self.step, self.guard.last_summary, has_lost_frames=bool(events.failed_loads))
+        self.step += 1
+        if result.committed:
+            self.model.global_step += 1
+            self.checkpointer.save_held_epochs()
+        self.recorder.incidents.flush()
+        self._lost_frames.add(events.failed_loads)
+
+    def _roll_back_if_unhealthy(self, result: StepResult) -> None:
+        if self._is_finished:
+            has_diverged = self._has_diverged_at_the_end(result)
+        else:
+            has_diverged = self.state.divergence.has_diverged
+        if has_diverged:
+            self.rollback.after_divergence()
+            raise _RolledBack
+        if self.guard.last_summary.exposed_spike:
+            has_gone_back = self.rollback.after_early_spike()
+            if has_gone_back:
+                raise _RolledBack
+
+    def _has_diverged_at_the_end(self, result: StepResult) -> bool:
+        """After the last step there are no more skips to wait for, and no later step to look at its update."""
+        divergence = self.state.divergence
+        if result.committed:
+            trainable = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+            weight_sizes = self.ranks.from_main(read_weight_sizes(trainable))
+            divergence.observe(self.step - 1, weight_sizes, loss=None)
+        ends_in_skips = self.state.resume_step < self.step
+        return divergence.has_diverged or (ends_in_skips and divergence.has_grown)
+
+    def _describe_progress(self, epoch: int, epoch_losses: list[float]) -> str:
+        text = f"epoch {epoch}/{self.schedule.epochs}"
+        if epoch_losses:
+            text += f"  loss {statistics.fmean(epoch_losses[-_SMOOTHED_STEPS:]):.3f}"
+        return text
+
+    # After an epoch
+
+    def _finish_epoch(self, epoch: int, epoch_losses: list[float]) -> None:
+        if self._is_finished:
             self._check_ending()
-        mean = f"mean loss {statistics.fmean(losses):.4f}" if losses else "no step trained"
-        log.info(f"Epoch {epoch}/{self.epochs.count}: {mean}")
-        self.board.add(self.evidence.counters(), self.step)
-        self.saver.save_epoch(self.step)
+        outcome = "no step trained"
+        if epoch_losses:
+            outcome = f"mean loss {statistics.fmean(epoch_losses):.4f}"
+        log.info(f"Epoch {epoch}/{self.schedule.epochs}: {outcome}")
+        self.tensorboard.add(self.recorder.counters(), self.step)
+        self.checkpointer.save_epoch(self.step)
 
     def _check_ending(self) -> None:
-        """A run can reach its end within the skip budget, and so can one whose scans have vanished."""
-        untrained = len(set(range(self.state.resume_step, self.step)).difference(self.state.passed_over or ()))
-        allowed = self.settings.guard.max_skips_in_a_row
+        """A run that trains nothing can reach its end within the skip budget, as can one whose scans have vanished."""
         if not self.state.trained_steps:
             raise self.guard.diagnosis("every step was skipped")
+        last_steps = range(self.state.resume_step, self.step)
+        untrained = sum(not self.state.is_passed_over(step) for step in last_steps)
+        allowed = self.settings.guard.max_skips_in_a_row
         if untrained > allowed:
             raise self.guard.diagnosis(f"the last {untrained} steps trained nothing (MAX_SKIPS_IN_A_ROW is {allowed})")
         if untrained and self.ranks.is_main:
-            steps = "step was" if untrained == 1 else f"{untrained} steps were"
-            log.warning(f"The last {steps} skipped. The same command makes up for that once the cause is fixed.")
+            announce_skipped_ending(untrained)
 
-    def _validate_if_due(self, again: bool) -> None:
-        """Without `again`, only if a death cut it short."""
-        epoch, position = self.epochs.place(self.step)
-        if not self.validation or position or not self.state.trained_steps:
+    def _validate_if_due(self, even_if_done: bool) -> None:
+        epoch, position = self.schedule.place(self.step)
+        if self.validator is None or position > 0 or not self.state.trained_steps:
             return
-        if not self.ranks.gather(self.validation.is_due(epoch, again))[0]:
+        is_due = self.ranks.from_main(self.validator.is_due(epoch, even_if_done))
+        if not is_due or self.validator.is_given_up(epoch, self.step):
             return
-        if self.validation.is_given_up(epoch, self.step):
-            return
-        self.saver.save_progress()
-        feed = ValidationFeed(self.evidence, self.interruption, self.settings.guard.hang_timeout, self.step)
-        if not self.validation.run(epoch, self.step, feed, self.ranks, self.board):
+        self.checkpointer.save_progress()
+        feed = ValidationFeed(self.recorder, self.interruption, self.settings.guard.hang_timeout, self.step)
+        is_complete = self.validator.run(epoch, self.step, feed, self.ranks, self.tensorboard)
+        if not is_complete:
             self._stop()
 
     def _stop(self) -> NoReturn:
-        self.saver.save_progress()
-        self.saver.announce()
-        self.ranks.gather(None)  # a launcher ends the other ranks when one exits
-        saved_step = self.saver.saved_step
-        onward = "there" if saved_step == self.step else f"step {saved_step}"
-        log.info(f"Stopped after {self.step} of {self.epochs.steps} steps. The same command goes on from {onward}.")
+        """End the run early and in good order, because some rank has had a signal."""
+        self.checkpointer.save_progress()
+        self.checkpointer.announce()
+        self.ranks.barrier()  # a launcher ends the other ranks when one exits
+        announce_stop(self.step, self.schedule.total_steps, self.checkpointer.saved_step)
         raise self.interruption.exception()

@@ -1,6 +1,7 @@
 """Validation during and after training, and the best checkpoint."""
 
 import contextlib
+import math
 from pathlib import Path
 
 from pcdet.console import log
@@ -20,80 +21,119 @@ from pcdet.training.options import RunOptions
 _DEFAULT_VALIDATIONS = 10  # in a run
 
 
-class Validation:
-    def __init__(self, evaluator: Evaluator, options: RunOptions, epochs: int, evidence: IncidentRecorder) -> None:
-        self.evaluator, self._output, self._epochs = evaluator, options.output, epochs
-        self._checkpoints, self._evidence = CheckpointFolder(options.output / "ckpt"), evidence
-        self._record = options.output / "eval" / "eval_with_train" / f"eval_list_{evaluator.source.split}.txt"
-        self._first_of_last = max(1, epochs - options.last_epochs_validated)
-        interval = options.epochs_between_validations
-        self._interval = -(-epochs // _DEFAULT_VALIDATIONS) if interval is None else interval
+class Validator:
+    """Decides which epochs are validated, validates them, and keeps `best.pth`. Epochs count from 1 here.
 
-    def is_due(self, epoch: int, again: bool) -> bool:
-        """After `epoch`, counted from 1. Unless `again`, not if it has been done."""
-        regular = self.evaluator.source.labelled and self._interval > 0 and epoch > 0 and epoch % self._interval == 0
-        return (regular or epoch >= self._first_of_last) and (again or epoch not in evaluated(self._record))
+    Args:
+        evaluator: of the model in training, on the validation split.
+        options: say how often to validate, and where the files go.
+        epochs: in the whole run.
+        recorder: takes the incidents, and knows which validations have killed the process.
+    """
+
+    def __init__(self, evaluator: Evaluator, options: RunOptions, epochs: int, recorder: IncidentRecorder) -> None:
+        self._evaluator = evaluator
+        self._output = options.output
+        self._epochs = epochs
+        self._recorder = recorder
+        self._checkpoints = CheckpointFolder(options.output / "ckpt")
+        self._results = options.output / "eval" / "eval_with_train"
+        self._done_list = self._results / f"eval_list_{evaluator.source.split}.txt"
+        self._always_from_epoch = max(1, epochs - options.last_epochs_validated)
+        self._interval = math.ceil(epochs / _DEFAULT_VALIDATIONS)
+        if options.epochs_between_validations is not None:
+            self._interval = options.epochs_between_validations
+
+    def is_due(self, epoch: int, even_if_done: bool) -> bool:
+        """Whether to validate after `epoch`."""
+        if epoch < self._always_from_epoch and not self._is_regular(epoch):
+            return False
+        return even_if_done or epoch not in evaluated(self._done_list)
+
+    def _is_regular(self, epoch: int) -> bool:
+        """Without labels there is no curve to follow, so only the last epochs are validated."""
+        if not self._evaluator.source.labelled or self._interval == 0:
+            return False
+        return epoch > 0 and epoch % self._interval == 0
 
     def is_given_up(self, epoch: int, step: int) -> bool:
-        """Once a validation has kept killing the process, only the last is tried. If that does too, the run stops."""
-        given_up = self._evidence.quarantine.validations
-        if given_up and epoch < self._epochs:
+        """Once a validation has kept killing the process, only the last is tried.
+
+        Raises:
+            TrainingStopped: if that one has kept killing it too.
+        """
+        given_up_steps = self._recorder.quarantine.validations
+        if given_up_steps and epoch < self._epochs:
             log.warning(f"Epoch {epoch} is not validated, because validation has killed the process")
             return True
-        if step in given_up:
+        if step in given_up_steps:
             fix = "run it alone with `pcdet test`, or end without it with --no_validation"
             raise TrainingStopped("training is complete, but its validation keeps killing the process", fix=fix)
         return False
 
-    def run(self, epoch: int, step: int, feed: Feed, ranks: Ranks, board: TensorBoardLogger) -> bool:
-        """On every rank. Returns False if a signal has cut it short."""
+    def run(self, epoch: int, step: int, feed: Feed, ranks: Ranks, tensorboard: TensorBoardLogger) -> bool:
+        """Detect on every rank, and score on the main one. Returns False if a signal has cut it short."""
         if ranks.is_main:  # the epoch counts as validated only once all its files are written, `best.pth` too
             with contextlib.suppress(PcdetError):  # a full disk, which `_score` reports
-                forget_evaluated(self._record, epoch)
-        found = self.evaluator.detect_all(ranks, self._evidence.record, feed)
-        if found is None:
+                forget_evaluated(self._done_list, epoch)
+        detections = self._evaluator.detect_all(ranks, self._recorder.record, feed)
+        if detections is None:
             return False
-        self._evidence.set_context(Progress(step, evaluating=True, waiting=not ranks.is_main), timed=False)
+
+        self._recorder.set_context(Progress(step, evaluating=True, waiting=not ranks.is_main), timed=False)
         if ranks.is_main:
-            metrics = {f"val/{name}": value for name, value in self._score(found, epoch).items()}
-            board.add(metrics | self._evidence.counters(), step)
-            board.add_pictures(self.folder(epoch), step)
-            self._evidence.set_context(Progress(step, waiting=ranks.world_size > 1))
-        Ranks().gather(None)  # with no limit for the others, however long the scoring takes
+            metrics = self._score(detections, epoch)
+            scalars = {f"val/{name}": value for name, value in metrics.items()}
+            tensorboard.add(scalars | self._recorder.counters(), step)
+            tensorboard.add_pictures(self._folder(epoch), step)
+            self._recorder.set_context(Progress(step, waiting=ranks.world_size > 1))
+        Ranks().barrier()  # not on `ranks`, which would set the others a time limit however long the scoring takes
         return True
 
-    def _score(self, found: Found, epoch: int) -> dict[str, float]:
-        """Before the last epoch, a full disk does not end the run."""
+    def _score(self, detections: Found, epoch: int) -> dict[str, float]:
+        """Write the epoch's results, and return its metrics. Before the last epoch, a full disk ends nothing."""
+        is_last = epoch >= self._epochs
+        folder = self._folder(epoch)
         try:
-            metrics = self.evaluator.score(found, self.folder(epoch))
-            if self.evaluator.source.labelled:
+            metrics = self._evaluator.score(detections, folder)
+            if self._evaluator.source.labelled:
                 self._keep_if_best(metrics, epoch)
-            self.evaluator.draw(found, self.folder(epoch) / "preview.png")
-            note_evaluated(self._record, epoch)
+            self._evaluator.draw(detections, folder / "preview.png")
+            note_evaluated(self._done_list, epoch)
         except PcdetError as error:
-            if epoch >= self._epochs:
+            if is_last:
                 raise
-            self._evidence.record_failed_save(error, Action.SKIP)
+            self._recorder.record_failed_save(error, Action.SKIP)
             return {}
-        if epoch >= self._epochs:
+        if is_last:  # the run's own results
             write_json(self._output / "metrics.json", metrics)
-            for picture in self.folder(epoch).glob("*.png"):
+            for picture in folder.glob("*.png"):
                 write_bytes(self._output / picture.name, picture.read_bytes())
         return metrics
 
     def _keep_if_best(self, metrics: dict[str, float], epoch: int) -> None:
-        scorer, best = self.evaluator.scorer, self._checkpoints.read_best().get("score")
-        if best is not None and scorer.headline(metrics) < best:
+        scorer = self._evaluator.scorer
+        score = scorer.headline(metrics)
+        best_score = self._checkpoints.read_best().get("score")
+        if best_score is not None and score < best_score:
             return
-        keys = {name: f"{name}/score_threshold" for name in self.evaluator.source.class_names}
         content = {
             "epoch": epoch,
-            "score": (score := scorer.headline(metrics)),
-            "thresholds": {name: metrics[key] for name, key in keys.items() if key in metrics},
-            "model_state": self.evaluator.model.state_dict(),
+            "score": score,
+            "thresholds": self._score_thresholds(metrics),
+            "model_state": self._evaluator.model.state_dict(),
         }
-        write_checkpoint(self._checkpoints.best, content | self._evidence.facts)
+        write_checkpoint(self._checkpoints.best, content | self._recorder.facts)
         log.info(f"The best so far ({scorer.headline_name} {score:.4g}) is {self._checkpoints.best}")
 
-    def folder(self, epoch: int) -> Path:
-        return self._output / "eval" / "eval_with_train" / f"epoch_{epoch}" / self.evaluator.source.split
+    def _score_thresholds(self, metrics: dict[str, float]) -> dict[str, float]:
+        """For each class, the score threshold that prediction will use, if the metric finds one."""
+        thresholds = {}
+        for name in self._evaluator.source.class_names:
+            key = f"{name}/score_threshold"
+            if key in metrics:
+                thresholds[name] = metrics[key]
+        return thresholds
+
+    def _folder(self, epoch: int) -> Path:
+        return self._results / f"epoch_{epoch}" / self._evaluator.source.split

@@ -1,5 +1,6 @@
 """OpenPCDet's checkpoints and flags."""
 
+import itertools
 import json
 
 import numpy as np
@@ -11,34 +12,40 @@ from pcdet.config.settings import parse_settings
 from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.io.checkpoints import read_checkpoint
 from pcdet.sparse import SparseConvolution
-from pcdet.training.checkpointing.checkpoint_folder import Saved
+from pcdet.training.checkpointing.checkpoint_folder import Checkpoint
 from pcdet.training.checkpointing.resume import restore
 from pcdet.training.optimizers import apply_schedule, build_optimizer
-from pcdet.training.settings import Optimization
+from pcdet.training.settings import OptimizationSettings
 
 
 def leaf_groups(model):
     """OpenPCDet optimises the parameters of leaf modules: those outside BatchNorm, then those in it."""
     leaves = [module for module in model.modules() if not list(module.children())]
-    is_norm = [isinstance(leaf, torch.nn.modules.batchnorm._BatchNorm) for leaf in leaves]
-    return [
-        [p for leaf, own in zip(leaves, is_norm, strict=True) if own == norm for p in leaf.parameters()]
-        for norm in (0, 1)
-    ]
+    outside_norms = []
+    in_norms = []
+    for leaf in leaves:
+        if isinstance(leaf, torch.nn.modules.batchnorm._BatchNorm):
+            in_norms += leaf.parameters()
+        else:
+            outside_norms += leaf.parameters()
+    return [outside_norms, in_norms]
 
 
 @pytest.mark.parametrize(("axis", "beside"), [(0, False), (-1, False), (-2, True)])
 def test_its_run_resumes_within_an_epoch_in_any_layout(runner, clean_run, scenes, tmp_path, axis, beside):
     with pytest.raises(TypeError):
         runner.train(faults=[{"kind": "bug", "step": 6}])
-    ours, model = runner.checkpoint("latest_model"), tiny_experiment(scenes).build_model()
+    ours = runner.checkpoint("latest_model")
+    model = tiny_experiment(scenes).build_model()
     sparse = {layer.weight for layer in model.modules() if isinstance(layer, SparseConvolution)}
     names = {parameter: name for name, parameter in model.named_parameters()}
-    for number, parameter in enumerate(sum(leaf_groups(model), [])):  # noqa: RUF017
+    for number, parameter in enumerate(itertools.chain(*leaf_groups(model))):
         state = ours["optimizer_state"]["state"][number]
         state["step"] = int(state["step"])
+        if parameter not in sparse:
+            continue
         for owner, key in ((ours["model_state"], names[parameter]), (state, "exp_avg"), (state, "exp_avg_sq")):
-            owner[key] = owner[key].movedim(0, axis).contiguous() if parameter in sparse else owner[key]
+            owner[key] = owner[key].movedim(0, axis).contiguous()
     ours["optimizer_state"]["param_groups"][0]["lr"] = np.float64(0.1)
     if beside:
         torch.save({"optimizer_state": ours.pop("optimizer_state")}, tmp_path / "theirs_optim.pth")
@@ -53,18 +60,20 @@ def test_its_run_resumes_within_an_epoch_in_any_layout(runner, clean_run, scenes
 def test_its_real_optimiser_state_fits(shared):
     folder = shared / "reference" / "training"
     experiment = tiny_experiment(shared / "data" / "kitti", folder / "second_mini.yaml")
-    model, saved = experiment.build_model(), read_checkpoint(folder / "checkpoint_epoch_20.pth")
-    optimizer = build_optimizer(model, parse_settings(Optimization, experiment.config["OPTIMIZATION"], ""))
-    restore(Saved(folder, saved), model, optimizer)
-    assert all(optimizer.state[own]["exp_avg"].shape == own.shape for own in model.parameters())
+    model = experiment.build_model()
+    saved = read_checkpoint(folder / "checkpoint_epoch_20.pth")
+    optimizer = build_optimizer(model, parse_settings(OptimizationSettings, experiment.config["OPTIMIZATION"], ""))
+    restore(Checkpoint(folder, saved), model, optimizer)
+    assert all(optimizer.state[parameter]["exp_avg"].shape == parameter.shape for parameter in model.parameters())
     assert {int(state["step"]) for state in optimizer.state.values()} == {saved["it"]}
 
 
 def test_ours_loads_into_its_optimiser(clean_run, scenes):
-    model, saved = tiny_experiment(scenes).build_model(), clean_run.checkpoint()
+    model = tiny_experiment(scenes).build_model()
+    saved = clean_run.checkpoint()
     optimizer = torch.optim.Adam([{"params": group} for group in leaf_groups(model)])
     optimizer.load_state_dict(saved["optimizer_state"])
-    assert all(optimizer.state[own]["exp_avg"].shape == own.shape for own in model.parameters())
+    assert all(optimizer.state[parameter]["exp_avg"].shape == parameter.shape for parameter in model.parameters())
 
 
 def test_attention_projections_train_in_a_group_of_their_own():
@@ -74,7 +83,7 @@ def test_attention_projections_train_in_a_group_of_their_own():
 
 
 def schedule(**keys):
-    return parse_settings(Optimization, {"BATCH_SIZE_PER_GPU": 1, "NUM_EPOCHS": 4, "LR": 0.3} | keys, "")
+    return parse_settings(OptimizationSettings, {"BATCH_SIZE_PER_GPU": 1, "NUM_EPOCHS": 4, "LR": 0.3} | keys, "")
 
 
 def test_cosine_annealing_warms_up_by_step_and_falls_by_epoch():
@@ -84,7 +93,7 @@ def test_cosine_annealing_warms_up_by_step_and_falls_by_epoch():
     assert rates == pytest.approx([0.1, 0.2, 0.3, 0.3, 0.15015, 0.15015])
 
 
-def test_the_hook_ends_pasting_for_the_last_epochs(scenes):
+def test_the_hook_ends_gt_sampling_for_the_last_epochs(scenes):
     hook = "{DisableAugmentationHook: {DISABLE_AUG_LIST: [gt_sampling], NUM_LAST_EPOCHS: 1}}"
     samples = tiny_experiment(scenes, HOOK=hook).samples(True)
     counts = [int((samples.load(Request(epoch, range(8))).batch["gt_boxes"][..., 7] > 0).sum()) for epoch in range(3)]
@@ -94,7 +103,8 @@ def test_the_hook_ends_pasting_for_the_last_epochs(scenes):
 def test_eval_all_takes_each_checkpoint_once_and_stops_at_the_last(runner, clean_run, monkeypatch):
     monkeypatch.setattr("pcdet.evaluation.evaluator.Evaluator.draw", lambda *_: None)
     flags = "--eval_all", "--ckpt_dir", clean_run.output / "ckpt", "--infer_time", *runner.arguments()
-    first, second = pcdet("test", "--start_epoch", 2, *flags), pcdet("test", *flags)
+    first = pcdet("test", "--start_epoch", 2, *flags)
+    second = pcdet("test", *flags)
     assert [result.output.count("Checkpoint: ") for result in (first, second)] == [2, 1]
     folder = runner.output / "eval" / "eval_all_default" / "default"
     assert (folder / "eval_list_val.txt").read_text().split() == ["1", "2", "3"]

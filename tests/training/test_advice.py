@@ -139,11 +139,9 @@ def test_a_finished_run_says_that_it_trains_nothing_and_how_to_go_on(runner, kit
     runner.train("--epochs", 1)
     (kitti / "ImageSets" / "train.txt").write_text("\n".join(f"{frame:06}" for frame in range(10)))
     result = runner.train("--epochs", 1)
-    assert (result.status, "Nothing was trained" in result.output, "frames: 8 -> 10" in result.output) == (
-        0,
-        True,
-        True,
-    )
+    assert result.status == 0
+    assert "Nothing was trained" in result.output
+    assert "frames: 8 -> 10" in result.output
     [command] = [line for line in result.output.splitlines() if line.startswith("  pcdet train")]
     tuned = pcdet(*shlex.split(command)[1:], "--no_supervisor")
     assert (tuned.status, "Loaded" in tuned.output, "10 simulated frames" in tuned.output) == (0, True, True)

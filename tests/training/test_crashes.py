@@ -21,7 +21,8 @@ def test_a_saved_tensor_is_lost_in_backward(runner, clean_run):
 def test_b_the_encoder_trains_unchanged(runner):
     assert runner.train(*PLUGIN, *FIVE_STAGES, "--epochs", 2, "--batch_size", 4).status == 0
     assert runner.incidents() == []
-    first, second = runner.weights("checkpoint_epoch_1"), runner.weights("checkpoint_epoch_2")
+    first = runner.weights("checkpoint_epoch_1")
+    second = runner.weights("checkpoint_epoch_2")
     assert not any(first[key].equal(second[key]) for key in first if key.endswith("weight"))
 
 
@@ -76,8 +77,8 @@ def test_e_a_device_side_assert_restarts_and_then_sets_the_batch_aside(runner):
         "backward": True,
         "frame": "000003",
     }
-    result = runner.run(faults=[fault])
-    assert result.status == 0, result.output
+    results = runner.supervise(faults=[fault])
+    assert [result.status for result in results] == [75, 75, 0], results[-1].output
     deaths = [incident for incident in runner.incidents() if incident["cause"] == "process_death"]
     assert [(death["action"], "000003" in death["frames"]) for death in deaths] == [
         ("restart", True),

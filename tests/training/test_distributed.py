@@ -34,7 +34,6 @@ def test_faults_on_one_rank_hang_nobody_and_each_frame_is_evaluated_once(runner,
     runner.data = kitti
     (kitti / "training" / "velodyne" / "000002.bin").write_bytes(b"")
     (kitti / "ImageSets" / "val.txt").write_text("000008\n000009\n000010")
-    script = "bash", SCRIPTS / "dist_train.sh", 2
     plan = [
         {"kind": "error", "message": "once", "backward": True, "rank": 0, "step": 0, "times": 1},
         {"kind": "nan", "rank": 1, "step": 1},
@@ -43,10 +42,10 @@ def test_faults_on_one_rank_hang_nobody_and_each_frame_is_evaluated_once(runner,
         {"kind": "bug", "rank": 1, "step": 7},
     ]
     result = runner.run(
-        "--launcher", "pytorch", "--epochs", 3, "--val_interval", 0, faults=plan, validate=True, command=script
+        "--launcher", "pytorch", "--epochs", 3, "--val_interval", 0, faults=plan, validate=True, command=TWO_RANKS
     )
     assert result.status == 0, result.output
-    seen = {(own["rank"], own["cause"], own["action"]) for own in runner.incidents()}
+    seen = {(incident["rank"], incident["cause"], incident["action"]) for incident in runner.incidents()}
     assert {(0, "unknown", "retry"), (1, "non_finite", "skip"), (1, "process_death", "restart")} <= seen
     assert {"no_voxels", "out_of_memory"} <= {cause for _, cause, _ in seen}
     assert runner.weights()["global_step"] == 6
@@ -56,7 +55,7 @@ def test_faults_on_one_rank_hang_nobody_and_each_frame_is_evaluated_once(runner,
     assert all(text.count("\n") == 10 for text in sharded.values())
 
     # A bug on one rank ends both, and torchrun does not start them again.
-    result = runner.run("--epochs", 5, faults=plan, command=script)
+    result = runner.run("--epochs", 5, faults=plan, command=TWO_RANKS)
     assert result.status == 1
     assert "TypeError: a bug in the model" in "".join(result.output.splitlines()[-4:]), result.output
     assert runner.actions().count(("bug", "stop")) == 1
@@ -84,8 +83,9 @@ def test_a_late_error_sets_aside_the_frames_of_its_own_rank_alone(runner):
     late = {"kind": "late_error", "message": "CUDA error: device-side assert triggered", "frame": "000003"}
     result = runner.run(faults=[late], command=TWO_RANKS)
     assert result.status == 0, result.output
-    deaths = [own for own in runner.incidents() if own["cause"] == "process_death"]
-    assert [(own["action"], "000003" in own["frames"]) for own in deaths] == [("restart", True), ("set_aside", True)]
+    deaths = [incident for incident in runner.incidents() if incident["cause"] == "process_death"]
+    assert [death["action"] for death in deaths] == ["restart", "set_aside"]
+    assert all("000003" in death["frames"] for death in deaths)
 
 
 @pytest.mark.long
@@ -124,7 +124,7 @@ def test_the_slurm_script_on_two_nodes_restarts_a_rank_that_hangs(runner, tmp_pa
         env=env | {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "here"},
     )
     assert result.status == 0, result.output
-    assert [(own["rank"], own["cause"]) for own in runner.incidents()][:1] == [(1, "hang")]
+    assert [(incident["rank"], incident["cause"]) for incident in runner.incidents()][:1] == [(1, "hang")]
     assert runner.weights()["global_step"] == 6
 
 

@@ -5,12 +5,12 @@ from torch import nn
 
 from pcdet.training import GuardedStep
 from pcdet.training.optimizers import apply_schedule, build_optimizer
-from pcdet.training.settings import Optimization
+from pcdet.training.settings import OptimizationSettings
 
 
 def settings(**keys):
     usual = {"BATCH_SIZE_PER_GPU": 1, "NUM_EPOCHS": 10, "OPTIMIZER": "adam_onecycle", "LR": 0.003, "WEIGHT_DECAY": 0.01}
-    return Optimization.model_validate(usual | keys)
+    return OptimizationSettings.model_validate(usual | keys)
 
 
 @pytest.mark.parametrize(
@@ -34,9 +34,10 @@ def test_warm_up_and_drops():
 
 @pytest.mark.parametrize("name", ["adam_onecycle", "adam", "sgd"])
 def test_the_guarded_step_equals_a_plain_loop(name):
-    ours, plain = nn.Linear(3, 2), nn.Linear(3, 2)
+    ours = nn.Linear(3, 2)
+    plain = nn.Linear(3, 2)
     plain.load_state_dict(ours.state_dict())
-    own = {
+    plain_optimizer = {
         "adam_onecycle": torch.optim.AdamW(plain.parameters(), 0.003, (0.9, 0.99), weight_decay=0.01),
         "adam": torch.optim.Adam(plain.parameters(), 0.003, weight_decay=0.01),
         "sgd": torch.optim.SGD(plain.parameters(), 0.003, momentum=0.9, weight_decay=0.01),
@@ -47,16 +48,17 @@ def test_the_guarded_step_equals_a_plain_loop(name):
     )
     for size in (0.1, 5, 1, 9):
         x = size * torch.randn(4, 3)
-        own.zero_grad()
+        plain_optimizer.zero_grad()
         plain(x).square().mean().backward()
         norm = nn.utils.clip_grad_norm_(plain.parameters(), 1.5)
-        own.step()
+        plain_optimizer.step()
         assert step({"batch_size": 4, "x": x}).grad_norm == pytest.approx(norm.item())
     torch.testing.assert_close(ours.state_dict(), plain.state_dict(), atol=1e-7, rtol=1e-6)
 
 
 def test_one_cycle_equals_openpcdets(shared):
-    values, model = np.load(shared / "reference" / "onecycle.npz"), nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3))
+    values = np.load(shared / "reference" / "onecycle.npz")
+    model = nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3))
     model.load_state_dict(
         {key: torch.from_numpy(values[f"initial/{key}"]) for key, _ in model.named_parameters()}, strict=False
     )

@@ -24,7 +24,8 @@ def living(process):
             state, _, group = path.read_text().rpartition(")")[2].split()[:3]
         except OSError:
             continue
-        members += [int(path.parent.name)] * (int(group) == process.pid and state != "Z")
+        if int(group) == process.pid and state != "Z":
+            members.append(int(path.parent.name))
     return members
 
 
@@ -51,7 +52,7 @@ def test_each_kind_of_death_is_survived_with_the_same_bits(runner, clean_run):
     result = runner.run("--val_interval", 0, "--set", "OPTIMIZATION.GUARD.HANG_TIMEOUT", 15, faults=plan, validate=True)
     assert result.status == 0, result.output
     incidents = runner.incidents()
-    assert [(own["cause"], own["step"]) for own in incidents] == [
+    assert [(incident["cause"], incident["step"]) for incident in incidents] == [
         ("process_death", 2),
         ("process_death", 5),
         ("hang", 9),
@@ -66,11 +67,11 @@ def test_each_kind_of_death_is_survived_with_the_same_bits(runner, clean_run):
 def test_kills_at_arbitrary_moments_and_retries_give_the_same_bits_for_any_workers(runner, clean_run):
     retried = [{"kind": "error", "message": "once", "backward": True, "step": step, "times": 1} for step in (1, 6, 10)]
     moments = random.Random(0)
-    for workers, everyone in ((0, True), (1, False)):  # the second leaves a child and a worker to notice
+    for workers, kill in ((0, os.killpg), (1, os.kill)):  # the second leaves a child and a worker to notice
         process = runner.start(*EVERY_STEP, "--workers", workers, faults=[*retried, SLOW])
         wait_for_a_save(runner)
         time.sleep(moments.uniform(0, 0.3))
-        (os.killpg if everyone else os.kill)(process.pid, signal.SIGKILL)
+        kill(process.pid, signal.SIGKILL)
         process.wait()
         wait_until(lambda process=process: not living(process))
     assert not (runner.output / "ckpt" / "checkpoint_epoch_3.pth").exists()
@@ -104,10 +105,16 @@ def test_an_ordinary_error_is_not_restarted_and_comes_last(runner):
 
 
 def test_restarts_have_a_limit(runner):
-    result = runner.run("--max_restarts", 1, faults=[{"kind": "kill"}])
+    """The first process asks for its restart, and the second is killed."""
+    lost_device = {"kind": "error", "message": "CUDA error: device-side assert triggered", "times": 1}
+    result = runner.run("--max_restarts", 1, faults=[lost_device, {"kind": "kill"}])
     assert result.status == 1
     assert "its 1 restarts are used up" in result.output
-    assert runner.actions() == [("process_death", "restart"), ("process_death", "set_aside")]
+    assert runner.actions() == [
+        ("lost_device", "restart"),
+        ("process_death", "restart"),
+        ("process_death", "set_aside"),
+    ]
 
 
 @pytest.mark.long

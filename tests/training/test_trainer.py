@@ -33,12 +33,12 @@ def test_a_run_learns_validates_and_keeps_its_files(runner):
         "checkpoint_epoch_11.pth",
         "checkpoint_epoch_12.pth",
     }
-    scores = {
-        int(path.parts[-3][6:]): json.loads(path.read_text())
-        for path in runner.output.glob("eval/*/*/val/metrics.json")
-    }
+    scores = {}
+    for path in runner.output.glob("eval/*/*/val/metrics.json"):
+        epoch = int(path.parts[-3].removeprefix("epoch_"))
+        scores[epoch] = json.loads(path.read_text())
     assert set(scores) == {5, 10, 12}
-    assert runner.checkpoint("best")["score"] == max(own["Car_3d/moderate_R40"] for own in scores.values())
+    assert runner.checkpoint("best")["score"] == max(metrics["Car_3d/moderate_R40"] for metrics in scores.values())
     assert json.loads((runner.output / "metrics.json").read_text()) == scores[12]
     assert (runner.output / "preview.png").read_bytes().startswith(b"\x89PNG")
     saved = load_config(runner.output / "tiny.yaml")
@@ -78,7 +78,8 @@ def test_a_damaged_checkpoint_falls_back_aloud_but_never_to_nothing(runner, clea
 
 def test_a_full_disk_loses_nothing_and_training_goes_on(runner, clean_run, monkeypatch):
     runner.train(faults=interrupt_at(1))
-    saved, real = (runner.output / "ckpt" / "latest_model.pth").read_bytes(), os.fsync
+    saved = (runner.output / "ckpt" / "latest_model.pth").read_bytes()
+    real = os.fsync
 
     def no_room_for_checkpoints(descriptor):
         if os.fstat(descriptor).st_size > 50_000:
@@ -174,7 +175,8 @@ def test_a_short_run_in_which_nothing_trained_fails(runner):
 
 
 def test_bad_frames_are_counted_and_reported_once(runner, kitti):
-    runner.data, scans = kitti, kitti / "training" / "velodyne"
+    runner.data = kitti
+    scans = kitti / "training" / "velodyne"
     (scans / "000000.bin").write_bytes(b"")
     (scans / "000001.bin").write_bytes(b"cut off")
     np.full((9, 4), np.nan, np.float32).tofile(scans / "000002.bin")

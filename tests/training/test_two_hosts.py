@@ -31,21 +31,8 @@ def hosts():
         try:
             for name in names:
                 ip("netns", "add", name)
-            ip(
-                "-n",
-                names[0],
-                "link",
-                "add",
-                "name",
-                "cable",
-                "type",
-                "veth",
-                "peer",
-                "name",
-                "cable",
-                "netns",
-                names[1],
-            )
+            other_end = "peer", "name", "cable", "netns", names[1]
+            ip("-n", names[0], "link", "add", "name", "cable", "type", "veth", *other_end)
         except subprocess.CalledProcessError as error:
             pytest.skip(f"network namespaces cannot be made here: {error.stderr.decode().strip()}")
         for name, address in zip(names, ADDRESSES, strict=True):
@@ -94,7 +81,9 @@ def test_a_run_outlives_a_host_and_its_link_and_resumes_on_fewer_ranks(runner, h
     for rank in ranks_of(agents[1]):
         os.kill(rank, signal.SIGKILL)
     wait_for_training(start=2)
-    assert [(own["cause"], own["action"]) for own in runner.incidents()] == [("process_death", "restart")]
+    assert [(incident["cause"], incident["action"]) for incident in runner.incidents()] == [
+        ("process_death", "restart")
+    ]
 
     ip("-n", hosts[1], "link", "set", "dev", "cable", "down")
     time.sleep(2.5 * HANG_TIMEOUT)
@@ -102,7 +91,7 @@ def test_a_run_outlives_a_host_and_its_link_and_resumes_on_fewer_ranks(runner, h
     wait_for_training(start=3)
     recorded = runner.incidents()
     assert len(recorded) == 2
-    assert "set_aside" not in [own["action"] for own in recorded]
+    assert "set_aside" not in [incident["action"] for incident in recorded]
 
     for agent in agents:
         agent.terminate()

@@ -15,13 +15,17 @@ _LOCK_WAIT = 3.0  # seconds, for a process that is on its way out
 
 
 def state_folder(output: Path) -> Path:
-    """What only restarts and replays need."""
+    """The hidden folder for what only restarts and replays need."""
     return output / ".run"
 
 
 @contextmanager
 def claim(output: Path) -> Iterator[None]:
-    """The system releases the lock when the process ends, however it ends."""
+    """Lock the output folder for the block. The system releases the lock when the process ends, however it ends.
+
+    Raises:
+        PcdetError: if another run holds the lock, or the folder cannot be written to.
+    """
     lock = FileLock(state_folder(output) / "lock")
     try:
         state_folder(output).mkdir(parents=True, exist_ok=True)
@@ -39,7 +43,10 @@ def claim(output: Path) -> Iterator[None]:
 
 
 def save_facts(output: Path, facts: Mapping[str, Any], config_file: Path) -> None:
-    """`facts` has the resolved `config`, which also gets a file named like `config_file`, and the `run` options."""
+    """Write the run's resolved `config`, and its `run` options, for `pcdet replay`.
+
+    The config also gets a file of its own for the user. That is named like `config_file`, and never replaces it.
+    """
     path = output / config_file.name
     if path.exists() and config_file.exists() and path.samefile(config_file):
         path = path.with_suffix(".resolved.yaml")
@@ -48,4 +55,5 @@ def save_facts(output: Path, facts: Mapping[str, Any], config_file: Path) -> Non
 
 
 def read_facts(output: Path) -> dict[str, Any]:
+    """What `save_facts` has written."""
     return read_yaml(state_folder(output) / "facts.yaml")

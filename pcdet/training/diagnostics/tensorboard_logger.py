@@ -16,43 +16,53 @@ _SECONDS_BETWEEN_FLUSHES = 10
 
 
 class TensorBoardLogger:
-    """Writes nothing if `folder` is None. While the disk is full, the curves wait in memory."""
+    """Writes curves and pictures to a new event file. While the disk is full, they wait in memory.
+
+    Args:
+        folder: where the file goes. With None, as on all ranks but the main one, nothing is written.
+        first_step: where a resumed run goes on. TensorBoard then drops what earlier files have beyond it.
+    """
 
     def __init__(self, folder: Path | None, first_step: int | None = None) -> None:
         self._records = None
         self._flushed_at = time.monotonic()
-        if folder is not None:
-            name = f"events.out.tfevents.{time.time():.6f}"  # TensorBoard reads the files in the order of their names
-            self._records = RecordWriter(GrowingFile(folder / name))
-            self._write(file_version="brain.Event:2")
-            if first_step is not None:
-                self.go_back(first_step)
-            self._records.flush()
+        if folder is None:
+            return
+        name = f"events.out.tfevents.{time.time():.6f}"  # TensorBoard reads the files in the order of their names
+        self._records = RecordWriter(GrowingFile(folder / name))
+        self._write_event(file_version="brain.Event:2")
+        if first_step is not None:
+            self.go_back(first_step)
+        self._records.flush()
 
     def go_back(self, step: int) -> None:
         """What is added after `step` from now on replaces what was there."""
-        self._write(step=step + 1, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START))
+        self._write_event(step=step + 1, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START))
 
     def add(self, values: Mapping[str, float], step: int) -> None:
+        """Add a point to the curve of each name."""
         scalars = [{"tag": name, "simple_value": value} for name, value in values.items()]
-        self._write(step=step, summary=summary_pb2.Summary(value=scalars))
+        self._write_event(step=step, summary=summary_pb2.Summary(value=scalars))
 
     def add_pictures(self, folder: Path, step: int) -> None:
-        """The PNG files of a validation."""
+        """Add the PNG files of a validation."""
         for path in sorted(folder.glob("*.png")):
             content = path.read_bytes()
             width, height = Image.open(io.BytesIO(content)).size
             image = {"width": width, "height": height, "encoded_image_string": content}
-            self._write(step=step, summary=summary_pb2.Summary(value=[{"tag": f"val/{path.stem}", "image": image}]))
+            picture = {"tag": f"val/{path.stem}", "image": image}
+            self._write_event(step=step, summary=summary_pb2.Summary(value=[picture]))
 
     def close(self) -> None:
-        if self._records:
+        """Write what is still waiting."""
+        if self._records is not None:
             self._records.flush()
 
-    def _write(self, **fields: Any) -> None:
+    def _write_event(self, **fields: Any) -> None:
         if self._records is None:
             return
-        self._records.write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())
+        event = event_pb2.Event(wall_time=time.time(), **fields)
+        self._records.write(event.SerializeToString())
         if time.monotonic() - self._flushed_at >= _SECONDS_BETWEEN_FLUSHES:
             self._flushed_at = time.monotonic()
             self._records.flush()

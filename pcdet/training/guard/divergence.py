@@ -1,6 +1,7 @@
 """Tells a run that has diverged from one that meets bad batches, and knows which state last proved healthy.
 
-It keeps a few numbers and no weights: `rollback_points.py` keeps the checkpoints to go back to.
+Both show as skipped steps. But only a divergence comes with weights or a loss that have grown severalfold.
+The watch keeps a few numbers and no weights: `rollback_points.py` keeps the checkpoints to go back to.
 """
 
 import math
@@ -20,28 +21,29 @@ _SKIPS_TO_DECIDE = 3  # in a row; fewer may be bad frames
 _SMOOTHED_STEPS = 5  # for the loss
 
 
-class Mark(NamedTuple):
-    """The state before a step."""
+class _State(NamedTuple):
+    """The weights before a step, by the size of each parameter."""
 
     step: int
-    weight_sizes: list[float]  # of each parameter
+    weight_sizes: list[float]
 
 
 class DivergenceWatch:
     """Give it every step that had frames. All ranks give it the same numbers, and so decide alike.
 
-    A state has proved healthy once a twentieth of the run, from 5 to 50 steps, has trained steadily after it.
+    It follows two states: the latest *healthy* one, and a later *candidate*. The candidate has proved healthy once a
+    twentieth of the run, from 5 to 50 steps, has trained steadily after it.
     """
 
-    def __init__(self, epochs: StepSchedule) -> None:
-        self._epochs = epochs
-        self._proof_steps = min(50, max(5, epochs.steps // 20))
+    def __init__(self, schedule: StepSchedule) -> None:
+        self._schedule = schedule
+        self._proof_steps = min(50, max(5, schedule.total_steps // 20))
         self.begin_anew()
 
     def begin_anew(self) -> None:
         """Take the weights at hand for healthy."""
-        self._healthy: Mark | None = None
-        self._candidate: Mark | None = None  # which is proving itself
+        self._healthy: _State | None = None
+        self._candidate: _State | None = None
         self._steps_since_candidate = 0
         self._healthy_loss = math.inf
         self._losses: deque[float] = deque(maxlen=self._proof_steps)
@@ -53,44 +55,50 @@ class DivergenceWatch:
     @property
     def healthy_step(self) -> int | None:
         """The state before this step is healthy. None until a step has trained."""
-        return self._healthy.step if self._healthy else None
+        if self._healthy is None:
+            return None
+        return self._healthy.step
 
     @property
     def has_grown(self) -> bool:
+        """Whether the weights or the loss have grown so much that skips are to be blamed on them."""
         return self._grown_at is not None
 
     @property
     def has_diverged(self) -> bool:
-        is_runaway = max(self._weight_growth, self._loss_growth) > _RUNAWAY
-        return is_runaway or (self.has_grown and self._skips_in_a_row >= _SKIPS_TO_DECIDE)
+        """Whether the run should go back to the healthy state."""
+        if max(self._weight_growth, self._loss_growth) > _RUNAWAY:
+            return True
+        return self.has_grown and self._skips_in_a_row >= _SKIPS_TO_DECIDE
 
     def suspect_steps(self) -> range:
-        """The steps that led to the growth, up to the one that showed it."""
+        """The steps that led to the growth, up to the one that showed it. Ask only if the run `has_grown`."""
         assert self._healthy is not None
         assert self._grown_at is not None
-        return range(max(self._healthy.step, self._grown_at - 2 * self._proof_steps), self._grown_at + 1)
+        first = max(self._healthy.step, self._grown_at - 2 * self._proof_steps)
+        return range(first, self._grown_at + 1)
 
     def describe(self) -> str:
+        """What has grown, by how much, and since when."""
         growth = {"weights": self._weight_growth, "loss": self._loss_growth}
         grown = [f"the {name} grew {factor:.3g}-fold" for name, factor in growth.items() if factor > _GROWN]
         return f"{' and '.join(grown)} since step {self.healthy_step}"
 
     def observe(self, step: int, weight_sizes: list[float], loss: float | None) -> None:
-        """`weight_sizes` are from before the step's update. `loss` is None if the step was skipped."""
-        now = Mark(step, weight_sizes)
+        """Add a step. `weight_sizes` are from before its update, and `loss` is None if it was skipped."""
         if self._healthy and len(self._healthy.weight_sizes) != len(weight_sizes):
             self.begin_anew()  # layers were frozen or thawed
         if loss is None:
             self._skips_in_a_row += 1
         else:
             self._skips_in_a_row = 0
-            self._add_trained_step(now, abs(loss))
+            self._add_trained_step(_State(step, weight_sizes), abs(loss))
         if self._healthy is None:
             return
 
-        self._weight_growth = _growth(self._healthy.weight_sizes, weight_sizes)
+        self._weight_growth = _largest_growth(self._healthy.weight_sizes, weight_sizes)
         recent_loss = statistics.median_low(list(self._losses)[-_SMOOTHED_STEPS:])
-        self._loss_growth = recent_loss / max(self._healthy_loss, _LEAST_LOSS)
+        self._loss_growth = recent_loss / self._standard_loss
         if max(self._weight_growth, self._loss_growth) <= _GROWN:
             self._grown_at = None
         elif self._grown_at is None:
@@ -102,56 +110,68 @@ class DivergenceWatch:
         self._steps_since_candidate = 0
 
     def state_dict(self) -> dict[str, Any]:
-        """Steps are stored as places in an epoch, which outlast a change of batch size."""
+        """Plain values. Steps are stored as places in an epoch, which outlast a change of batch size."""
         if self._healthy is None or self._candidate is None:
             return {}
-        place = self._epochs.place
+        grown_at = None
+        if self._grown_at is not None:
+            grown_at = self._schedule.place(self._grown_at)
         return {
-            "healthy": [place(self._healthy.step), self._healthy.weight_sizes],
-            "candidate": [place(self._candidate.step), self._candidate.weight_sizes],
+            "healthy": self._to_stored(self._healthy),
+            "candidate": self._to_stored(self._candidate),
             "healthy_loss": self._healthy_loss,
             "losses": list(self._losses),
             "steps_since_candidate": self._steps_since_candidate,
-            "grown_at": None if self._grown_at is None else place(self._grown_at),
+            "grown_at": grown_at,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """With an empty state, the watch begins anew."""
         self.begin_anew()
         if not state:
             return
-        self._healthy = self._stored_mark(state["healthy"])
-        self._candidate = self._stored_mark(state["candidate"])
+        self._healthy = self._from_stored(state["healthy"])
+        self._candidate = self._from_stored(state["candidate"])
         self._steps_since_candidate = state["steps_since_candidate"]
         self._healthy_loss = state["healthy_loss"]
         self._losses.extend(state["losses"])
         if state["grown_at"] is not None:
-            self._grown_at = self._epochs.step_at(*state["grown_at"])
+            self._grown_at = self._schedule.step_at(*state["grown_at"])
 
-    def _add_trained_step(self, now: Mark, loss: float) -> None:
+    @property
+    def _standard_loss(self) -> float:
+        return max(self._healthy_loss, _LEAST_LOSS)
+
+    def _add_trained_step(self, state: _State, loss: float) -> None:
+        """Once the candidate's time is up, promote it if all stayed steady. Either way `state` is the next one."""
         self._losses.append(loss)
         if self._candidate is None:
-            self._healthy = now
-            self._candidate = now
+            self._healthy = state
+            self._candidate = state
             self._healthy_loss = loss
             return
         self._steps_since_candidate += 1
         if self._steps_since_candidate < self._proof_steps:
             return
-        is_steady = _growth(self._candidate.weight_sizes, now.weight_sizes) <= _STEADY
-        if is_steady and statistics.median(self._losses) <= _GROWN * max(self._healthy_loss, _LEAST_LOSS):
+        has_steady_weights = _largest_growth(self._candidate.weight_sizes, state.weight_sizes) <= _STEADY
+        has_steady_loss = statistics.median(self._losses) <= _GROWN * self._standard_loss
+        if has_steady_weights and has_steady_loss:
             self._healthy = self._candidate
             # It never rises, or a loss that creeps up would take the standard with it.
             self._healthy_loss = min(self._healthy_loss, statistics.fmean(self._losses))
-        self._candidate = now
+        self._candidate = state
         self._steps_since_candidate = 0
 
-    def _stored_mark(self, stored: Sequence[Any]) -> Mark:
+    def _to_stored(self, state: _State) -> list[Any]:
+        return [self._schedule.place(state.step), state.weight_sizes]
+
+    def _from_stored(self, stored: Sequence[Any]) -> _State:
         place, weight_sizes = stored
-        return Mark(self._epochs.step_at(*place), weight_sizes)
+        return _State(self._schedule.step_at(*place), weight_sizes)
 
 
-def _growth(before: Sequence[float], after: Sequence[float]) -> float:
-    """Of the parameter that grew the most."""
+def _largest_growth(before: Sequence[float], after: Sequence[float]) -> float:
+    """The factor by which the parameter that grew the most has grown."""
     if not all(map(math.isfinite, after)):
         return math.inf
     return max(new / old for old, new in zip(before, after, strict=True))

@@ -1,7 +1,7 @@
-"""How a batch is cut into passes, and what to try next when a pass does not fit."""
+"""How a batch is cut into micro-batches, and what to try next when one of them fails."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from pcdet.runtime.incidents import Action, Cause
@@ -11,75 +11,122 @@ from pcdet.training.settings import GuardSettings
 
 @dataclass(frozen=True)
 class MicroBatch:
-    """One forward and backward."""
+    """The frames of one forward and backward.
+
+    Attributes:
+        frames: ascending indices into the batch.
+        recompute: whether activations are dropped in forward, and computed again in backward.
+        share: how much of the frames' voxels is kept, up to 1.
+    """
 
     frames: tuple[int, ...]
     recompute: bool = False
-    share: float = 1.0  # of the voxels
+    share: float = 1.0
 
 
 class MicroBatchPlan:
-    """The passes of one step. Each failure changes the pass that failed, until all fit or none is left."""
+    """The micro-batches of one step. Each failure changes the one that failed, until all succeed or none is left.
 
-    def __init__(self, sizes: Sequence[int], settings: GuardSettings, limits: VoxelBudget) -> None:
-        self._sizes, self._settings, self._limits = sizes, settings, limits
-        self._freed = self._retried = False
-        self._needed_split = self._needed_recompute = math.inf  # the smallest such passes
-        self.budget = min(settings.voxel_budget or math.inf, limits.split_above)
-        self.passes = self._pack([frame for frame, size in enumerate(sizes) if size])
+    Args:
+        sizes: each frame's voxels. A frame with none is in no micro-batch.
+        settings: the configured limits.
+        budget: the limits that earlier steps have learned.
 
-    def voxels(self, part: MicroBatch) -> int:
-        return int(part.share * sum(self._sizes[frame] for frame in part.frames))
+    Attributes:
+        micro_batches: in the order in which they run.
+        max_voxels: the most in a micro-batch of several frames. It is infinite if there is no limit.
+    """
+
+    def __init__(self, sizes: Sequence[int], settings: GuardSettings, budget: VoxelBudget) -> None:
+        self._sizes = sizes
+        self._settings = settings
+        self._budget = budget
+        self._max_frames = settings.frames_per_pass or math.inf
+        self._retried_causes: set[Cause] = set()
+        self._smallest_split = math.inf  # the voxels of the smallest micro-batch that had to be split
+        self._smallest_recomputed = math.inf  # and of the smallest that needed recomputation
+        self.max_voxels = min(settings.voxel_budget or math.inf, budget.split_above)
+        self.micro_batches = self._pack([frame for frame, size in enumerate(sizes) if size])
+
+    @property
+    def frames(self) -> list[int]:
+        """The frames of all micro-batches, in ascending order."""
+        return sorted(frame for micro_batch in self.micro_batches for frame in micro_batch.frames)
+
+    def voxels(self, micro_batch: MicroBatch) -> int:
+        """How many voxels the micro-batch has, after any thinning."""
+        return int(micro_batch.share * self._size_of(micro_batch.frames))
 
     def recover(self, failed: MicroBatch, cause: Cause) -> Action:
-        """Change the plan after `failed` raised, and say how."""
-        if cause is Cause.UNKNOWN and not self._retried:
-            self._retried = True
+        """Change the plan after `failed` raised an error, and say how.
+
+        The remedies come in the order of their harm. For exhausted memory that is: retry, split in two, recompute
+        activations, thin the frame, skip it. A size limit leaves out the two that only free memory. An unknown error
+        is retried and then skipped, and a non-finite loss is skipped at once. A step retries once for each cause.
+        """
+        if cause in (Cause.UNKNOWN, Cause.OUT_OF_MEMORY) and cause not in self._retried_causes:
+            self._retried_causes.add(cause)
             return Action.RETRY
-        if cause is Cause.OUT_OF_MEMORY and not self._freed:
-            self._freed = True
-            return Action.RETRY
-        action, instead = self._smaller(failed, cause)
-        position = self.passes.index(failed)
-        self.passes[position : position + 1] = instead
+        action, replacements = self._smaller_than(failed, cause)
+        position = self.micro_batches.index(failed)
+        self.micro_batches[position : position + 1] = replacements
         return action
 
-    def learned(self) -> VoxelBudget:
-        """The limits for later steps. Ask only once the step has worked, or the failures may not be about size."""
-        if not self._settings.learn_budget:
-            return self._limits
-        worked = max((self.voxels(part) for part in self.passes if not part.recompute), default=0)
-        return self._limits.after_step(worked, self._needed_split, self._needed_recompute)
+    def thinner_share(self, micro_batch: MicroBatch) -> float:
+        """The share of its voxels that the micro-batch keeps if it is thinned once more."""
+        return max(micro_batch.share / 2, self._settings.thinnest_share)
 
-    def _smaller(self, failed: MicroBatch, cause: Cause) -> tuple[Action, list[MicroBatch]]:
+    def next_budget(self, has_lost_frames: bool) -> VoxelBudget:
+        """The limits for later steps. A step that has lost frames teaches nothing: size may not be why they failed."""
+        if has_lost_frames or not self._settings.learn_budget:
+            return self._budget
+        plain_sizes = [self.voxels(micro_batch) for micro_batch in self.micro_batches if not micro_batch.recompute]
+        return self._budget.after_step(max(plain_sizes, default=0), self._smallest_split, self._smallest_recomputed)
+
+    def _smaller_than(self, failed: MicroBatch, cause: Cause) -> tuple[Action, list[MicroBatch]]:
+        """The next remedy, and the micro-batches that take the place of `failed`."""
         if cause not in (Cause.OUT_OF_MEMORY, Cause.SIZE_LIMIT):
             return Action.SKIP, []
         if len(failed.frames) > 1:
-            self._needed_split = min(self._needed_split, self.voxels(failed))
-            return Action.SPLIT, self._balance(failed.frames, 2)
+            self._smallest_split = min(self._smallest_split, self.voxels(failed))
+            return Action.SPLIT, self._balance(failed.frames, count=2)
         if cause is Cause.OUT_OF_MEMORY and not failed.recompute:
-            self._needed_recompute = min(self._needed_recompute, self.voxels(failed))
+            self._smallest_recomputed = min(self._smallest_recomputed, self.voxels(failed))
             return Action.RECOMPUTE, [replace(failed, recompute=True)]
         if failed.share > self._settings.thinnest_share:
-            return Action.THIN, [replace(failed, share=max(failed.share / 2, self._settings.thinnest_share))]
+            return Action.THIN, [replace(failed, share=self.thinner_share(failed))]
         return Action.SKIP, []
 
     def _pack(self, frames: Sequence[int]) -> list[MicroBatch]:
-        """Few passes within the budget. A frame above it goes alone."""
-        most_frames = self._settings.frames_per_pass or math.inf
+        """Try one micro-batch, then two, and so on, until all are within the limits."""
         for count in range(1, len(frames) + 1):
-            passes = self._balance(frames, count)
-            fits = (
-                len(p.frames) == 1 or (len(p.frames) <= most_frames and self.voxels(p) <= self.budget) for p in passes
-            )
-            if all(fits):
-                return passes
+            micro_batches = self._balance(frames, count)
+            if all(self._fits(micro_batch) for micro_batch in micro_batches):
+                return micro_batches
         return []
 
+    def _fits(self, micro_batch: MicroBatch) -> bool:
+        if len(micro_batch.frames) == 1:  # a frame above the budget goes alone
+            return True
+        return len(micro_batch.frames) <= self._max_frames and self.voxels(micro_batch) <= self.max_voxels
+
     def _balance(self, frames: Sequence[int], count: int) -> list[MicroBatch]:
-        """The largest frame first, each to the lightest pass that has room."""
-        most_frames, groups = self._settings.frames_per_pass or math.inf, [list[int]() for _ in range(count)]
+        """`count` micro-batches of about equal size: the largest frame first, each to the lightest that has room."""
+
+        def load(group: list[int]) -> tuple[bool, int]:
+            is_full = len(group) >= self._max_frames
+            return is_full, self._size_of(group)
+
+        groups: list[list[int]] = [[] for _ in range(count)]
         for frame in sorted(frames, key=lambda frame: -self._sizes[frame]):
-            min(groups, key=lambda group: (len(group) >= most_frames, sum(self._sizes[f] for f in group))).append(frame)
-        passes = [MicroBatch(tuple(sorted(group))) for group in groups]
-        return [replace(part, recompute=self.voxels(part) > self._limits.recompute_above) for part in passes]
+            lightest = min(groups, key=load)
+            lightest.append(frame)
+
+        micro_batches = []
+        for group in groups:
+            recompute = self._size_of(group) > self._budget.recompute_above
+            micro_batches.append(MicroBatch(tuple(sorted(group)), recompute))
+        return micro_batches
+
+    def _size_of(self, frames: Iterable[int]) -> int:
+        return sum(self._sizes[frame] for frame in frames)

@@ -52,7 +52,7 @@ def test_a_run_goes_back_and_past_the_batches_on_record_whenever_it_was_saved_or
     plan = [BLOW_UP | {"step": 17, "times": 1}]
     result = runner.train(*LONGER, faults=plan)
     assert result.status == 0, result.output
-    [incident] = [own for own in runner.incidents() if own["cause"] == "diverged"]
+    [incident] = [incident for incident in runner.incidents() if incident["cause"] == "diverged"]
     assert (incident["action"], len(incident["frames"])) == ("roll_back", 16)
     assert "past steps 10 to 17" in incident["detail"]
     expected = runner.weights("checkpoint_epoch_7")

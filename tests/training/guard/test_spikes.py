@@ -13,7 +13,7 @@ from torch import nn
 from harness.runs import pcdet, same_tensors
 from pcdet.training import GuardedStep, GuardSettings
 from pcdet.training.guard.snapshot import BufferSnapshot
-from pcdet.training.guard.spikes import LevelMeter
+from pcdet.training.guard.spike_meter import LevelMeter
 
 
 class Toy:
@@ -35,14 +35,14 @@ class Toy:
         return self.guard({"batch_size": 2, "frame_id": [f"{seed}a", f"{seed}b"], "x": x, "weight": weight})
 
     def state(self):
-        moments = {
-            f"{i}{name}": value for i, own in enumerate(self.optimizer.state.values()) for name, value in own.items()
-        }
+        moments = {}
+        for number, state in enumerate(self.optimizer.state.values()):
+            moments |= {f"{number}.{name}": value for name, value in state.items()}
         return copy.deepcopy(self.model.state_dict() | moments)
 
 
 def plant_extreme_point(kitti, frame, value=4294967295):
-    """On the road ahead, where no object is cut out for pasting."""
+    """On the road ahead, where no object is cut out for ground-truth sampling."""
     path = kitti / "training" / "velodyne" / f"{frame}.bin"
     points = np.fromfile(path, np.float32).reshape(-1, 4)
     np.vstack([points, np.float32([[20, 0, 0.9, value]])]).tofile(path)
@@ -140,8 +140,8 @@ def test_one_extreme_point_is_named_by_training_replay_and_check(runner, kitti):
     runner.data = kitti
     plant_extreme_point(kitti, "000005")
     assert runner.train().status == 0
-    skips = [own for own in runner.incidents() if own["action"] == "skip"]
-    assert [(own["cause"], "000005" in own["frames"]) for own in skips] == [("spike", True)] * 3
+    skips = [incident for incident in runner.incidents() if incident["action"] == "skip"]
+    assert [(skip["cause"], "000005" in skip["frames"]) for skip in skips] == [("spike", True)] * 3
     assert max(value.max() for key, value in runner.weights().items() if key.endswith("running_var")) < 100
     assert "4.295e+09, as intensity in frame 000005" in pcdet("replay", runner.output, "--device", "cpu").output
     assert runner.findings()["extreme_values"] == ["000005"]

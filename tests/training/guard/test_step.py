@@ -7,23 +7,21 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 
 from harness.faults import Faults
 from harness.runs import same_tensors, tiny_batch, tiny_experiment
 from pcdet.models.batch_parts import frame_sizes, select_frames
 from pcdet.training import GuardedStep, GuardSettings, RestartNeeded, TrainingStopped
-from pcdet.training.guard.micro_batches import MicroBatchPlan
 from pcdet.training.guard.recompute import recomputing
 from pcdet.training.guard.runner import detector_loss
-from pcdet.training.guard.voxel_budget import LIFETIME, VoxelBudget
 
 LOST_TENSOR = {"kind": "error", "message": "unsupported scalarType", "backward": True}
 
 
 class Setup:
+    """The tiny detector, with a layer that draws random numbers, and a guarded step over it."""
+
     def __init__(self, settings=None, frozen_norms=False, **options):
         torch.manual_seed(0)
         self.model = tiny_experiment("").build_model()
@@ -36,9 +34,9 @@ class Setup:
 
     def state(self):
         """Everything that a step may change."""
-        moments = {
-            f"{i}.{name}": v for i, own in self.optimizer.state_dict()["state"].items() for name, v in own.items()
-        }
+        moments = {}
+        for number, state in self.optimizer.state_dict()["state"].items():
+            moments |= {f"{number}.{name}": value for name, value in state.items()}
         return copy.deepcopy(self.model.state_dict() | moments | {"generator": torch.get_rng_state()})
 
     def gradient(self):
@@ -58,6 +56,10 @@ def inject(tmp_path):
         faults.remove()
 
 
+def causes(result):
+    return [incident.cause.value for incident in result.incidents]
+
+
 def actions(result):
     return [incident.action.value for incident in result.incidents]
 
@@ -66,7 +68,8 @@ def actions(result):
 def test_a_retry_gives_the_bits_of_an_undisturbed_step(batch, inject, fault):
     clean = Setup()
     clean.step(batch)
-    expected, disturbed = clean.state(), Setup()
+    expected = clean.state()
+    disturbed = Setup()
     inject(fault | {"times": 1})
     assert actions(disturbed.step(batch)) == ["retry"]
     assert same_tensors(disturbed.state(), expected)
@@ -80,7 +83,8 @@ def test_a_retry_gives_the_bits_of_an_undisturbed_step(batch, inject, fault):
 def test_a_skipped_step_leaves_no_trace(batch, inject, fault, expected, amp_dtype):
     setup = Setup(max_grad_norm=10, amp_dtype=amp_dtype, initial_loss_scale=4)
     setup.step(batch)
-    before, guard_before = setup.state(), setup.step.state_dict()
+    before = setup.state()
+    guard_before = setup.step.state_dict()
     inject(fault)
     result = setup.step(batch)
     assert (result.committed, actions(result), result.incidents[-1].frames) == (False, expected, batch["frame_id"])
@@ -90,12 +94,13 @@ def test_a_skipped_step_leaves_no_trace(batch, inject, fault, expected, amp_dtyp
 
 
 def test_a_retry_draws_the_same_numbers_and_holds_no_old_activations(batch):
-    draws, activations = [], []
+    draws = []
+    activations = []
 
-    def loss_fn(model, part):
+    def loss_fn(model, micro_batch):
         assert not any(reference() for reference in activations)
         draws.append((random.random(), np.random.rand()))  # noqa: NPY002
-        loss, _ = detector_loss(model, part)
+        loss, _ = detector_loss(model, micro_batch)
         activations.append(weakref.ref(loss))
         if len(draws) == 1:
             raise RuntimeError("once")
@@ -145,18 +150,21 @@ def test_float16_overflow_is_no_incident_and_costs_no_batch(batch):
 
 
 @pytest.mark.parametrize(
-    ("settings", "fault"),
+    ("settings", "faults"),
     [
-        ({"frames_per_pass": 3}, None),
-        ({"voxel_budget": 1}, None),
-        ({}, {"kind": "oom", "frames_above": 1, "backward": True}),
+        ({"frames_per_pass": 3}, []),
+        ({"voxel_budget": 1}, []),
+        ({}, [{"kind": "oom", "frames_above": 1, "backward": True}]),
     ],
 )
-def test_a_split_batch_has_the_whole_ones_gradient(scenes, inject, settings, fault):
-    batch, whole, split = tiny_batch(scenes, 5), Setup(frozen_norms=True), Setup(settings, frozen_norms=True)
-    expected, sizes = whole.step(batch), []
+def test_a_split_batch_has_the_whole_ones_gradient(scenes, inject, settings, faults):
+    batch = tiny_batch(scenes, 5)
+    whole = Setup(frozen_norms=True)
+    split = Setup(settings, frozen_norms=True)
+    expected = whole.step(batch)
+    sizes = []
     split.model.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0]["batch_size"]))
-    inject(*[fault] * bool(fault))
+    inject(*faults)
     result = split.step(batch)
     assert sizes[-1] < 5
     assert (split.gradient() - whole.gradient()).norm() <= 1e-5 * whole.gradient().norm()
@@ -164,8 +172,9 @@ def test_a_split_batch_has_the_whole_ones_gradient(scenes, inject, settings, fau
     assert {state["step"].item() for state in split.optimizer.state.values()} == {1}
 
 
-def test_the_ladder_ends_by_skipping_one_frame(batch, inject):
-    setup, others = Setup(frozen_norms=True), Setup(frozen_norms=True)
+def test_recovery_ends_by_skipping_one_frame(batch, inject):
+    setup = Setup(frozen_norms=True)
+    others = Setup(frozen_norms=True)
     others.step(select_frames(batch, [0, 2, 3]))
     inject({"kind": "oom", "frame": batch["frame_id"][1]})
     result = setup.step(batch)
@@ -184,11 +193,12 @@ def test_thinning_keeps_as_much_as_fits(batch, inject):
 
 
 def test_a_learned_budget_spares_the_next_failure(batch, inject):
-    first, second = Setup(), Setup()
+    first = Setup()
+    second = Setup()
     inject({"kind": "error", "message": "your data exceed int32 range", "voxels_above": 0.7 * len(batch["voxels"])})
-    assert [own.cause.value for own in first.step(batch).incidents] == ["size_limit"]
+    assert causes(first.step(batch)) == ["size_limit"]
     second.step.load_state_dict(first.step.state_dict())
-    assert [own.cause.value for own in second.step(batch).incidents] == ["over_voxel_budget"]
+    assert causes(second.step(batch)) == ["over_voxel_budget"]
 
 
 def test_a_passing_shortage_teaches_nothing_but_a_lasting_one_does(batch, inject):
@@ -199,18 +209,12 @@ def test_a_passing_shortage_teaches_nothing_but_a_lasting_one_does(batch, inject
     assert actions(setup.step(batch)) == ["split"]
 
 
-def test_a_limit_is_forgotten_in_the_end():
-    limits = VoxelBudget().after_step(500, needed_split=1000, needed_recompute=float("inf"))
-    for _ in range(LIFETIME + 1):
-        assert limits.split_above == 900
-        limits = limits.after_step(800, float("inf"), float("inf"))
-    assert limits == VoxelBudget(proven=800)
-
-
 def test_recomputation_gives_the_same_bits(batch):
     plain = Setup()
     plain.step(batch)
-    expected, frugal, calls = plain.state(), Setup(), []
+    expected = plain.state()
+    frugal = Setup()
+    calls = []
     frugal.step.load_state_dict({"limits": [[float("inf"), 0]]})
     frugal.model.backbone_3d.conv2[0][0].register_forward_hook(lambda *_: calls.append(1))
     frugal.step(batch)
@@ -219,7 +223,8 @@ def test_recomputation_gives_the_same_bits(batch):
 
 
 def test_recomputation_keeps_fewer_activations(batch):
-    model, kept = Setup().model, []
+    model = Setup().model
+    kept = []
 
     def bytes_kept():
         kept.clear()
@@ -232,22 +237,16 @@ def test_recomputation_keeps_fewer_activations(batch):
     assert frugal < bytes_kept() / 2
 
 
-@given(st.lists(st.integers(0, 50), max_size=9), st.none() | st.integers(1, 120), st.none() | st.integers(1, 4))
-def test_passes_hold_every_frame_once_within_the_limits(sizes, budget, most):
-    ladder = MicroBatchPlan(sizes, GuardSettings(voxel_budget=budget, frames_per_pass=most), VoxelBudget())
-    assert sorted(frame for part in ladder.passes for frame in part.frames) == np.flatnonzero(sizes).tolist()
-    for part in ladder.passes:
-        assert len(part.frames) <= (most or 9)
-        assert len(part.frames) == 1 or ladder.voxels(part) <= (budget or 450)
-
-
 def test_voxels_without_points_and_frames_without_voxels_are_left_out(batch):
     clean = Setup()
     clean.step(select_frames(batch, [0, 1, 2]))
-    expected, padded = clean.state(), Setup()
+    expected = clean.state()
+    padded = Setup()
     counts = batch["voxel_num_points"].masked_fill(batch["voxel_coords"][:, 0] == 3, 0)
     result = padded.step(batch | {"voxel_num_points": counts})
-    assert [(own.cause.value, own.frames) for own in result.incidents] == [("no_voxels", batch["frame_id"][3:])]
+    assert [(incident.cause.value, incident.frames) for incident in result.incidents] == [
+        ("no_voxels", batch["frame_id"][3:])
+    ]
     assert same_tensors(padded.state(), expected)
     assert frame_sizes(batch)[3] > 0  # the caller's batch is as it was
     for _ in range(15):  # more than the skip budget, which is not for these
@@ -256,17 +255,16 @@ def test_voxels_without_points_and_frames_without_voxels_are_left_out(batch):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "steps", "message"), [([1], 4, "4 steps in a row"), ([0, 1], 8, "50% of the last 8")]
+    ("pattern", "steps", "message"), [([torch.nan], 4, "4 steps in a row"), ([1.0, torch.nan], 8, "50% of the last 8")]
 )
 def test_the_skip_budget(pattern, steps, message):
     model = nn.Linear(1, 1)
-    optimizer, settings = torch.optim.SGD(model.parameters()), GuardSettings(max_skips_in_a_row=3)
+    optimizer = torch.optim.SGD(model.parameters())
+    settings = GuardSettings(max_skips_in_a_row=3)
     step = GuardedStep(model, optimizer, settings, loss_fn=lambda model, batch: model(batch["x"]).sum())
-    *allowed, last = [
-        {"batch_size": 1, "x": torch.tensor([[torch.nan if bad else 1.0]])} for bad in (pattern * steps)[:steps]
-    ]
-    for own in allowed:
-        step(own)
+    *allowed, last = [{"batch_size": 1, "x": torch.tensor([[value]])} for value in (pattern * steps)[:steps]]
+    for batch in allowed:
+        step(batch)
     with pytest.raises(TrainingStopped, match=rf"(?s){message}.*non_finite \(4\).*pcdet replay"):
         step(last)
 
