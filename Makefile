@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test test-long bench lint wheel-check devkit-check gpu-check
+.PHONY: setup demo test test-long bench lint docs reference wheel-check devkit-check gpu-check
 
 setup: $(READY)
 
@@ -29,6 +29,12 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+docs: $(READY)
+	$(BIN)/mkdocs build
+
+reference: $(READY)
+	$(BIN)/python -m manual
 
 wheel-check: $(READY)
 	bash .ci/check_wheel $(BIN)/python

@@ -4,6 +4,7 @@ A test holds it against what each release had, and the manual's reference is gen
 """
 
 import argparse
+import ast
 import enum
 import importlib
 import inspect
@@ -160,3 +161,13 @@ def config_blocks():
     for classes in registries().values():
         blocks |= {name: getattr(kind, "Settings", Settings) for name, kind in classes.items()}
     return blocks
+
+
+def public_names(module):
+    """A public module's objects, by name. Where `__all__` is OpenPCDet's registry, those imported as `name as name`."""
+    imported = importlib.import_module(module)
+    names = imported.__all__
+    if isinstance(names, dict):
+        nodes = ast.walk(ast.parse(inspect.getsource(imported)))
+        names = [node.name for node in nodes if isinstance(node, ast.alias) and node.name == node.asname]
+    return {name: getattr(imported, name) for name in sorted(names)}

@@ -1,0 +1,1 @@
+"""Generates the manual's reference from the code, and fits the repository's pages to MkDocs."""
