@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from pcdet.cli import arguments
+from pcdet.cli import arguments, inputs
 from pcdet.cpus import set_thread_defaults
 
 STEPS_IN_A_ROUND = 4
@@ -38,7 +38,7 @@ def serve(args: argparse.Namespace) -> None:
     from pcdet.training.optimizers import build_optimizer
     from pcdet.training.settings import OptimizationSettings
 
-    experiment = arguments.load_experiment(args)
+    experiment = inputs.load_experiment(args)
     settings = parse_settings(OptimizationSettings, experiment.config["OPTIMIZATION"], "OPTIMIZATION")
     dataset = experiment.samples(training=True)
     model = experiment.build_model()

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pcdet.cli import arguments
+from pcdet.cli import arguments, inputs
 from pcdet.config.settings import parse_settings
 from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.models import Batch, batch_to_device
@@ -26,7 +26,7 @@ from pcdet.runtime.devices import autocast, choose_device, describe_device
 from pcdet.sparse import SparseConvolution, SparseConvTensor
 from pcdet.training import GuardedStep
 from pcdet.training.optimizers import build_optimizer
-from pcdet.training.settings import Optimization
+from pcdet.training.settings import OptimizationSettings
 
 PRECISIONS = {"float32": None, "tf32": None, "float16": torch.float16}  # with the type for autocast
 Job = Callable[[], object]
@@ -117,7 +117,7 @@ def allow_tf32(allowed: bool, in_spconv_too: bool) -> None:
         spconv.constants.SPCONV_ALLOW_TF32 = allowed
 
 
-def training_step(model: Any, settings: Optimization, amp_dtype: torch.dtype | None, batch: Batch) -> Job:
+def training_step(model: Any, settings: OptimizationSettings, amp_dtype: torch.dtype | None, batch: Batch) -> Job:
     """A whole guarded step. With a loss scale of 1, no step is retried for an overflow."""
     optimizer = build_optimizer(model, settings)
     step = GuardedStep(
@@ -132,9 +132,9 @@ def main() -> None:
     arguments.add_device_argument(parser)
     parser.add_argument("--repeats", type=arguments.at_least(1), default=11)
     args = parser.parse_args()
-    experiment = arguments.load_experiment(args)
+    experiment = inputs.load_experiment(args)
     device = choose_device(args.device)
-    settings = parse_settings(Optimization, experiment.config["OPTIMIZATION"], "OPTIMIZATION")
+    settings = parse_settings(OptimizationSettings, experiment.config["OPTIMIZATION"], "OPTIMIZATION")
 
     samples = experiment.samples(training=True)
     model = experiment.build_model().to(device)

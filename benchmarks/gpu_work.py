@@ -18,13 +18,13 @@ from torch.nn import functional
 from harness import accelerator
 from ops_cuda import tiles
 from ops_cuda.launch import Kernel
-from pcdet.cli import arguments
+from pcdet.cli import arguments, inputs
 from pcdet.config.settings import parse_settings
 from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.ops import Operator
 from pcdet.ops.convolution import CONVOLVE
 from pcdet.training import GuardedStep
-from pcdet.training.settings import Optimization
+from pcdet.training.settings import OptimizationSettings
 
 
 class WorkCounter:
@@ -80,8 +80,8 @@ def print_counts(title: str, counts: Counter[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     arguments.add_config_arguments(parser)
-    experiment = arguments.load_experiment(parser.parse_args())
-    settings = parse_settings(Optimization, experiment.config["OPTIMIZATION"], "OPTIMIZATION")
+    experiment = inputs.load_experiment(parser.parse_args())
+    settings = parse_settings(OptimizationSettings, experiment.config["OPTIMIZATION"], "OPTIMIZATION")
     batch = experiment.samples(training=True).load(Request(0, range(settings.batch_size_per_gpu))).batch or {}
     model = experiment.build_model()
 

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import torch
 
-from pcdet.cli import arguments
+from pcdet.cli import arguments, inputs
 from pcdet.config.settings import parse_settings
 from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.models import Batch, Detector, batch_to_device
@@ -92,7 +92,7 @@ def main() -> None:
     arguments.add_device_argument(parser)
     parser.add_argument("--steps", type=int, default=300)
     args = parser.parse_args()
-    experiment = arguments.load_experiment(args)
+    experiment = inputs.load_experiment(args)
     device = choose_device(args.device)
     settings = parse_settings(OptimizationSettings, experiment.config["OPTIMIZATION"], "OPTIMIZATION")
     dataset = experiment.samples(training=True)

@@ -119,7 +119,7 @@ class Runner:
         injected = Faults(faults, self.folder)
         try:
             with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
-                return Result(supervisor._train(args), printed.getvalue())
+                return Result(supervisor.train_in_this_process(args), printed.getvalue())
         finally:
             injected.remove()
 

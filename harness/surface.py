@@ -16,10 +16,10 @@ from pcdet.config import Settings
 from pcdet.datasets.source import SOURCES
 from pcdet.datasets.transforms.steps import AUGMENTATIONS, PROCESSORS
 from pcdet.evaluation import LidarMetric
-from pcdet.experiment import _TopLevel
-from pcdet.models.component import REGISTRIES
-from pcdet.models.detector import ModelSettings
-from pcdet.training.settings import Optimization
+from pcdet.experiment import ExperimentSettings
+from pcdet.models.model_settings import ModelSettings
+from pcdet.models.slots import REGISTRIES
+from pcdet.training.settings import OptimizationSettings
 
 PUBLIC_MODULES = (
     "pcdet.inference",
@@ -152,7 +152,12 @@ def registries():
 
 def fixed_blocks():
     """The settings class of each block that has no NAME."""
-    return {"top level": _TopLevel, "MODEL": ModelSettings, "OPTIMIZATION": Optimization, "EVALUATION": LidarMetric}
+    return {
+        "top level": ExperimentSettings,
+        "MODEL": ModelSettings,
+        "OPTIMIZATION": OptimizationSettings,
+        "EVALUATION": LidarMetric,
+    }
 
 
 def config_blocks():

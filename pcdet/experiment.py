@@ -12,7 +12,7 @@ from pcdet.config.yaml_format import plain
 from pcdet.datasets import Pipeline, Source
 from pcdet.datasets.loading.frame_dataset import Fade, FrameDataset
 from pcdet.models import Detector
-from pcdet.runtime.settings import Runtime
+from pcdet.runtime.settings import RuntimeSettings
 
 Block = dict[str, Any]
 
@@ -49,7 +49,7 @@ class ExperimentSettings(Settings):
     optimization: Block = Field(default_factory=dict)
     """The optimiser, its schedule, and the guard of the training step."""
 
-    runtime: Runtime = Runtime()
+    runtime: RuntimeSettings = RuntimeSettings()
     """The choices that concern the machine, and not the model."""
 
     evaluation: Block = Field(default_factory=dict)
@@ -64,9 +64,6 @@ class ExperimentSettings(Settings):
         if len(set(names)) < len(names):
             raise ValueError("a class is listed twice")
         return names
-
-
-_TopLevel = ExperimentSettings  # RENAME
 
 
 class Experiment:

@@ -52,7 +52,7 @@ def _write_inputs(inputs: Inputs, folder: Path) -> list[Path]:
         if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):
             layer.momentum = 1
             layer.bias.normal_(std=0.2)
-    _, predictions = model._predict(samples.load(Request(0, [0])).batch)
+    _, predictions = model.first_stage(samples.load(Request(0, [0])).batch)
     threshold = torch.tensor(model.settings.post_processing.score_thresh).logit()
     model.dense_head.conv_cls.bias += (
         threshold - predictions.logits.amax(2).flatten().topk(_CANDIDATES).values[-2:].mean()
@@ -61,7 +61,7 @@ def _write_inputs(inputs: Inputs, folder: Path) -> list[Path]:
     source, scans = samples.source, [folder / f"{number}.npy" for number in range(FRAMES)]
     for number, path in enumerate(scans):
         index = number * len(source) // FRAMES
-        np.save(path, source.scene(index, source.points(index)).points)
+        np.save(path, source.load(index).points)
     return scans
 
 

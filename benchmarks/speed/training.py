@@ -1,6 +1,7 @@
 """A sample, and a whole step of `second.yaml`."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -13,10 +14,10 @@ from benchmarks.speed.measure import Figure, Runs, alternate, beside_the_limit, 
 from pcdet.config.settings import parse_settings
 from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.models import Batch
-from pcdet.ops import cpu
+from pcdet.ops.cpu import convolution as cpu
 from pcdet.training import GuardedStep
 from pcdet.training.optimizers import build_optimizer
-from pcdet.training.settings import Optimization
+from pcdet.training.settings import OptimizationSettings
 
 _SAMPLES = 16
 
@@ -25,7 +26,8 @@ def sample(inputs: Inputs) -> Iterator[Figure]:
     """On the largest scans, since some sets come cut to the camera's view."""
     samples = inputs.samples
     sizes = {
-        frame: samples.source.scan_file(index).stat().st_size for index, frame in enumerate(samples.source.frame_ids)
+        frame: Path(samples.source.location(index)).stat().st_size
+        for index, frame in enumerate(samples.source.frame_ids)
     }
     frames = samples.frames(Request(0, range(len(samples))))
     whole = [position for position, frame in enumerate(frames) if sizes[frame] > 0.8 * max(sizes.values())][:_SAMPLES]
@@ -37,7 +39,7 @@ def sample(inputs: Inputs) -> Iterator[Figure]:
 
 def step(inputs: Inputs) -> Iterator[Figure]:
     model: Any = inputs.second()
-    settings = parse_settings(Optimization, inputs.experiment.config["OPTIMIZATION"], "OPTIMIZATION")
+    settings = parse_settings(OptimizationSettings, inputs.experiment.config["OPTIMIZATION"], "OPTIMIZATION")
     batch, optimizer = inputs.batch(*range(settings.batch_size_per_gpu)), build_optimizer(model, settings)
     guarded = GuardedStep(model, optimizer, max_grad_norm=settings.grad_norm_clip)
     done, predictions = _forward(model, batch)
@@ -73,5 +75,5 @@ def _forward(model: Any, batch: Batch) -> tuple[int, Any]:
         return convolve(features, weight, table)
 
     with mock.patch.object(cpu, "convolve", counting), FlopCounterMode(display=False) as dense:
-        _, predictions = model._predict(batch)
+        _, predictions = model.first_stage(batch)
     return dense.get_total_flops() + sum(sparse_operations), predictions

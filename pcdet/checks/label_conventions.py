@@ -25,7 +25,6 @@ CONVENTIONS = [
     LabelSettings.model_validate(dict(zip(MEANINGS, flags, strict=True)))
     for flags in itertools.product((False, True), repeat=len(MEANINGS))
 ]
-READINGS = CONVENTIONS  # RENAME
 
 _MIN_POINTS = 5  # around a box, for it to say anything
 _MAX_POINTS = 2000  # around a box; more are thinned

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pcdet.cli.inputs import GPU_WORKERS
-from pcdet.cli.inputs import load_experiment as load_experiment  # RENAME
 
 
 def at_least(least: int, kind: Callable[[str], float] = int) -> Callable[[str], float]:

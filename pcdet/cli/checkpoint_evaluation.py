@@ -25,7 +25,7 @@ from pcdet.runtime.incident_log import IncidentLog
 from pcdet.runtime.incidents import Action, Cause, Incident
 from pcdet.runtime.ranks import Placement, Ranks
 from pcdet.training.diagnostics.tensorboard_logger import TensorBoardLogger
-from pcdet.training.settings import Optimization
+from pcdet.training.settings import OptimizationSettings
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,9 @@ class CheckpointEvaluation:
         self._device = device
         self._placement = placement
 
-        self._optimization: Optimization | None = None  # a config that is only for testing needs none
+        self._optimization: OptimizationSettings | None = None  # a config that is only for testing needs none
         if experiment.config.get("OPTIMIZATION"):
-            self._optimization = parse_settings(Optimization, experiment.config["OPTIMIZATION"], "OPTIMIZATION")
+            self._optimization = parse_settings(OptimizationSettings, experiment.config["OPTIMIZATION"], "OPTIMIZATION")
         self._amp_dtype = self._choose_amp_dtype()
         self._model = experiment.build_model()
 

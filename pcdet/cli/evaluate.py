@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from pcdet.cli import arguments
+from pcdet.cli import inputs
 from pcdet.console import log
 
 
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     from pcdet.evaluation.benchmarks import find_benchmark
     from pcdet.io.atomic import write_json
 
-    arguments.load_plugins(args)
+    inputs.load_plugins(args)
     scorer_class = find_benchmark(args.metric, "--metric")
     scores = scorer_class.score_files(args.labels, args.predictions, args.split, args.classes)
     log.info(scores.table)

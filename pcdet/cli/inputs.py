@@ -58,7 +58,8 @@ def open_experiment(
         yield Experiment(config, find_config(args.cfg))
 
 
-def load_experiment(args: argparse.Namespace) -> "Experiment":  # RENAME
+def load_experiment(args: argparse.Namespace) -> "Experiment":
+    """The experiment of `open_experiment`, for a caller that builds its model later, without strict keys."""
     with open_experiment(args) as experiment:
         return experiment
 

@@ -10,7 +10,7 @@ from pcdet.console import log
 from pcdet.errors import PcdetError
 
 if TYPE_CHECKING:
-    from pcdet.visualization.birds_eye import View
+    from pcdet.visualization.view import View
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _choose_views(args: argparse.Namespace) -> Iterable["View"]:
-    from pcdet.inference.views import Choice, views_of_files, views_of_source
+    from pcdet.inference.views import ViewOptions, views_of_files, views_of_source
 
     predictor = None
     if args.ckpt:
@@ -70,13 +70,13 @@ def _choose_views(args: argparse.Namespace) -> Iterable["View"]:
     threshold = args.score_threshold
     if threshold is None:
         threshold = "suggested"
-    choice = Choice(args.frames, args.count, predictor, threshold)
+    options = ViewOptions(args.frames, args.count, predictor, threshold)
 
     if args.scans:
-        return views_of_files(args.scans, choice, args.columns)
+        return views_of_files(args.scans, options, args.columns)
     with inputs.open_experiment(args) as experiment:
         source = experiment.source(training=args.split == "train")
-    return views_of_source(source, choice)
+    return views_of_source(source, options)
 
 
 def _send_to_viewer(views: Iterable["View"], recording: Path | None) -> None:

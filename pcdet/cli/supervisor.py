@@ -78,9 +78,6 @@ def train_in_this_process(args: argparse.Namespace) -> int:
         return _FAILED
 
 
-_train = train_in_this_process  # RENAME
-
-
 # Under a launcher
 
 

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 from pcdet.compat.template_source import TemplateSource, as_scene, source_class
 from pcdet.config.paths import find_data_folder
 from pcdet.config.yaml_format import plain
-from pcdet.datasets.loading.collation import numbered, padded
+from pcdet.datasets.loading.collation import padded, with_frame_column
 from pcdet.datasets.pipeline import Pipeline
 from pcdet.datasets.scene import Scene, finite_points
 from pcdet.datasets.source import SOURCES, Source
@@ -180,7 +180,7 @@ def _source_class_for(dataset_cfg: Mapping[str, Any]) -> type[Source]:
 
 def _join(key: str, values: list[Any]) -> Array | list[Any]:
     if key in ("points", "voxel_coords"):
-        return numbered(values)
+        return with_frame_column(values)
     if key in ("voxels", "voxel_num_points"):
         return np.concatenate(values)
     if key == "gt_boxes":

@@ -179,12 +179,6 @@ class Source(ABC):
             return in_parallel(function, indices, title)
         return track(map(function, indices), title, len(indices))
 
-    def scene(self, index: int, points: Array) -> Scene:  # RENAME: load
-        return self.crop_to_view(index, self.make_scene(index, points))
-
-    def scan_file(self, index: int) -> Path:  # RENAME: location
-        return Path(self.location(index))
-
     # What a data set may override.
 
     def make_scene(self, index: int, points: Array) -> Scene:

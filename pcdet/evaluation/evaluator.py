@@ -19,7 +19,7 @@ from pcdet.evaluation.benchmarks import build_scorer
 from pcdet.inference.detection import as_boxes, detect
 from pcdet.io.atomic import write_bytes, write_json
 from pcdet.models import Detections, Detector
-from pcdet.models.postprocess.selection import count_recalled
+from pcdet.models.postprocess.recall import count_recalled
 from pcdet.runtime.incidents import Incident
 from pcdet.runtime.ranks import Ranks
 from pcdet.structures import Boxes
@@ -28,7 +28,6 @@ from pcdet.visualization.birds_eye import draw_views
 from pcdet.visualization.view import View
 
 SplitDetections = list[Detections | None]  # for each frame; None if it was empty or failed
-Found = SplitDetections  # RENAME
 
 # One rank's detections, by the frame's position. They are arrays, because gathering would pickle each tensor's
 # storage on its own.

@@ -43,9 +43,6 @@ class ViewOptions(NamedTuple):
         return [frame_ids.index(name) for name in self.frames]
 
 
-Choice = ViewOptions  # RENAME
-
-
 def views_of_files(paths: Sequence[Path], options: ViewOptions, columns: int | None) -> Iterator[View]:
     """Scans in their files' own coordinates. A single folder's labels are shown too, as they are stored.
 

@@ -7,10 +7,9 @@ from torch import Tensor, nn
 
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
-from pcdet.models.layout import Layout as Layout  # RENAME: import it from pcdet.models.layout
+from pcdet.models.layout import Layout
 from pcdet.models.postprocess.selection import Candidates, Detections
-from pcdet.models.slots import REGISTRIES as REGISTRIES  # RENAME: import it from pcdet.models.slots
-from pcdet.models.slots import slot_names
+from pcdet.models.slots import REGISTRIES, slot_names
 
 ComponentClass = TypeVar("ComponentClass", bound=type)
 

@@ -15,9 +15,9 @@ from pcdet.models.batch import Batch
 from pcdet.models.component import Component, DenseHead, PointHead
 from pcdet.models.grid_check import check_grid
 from pcdet.models.layout import Layout, handed_on
-from pcdet.models.model_settings import ModelSettings as ModelSettings  # RENAME: import it from there
 from pcdet.models.model_settings import read_model_block, refuse_unknown_slots
-from pcdet.models.postprocess.selection import Candidates, Detections, count_recalled, select_detections
+from pcdet.models.postprocess.recall import count_recalled
+from pcdet.models.postprocess.selection import Candidates, Detections, select_detections
 from pcdet.models.postprocess.tta import mirrored
 from pcdet.models.roi_heads.proposals import Rois, RoITargets
 from pcdet.models.roi_heads.roi_head import RoIHead
@@ -220,8 +220,6 @@ class Detector(nn.Module):
                 progress = self._run([*self._calls_before(call), call], batch, with_losses=False)
                 return progress.batch, progress.predictions
         raise ConfigError("the model has no dense head, so it has no such predictions", fix="call the model itself")
-
-    _predict = first_stage  # RENAME
 
     def _calls_before(self, call: Call) -> list[Call]:
         return list(itertools.takewhile(lambda other: other is not call, self._calls))

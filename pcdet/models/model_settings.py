@@ -6,7 +6,7 @@ from typing import Any
 from pcdet.config.registry import UNKNOWN_NAME_FIX
 from pcdet.config.settings import Settings, parse_settings
 from pcdet.errors import ConfigError, nearest
-from pcdet.models.postprocess.selection import PostProcessing
+from pcdet.models.postprocess.settings import PostProcessingSettings
 from pcdet.models.slots import REGISTRIES, SLOTS, slot_names
 
 Block = dict[str, Any]
@@ -33,7 +33,7 @@ class ModelSettings(Settings):
     """A head that predicts something for each point or keypoint."""
     roi_head: Block | None = None
     """The second stage, which refines and scores the first stage's best boxes."""
-    post_processing: PostProcessing = PostProcessing()
+    post_processing: PostProcessingSettings = PostProcessingSettings()
     """How detections are selected from the last head's boxes, and how they are scored."""
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import torch
 
@@ -167,12 +167,3 @@ def check_backend(device: torch.device) -> None:
 def serving_backend(device: torch.device) -> str:
     """The backend that runs on `device`: another than `backend_name` if that one did not load."""
     return next(name for name in fallback_order(device) if load_backend(name))
-
-
-def backend_for(_: torch.Tensor) -> Any:  # RENAME: import from pcdet.ops.distinct and pcdet.ops.normalisation
-    from types import SimpleNamespace
-
-    from pcdet.ops.distinct import distinct_rows
-    from pcdet.ops.normalisation import NormRelu, moments
-
-    return SimpleNamespace(distinct_rows=distinct_rows, moments=moments, NormRelu=NormRelu)

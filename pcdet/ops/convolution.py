@@ -13,12 +13,9 @@ from torch.autograd.function import once_differentiable
 
 from pcdet.ops.backend import requested_backend, use_backend
 from pcdet.ops.declaration import Implementation, Operator
-from pcdet.ops.pooling import sparse_max_pool as sparse_max_pool  # RENAME: import it from pcdet.ops.pooling
 from pcdet.ops.probe import FLOAT_TYPES, Arguments, Probe, ProbeInputs
 from pcdet.ops.reference import convolution as reference
-from pcdet.ops.tables import Neighbours as Neighbours  # RENAME: others import it from pcdet.ops.tables
-from pcdet.ops.tables import neighbour_table as neighbour_table  # RENAME: import it from pcdet.ops.tables
-from pcdet.ops.tables import output_keys as output_keys  # RENAME: import it from pcdet.ops.tables
+from pcdet.ops.tables import Neighbours
 
 SPCONV_MAX_BYTES = 2**31 - 1  # of one matrix
 
@@ -112,7 +109,7 @@ def _fake_weight_gradient(features: Tensor, gradient: Tensor, table: Tensor) -> 
 
 _USUAL_LAYERS = [(dtype, 27, 32, 64) for dtype in FLOAT_TYPES]  # type, taps, input and output channels
 _KERNELS = {
-    "cpu": Implementation("pcdet.ops.cpu", self_check=False),  # RENAME: "pcdet.ops.cpu.convolution"
+    "cpu": Implementation("pcdet.ops.cpu.convolution", self_check=False),
     "cuda": Implementation("ops_cuda.convolution"),
     "spconv": Implementation("pcdet.ops.spconv_products", accepts=_suits_spconv),
 }

@@ -31,9 +31,6 @@ class RuntimeSettings(Settings):
             yield
 
 
-Runtime = RuntimeSettings  # RENAME
-
-
 @contextmanager
 def _allowing_tf32(allowed: bool) -> Iterator[None]:
     """Set both of torch's switches: that of matrix products, which sparse layers follow, and that of cuDNN."""

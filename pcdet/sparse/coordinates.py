@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pcdet.ops.convolution import Neighbours, neighbour_table, output_keys
+from pcdet.ops.tables import Neighbours, neighbour_table, output_keys
 from pcdet.ops.window import Shape, Window, decode_keys, encode_keys
 from pcdet.sparse.row_order import RowOrder
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pcdet.ops.backend import backend_for, backend_name
+from pcdet.ops.backend import backend_name
+from pcdet.ops.normalisation import NormRelu, moments
 
 
 def suits_cpu_kernels(x: Tensor) -> bool:
@@ -33,17 +34,17 @@ def norm_relu(norm: Any, features: Tensor, counts: Tensor | None = None) -> Tens
     """`norm(features).relu()` for `[N, C]`, where `counts: [N]` says how many equal rows each stands for."""
     if features.shape[1] != norm.num_features:  # the kernels check no bounds
         raise RuntimeError(f"running_mean should contain {features.shape[1]} elements, not {norm.num_features}")
-    backend, mean, variance = backend_for(features), norm.running_mean, norm.running_var
+    mean, variance = norm.running_mean, norm.running_var
     counts = features.new_ones(len(features)) if counts is None else counts
     if (total := float(counts.sum())) < 2:  # too few for a variance: the layer's own rules apply
         return norm(features if isinstance(norm, nn.BatchNorm1d) else features[..., None, None]).flatten(1).relu()
     if norm.training:
-        mean, variance = backend.moments(features, counts)
+        mean, variance = moments(features, counts)
         norm.running_mean.lerp_(mean, norm.momentum)
         norm.running_var.lerp_(variance * (total / (total - 1)), norm.momentum)
         norm.num_batches_tracked += 1
     deviation = (variance + norm.eps).sqrt()
-    return backend.NormRelu.apply(features, norm.weight, norm.bias, mean, deviation, counts if norm.training else None)
+    return NormRelu.apply(features, norm.weight, norm.bias, mean, deviation, counts if norm.training else None)
 
 
 def side_by_side(layers: Sequence[Any], x: Tensor) -> Sequence[Tensor]:

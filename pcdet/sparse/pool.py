@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from pcdet.ops.convolution import sparse_max_pool
+from pcdet.ops.pooling import sparse_max_pool
 from pcdet.sparse.tensor import SparseConvTensor
 from pcdet.sparse.windowed import Size, WindowedLayer
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from pcdet.ops.convolution import Neighbours
+from pcdet.ops.tables import Neighbours
 from pcdet.ops.window import Window
 from pcdet.sparse.coordinates import Coordinates, SparseTensorError
 from pcdet.sparse.single_row import safe_for_batch_norm

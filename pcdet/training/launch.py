@@ -18,7 +18,7 @@ from pcdet.errors import PcdetError, TrainingStopped
 from pcdet.evaluation.evaluator import Evaluator
 from pcdet.experiment import Experiment
 from pcdet.models import Detector
-from pcdet.ops.checked import SelfCheckWatcher, watching_self_checks
+from pcdet.ops.self_check import SelfCheckWatcher, watching_self_checks
 from pcdet.runtime.devices import device_of, seed_everything
 from pcdet.runtime.faults import RestartNeeded, describe, examine
 from pcdet.runtime.incident_log import IncidentLog

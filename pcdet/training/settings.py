@@ -93,6 +93,3 @@ class OptimizationSettings(Settings):
         if not self.use_amp:
             return None
         return devices.amp_dtype(device, self.amp_dtype)
-
-
-Optimization = OptimizationSettings  # RENAME

@@ -244,10 +244,6 @@ class Trainer:
             check_device(self.device)  # so that a late error strikes its own rank before it reaches the others
         self.recorder.heartbeat.waiting()
 
-    def _before_meeting(self) -> None:  # RENAME
-        self.recorder = vars(self)["evidence"]  # RENAME
-        Trainer._before_waiting(self)  # RENAME
-
     def _blame_skips(self, error: TooManySkips) -> NoReturn:
         """The skip budget is spent. That is the weights' fault if they have grown, and otherwise as the error says."""
         divergence = self.state.divergence

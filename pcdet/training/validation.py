@@ -7,7 +7,7 @@ from pathlib import Path
 from pcdet.console import log
 from pcdet.errors import PcdetError, TrainingStopped
 from pcdet.evaluation.checkpoint_watcher import evaluated, forget_evaluated, note_evaluated
-from pcdet.evaluation.evaluator import Evaluator, Feed, Found
+from pcdet.evaluation.evaluator import Evaluator, Feed, SplitDetections
 from pcdet.io.atomic import write_bytes, write_json
 from pcdet.io.checkpoints import write_checkpoint
 from pcdet.runtime.incidents import Action
@@ -90,7 +90,7 @@ class Validator:
         Ranks().barrier()  # not on `ranks`, which would set the others a time limit however long the scoring takes
         return True
 
-    def _score(self, detections: Found, epoch: int) -> dict[str, float]:
+    def _score(self, detections: SplitDetections, epoch: int) -> dict[str, float]:
         """Write the epoch's results, and return its metrics. Before the last epoch, a full disk ends nothing."""
         is_last = epoch >= self._epochs
         folder = self._folder(epoch)

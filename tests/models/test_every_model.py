@@ -13,7 +13,7 @@ from pcdet.io.checkpoints import write_checkpoint
 from pcdet.models import load_weights
 from pcdet.models.roi_heads.proposals import Rois
 from pcdet.training import GuardedStep, GuardSettings
-from pcdet.training.settings import Optimization
+from pcdet.training.settings import OptimizationSettings
 
 pytestmark = pytest.mark.filterwarnings("error::pcdet.config.settings.UnknownKeyWarning")
 every_model = pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
@@ -119,7 +119,7 @@ def test_openpcdets_configs_take_a_step_and_ours_have_their_weights(shared, name
     theirs = shared / "data" / "openpcdet_cfgs" / "cfgs" / f"{name}.yaml"
     config = load_config(theirs)
     Experiment(config, theirs)
-    parse_settings(Optimization, config.OPTIMIZATION, "")
+    parse_settings(OptimizationSettings, config.OPTIMIZATION, "")
     model = take_a_step(theirs)
     if (ours := ROOT / "cfgs" / f"{name}.yaml").exists():
         shrunk(ours)[0].load_state_dict(model.state_dict())

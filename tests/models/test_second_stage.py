@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.geometry import iou, random_boxes
-from pcdet.models.postprocess.box_fusion import BoxFusion, fuse
+from pcdet.models.postprocess.box_fusion import fuse
 from pcdet.models.postprocess.selection import Candidates
+from pcdet.models.postprocess.settings import BoxFusionSettings
 from pcdet.models.roi_heads.local_frame import into_frame, out_of_frame
 from pcdet.models.roi_heads.proposals import ProposalNms, Rois, RoITargets, Sampling, match, propose, sample
 
@@ -67,7 +68,7 @@ def test_a_label_in_its_rois_frame_is_the_same_box(rng):
 
 def test_box_fusion_averages_what_coincides_and_drops_what_only_overlaps():
     boxes = cars((0, math.pi - 0.01), (0.1, 0.03 - math.pi), (2, 0), (20, 0), (0.05, 0))
-    leaders, fused = fuse(boxes, BoxFusion())
+    leaders, fused = fuse(boxes, BoxFusionSettings())
     assert leaders.tolist() == [0, 3]
     torch.testing.assert_close(fused, cars((0.05, math.pi + 0.01), (20, 0)))  # the half turn has no say in the heading
-    assert fuse(boxes[:0], BoxFusion())[1].shape == (0, 7)
+    assert fuse(boxes[:0], BoxFusionSettings())[1].shape == (0, 7)

@@ -82,13 +82,13 @@ def check_a_kernel_that_kills_the_device_in_its_self_check_is_left_out(runner):
 
 
 def check_that_after_an_unexplained_death_a_rank_asks_its_device_before_it_waits(_):
-    trainer = mock.Mock(device=DEVICE, evidence=mock.Mock(quarantine=Quarantine(unexplained_steps=[7])), step=6)
+    trainer = mock.Mock(device=DEVICE, recorder=mock.Mock(quarantine=Quarantine(unexplained_steps=[7])), step=6)
     context.fail()
-    Trainer._before_meeting(trainer)  # at any other step that would be a further host read
+    Trainer._before_waiting(trainer)  # at any other step that would be a further host read
     trainer.step = 7
     with pytest.raises(DeviceLost):
-        Trainer._before_meeting(trainer)
-    assert trainer.evidence.heartbeat.waiting.call_count == 1
+        Trainer._before_waiting(trainer)
+    assert trainer.recorder.heartbeat.waiting.call_count == 1
 
 
 def check_a_loop_of_your_own_is_told_to_restart(_):

@@ -61,9 +61,6 @@ def with_frame_column(frames: Sequence[Array]) -> Array:
     return rows
 
 
-numbered = with_frame_column  # RENAME
-
-
 def padded(frames: Sequence[Array]) -> Array:
     """Stack each frame's `[rows, C]` into float32 `[B, most rows, C]`, filled up with zeros."""
     return _copy_into(np.zeros(_padded_shape(frames), np.float32), frames)

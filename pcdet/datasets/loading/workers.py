@@ -13,15 +13,13 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from pcdet.datasets.loading.frame_dataset import FrameDataset, LoadedBatch, Request
-from pcdet.datasets.loading.messages import ArrayPickler, receive, send
+from pcdet.datasets.loading.messages import receive, send
 from pcdet.datasets.loading.worker_process import serve
 from pcdet.runtime.incidents import Action, Cause, Incident
 from pcdet.structures.fields import all_declarations
 
 _BATCHES_AHEAD = 2  # for each worker
 _KILL_PATIENCE = 5.0  # seconds; a process that waits for a dead disk may not even die
-
-_Pickler = ArrayPickler  # RENAME
 
 
 def load_batches(

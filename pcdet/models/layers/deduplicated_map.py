@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pcdet.ops import group_rows
-from pcdet.ops.backend import backend_for
-from pcdet.ops.convolution import Neighbours, sparse_convolution
+from pcdet.ops.convolution import sparse_convolution
+from pcdet.ops.distinct import distinct_rows
+from pcdet.ops.tables import Neighbours
 from pcdet.sparse.fused_norm import can_fuse, is_hooked, norm_relu, suits_cpu_kernels
 
 _CROWDED = 0.7  # the share of distinct cells from which torch's dense layers are as fast
@@ -97,7 +98,7 @@ def _convolve(x: DeduplicatedMap, conv: Any) -> DeduplicatedMap:
     windows = functional.pad(x.cells, [conv.padding[1]] * 2 + [conv.padding[0]] * 2, value=-1)
     for axis, (size, stride) in enumerate(zip(conv.kernel_size, conv.stride, strict=True), start=1):
         windows = windows.unfold(axis, size, stride)
-    table, cells = backend_for(x.rows).distinct_rows(windows.flatten(3).flatten(0, 2))
+    table, cells = distinct_rows(windows.flatten(3).flatten(0, 2))
     weight = conv.weight.flatten(2).permute(2, 1, 0)  # [taps, in, out]
 
     # A row that several cells share is multiplied once for each tap, and added wherever that tap reads it.

@@ -7,8 +7,6 @@ from pcdet.models.postprocess.settings import BoxFusionSettings
 from pcdet.ops import boxes_iou_bev
 from pcdet.structures.geometry import wrap_angle
 
-BoxFusion = BoxFusionSettings  # RENAME
-
 _WIDEST_TURN = 1.5  # radians from a cluster's best box, for a heading that counts
 
 

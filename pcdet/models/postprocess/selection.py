@@ -6,13 +6,8 @@ import torch
 from torch import Tensor
 
 from pcdet.models.postprocess.box_fusion import fuse
-from pcdet.models.postprocess.recall import count_recalled as count_recalled  # RENAME
 from pcdet.models.postprocess.settings import BoxFusionSettings, NmsSettings, PostProcessingSettings
-from pcdet.models.postprocess.settings import Fraction as Fraction  # RENAME
 from pcdet.ops.boxes import nms_mask
-
-Nms = NmsSettings  # RENAME
-PostProcessing = PostProcessingSettings  # RENAME
 
 _MOST_FUSED = 1024  # boxes in a frame
 

@@ -5,12 +5,12 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from pcdet.config.settings import LowerCaseSettings, Settings
-from pcdet.models.postprocess.selection import Fraction, Nms
+from pcdet.models.postprocess.settings import Fraction, NmsSettings
 
 Widths = tuple[PositiveInt, ...]
 
 
-class ProposalNmsSettings(Nms):
+class ProposalNmsSettings(NmsSettings):
     """The NMS that reduces the first stage's boxes to RoIs."""
 
     inert_keys = ("USE_FAST_NMS", "SCORE_THRESH")  # OpenPCDet does not read them either

@@ -15,7 +15,7 @@ from pcdet.config import load_config
 from pcdet.datasets import Pipeline, Scene
 from pcdet.datasets.cache import store
 from pcdet.datasets.loading.frame_dataset import Request
-from pcdet.datasets.loading.workers import _Pickler
+from pcdet.datasets.loading.messages import ArrayPickler
 from pcdet.datasets.nuscenes.splits import official_scenes
 from pcdet.errors import DataError
 from pcdet.experiment import Experiment
@@ -135,7 +135,7 @@ def test_workers_get_large_arrays_by_name(copied, monkeypatch):
     monkeypatch.setattr(store, "_MAPPED_FROM", 200)
     mapped = drives_experiment(copied).samples(True)
     sent = io.BytesIO()
-    _Pickler(sent).dump(mapped)
+    ArrayPickler(sent).dump(mapped)
     received = pickle.loads(sent.getvalue())
     assert received.source.infos.boxes.filename == mapped.source.infos.boxes.filename
     expected = whole.load(Request(0, [0, 1])).batch
