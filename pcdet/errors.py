@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 
+__all__ = ["CheckpointError", "ConfigError", "DataError", "PcdetError"]
+
 
 class PcdetError(Exception):
     """What is wrong, where, and the change that fixes it. As text it is `path:line: problem`, and a line `fix: ...`.

@@ -43,6 +43,12 @@ def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True)
     if not required:
         config_help += " (default: the config in the checkpoint)"
     parser.add_argument("--cfg", "--cfg_file", type=Path, required=required, metavar="FILE", help=config_help)
+    add_set_argument(parser)
+    add_plugin_argument(parser)
+
+
+def add_set_argument(parser: argparse.ArgumentParser) -> None:
+    """Add `--set`."""
     parser.add_argument(
         "--set",
         nargs="+",
@@ -53,7 +59,6 @@ def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True)
     )
     # Otherwise argparse would take a value like -1e-3 or -40,40 for a flag.
     parser._negative_number_matcher = re.compile(r"-\.?\d")
-    add_plugin_argument(parser)
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:

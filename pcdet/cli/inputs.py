@@ -50,7 +50,7 @@ def open_experiment(
     config = plain(load_config(args.cfg))
     if data_is_enough and "DATASET" in config:
         config = {"CLASS_NAMES": ["any"], "DATA_CONFIG": config}  # all classes are prepared anyway
-    overridden_keys = _apply_overrides(config, args.set)
+    overridden_keys = apply_overrides(config, args.set)
     _set_optimization(config, optimization or {})
     load_plugins(args)
 
@@ -80,7 +80,7 @@ def load_predictor(args: argparse.Namespace) -> "Predictor":
 
     overridden_keys = []
     if config is not None:
-        overridden_keys = _apply_overrides(config, args.set)
+        overridden_keys = apply_overrides(config, args.set)
     load_plugins(args)
 
     with strict_keys(overridden_keys):
@@ -94,7 +94,7 @@ def load_predictor(args: argparse.Namespace) -> "Predictor":
         )
 
 
-def _apply_overrides(config: dict[str, Any], words: list[str]) -> list[str]:
+def apply_overrides(config: dict[str, Any], words: list[str]) -> list[str]:
     """Apply the words of `--set` in place, and return the paths of the keys that they set."""
     from pcdet.config.overrides import apply_override
 

@@ -1,6 +1,7 @@
 """Run an incident's batch again, unguarded, and name the first module that gives a non-finite value."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 from pcdet.cli import arguments, inputs
@@ -20,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--ckpt", type=Path, metavar="FILE", help="other weights than those of the incident")
     arguments.add_device_argument(parser)
+    arguments.add_set_argument(parser)
     arguments.add_plugin_argument(parser)
 
 
@@ -33,7 +35,8 @@ def run(args: argparse.Namespace) -> None:
     if folder.is_file():
         folder = folder.parent
 
-    finding = replay(folder.absolute(), args.incident, args.ckpt, choose_device(args.device))
+    override = partial(inputs.apply_overrides, words=args.set)
+    finding = replay(folder.absolute(), args.incident, args.ckpt, choose_device(args.device), override)
     if finding:
         log.info(f"The first non-finite value is in {finding}")
     else:

@@ -59,9 +59,10 @@ def test_a_run_resumes_and_ends_where_the_release_did(stored):
 
 
 def test_an_incident_is_replayed(stored):
-    facts = stored / "run" / ".run" / "facts.yaml"
-    facts.write_text(facts.read_text().replace("/data/sample", str(stored)))
-    result = pcdet("replay", "run", "--incident", 1, "--device", "cpu")
+    replay = "replay", "run", "--incident", 1, "--device", "cpu"
+    assert "--set DATA_CONFIG.DATA_PATH" in pcdet(*replay).output  # the data has moved since
+    assert "did you mean DATA_PATH" in pcdet(*replay, "--set", "DATA_CONFIG.DATA_PTH", "kitti").output
+    result = pcdet(*replay, "--set", "DATA_CONFIG.DATA_PATH", "kitti")
     assert result.status == 0, result.output
     assert "000001" in result.output
 

@@ -3,13 +3,13 @@
 A sample is a pure function of seed, epoch and position, so an incident's line is enough to rebuild its batch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from pcdet.config.settings import parse_settings
+from pcdet.config.settings import parse_settings, strict_keys
 from pcdet.console import log
 from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.errors import PcdetError
@@ -27,7 +27,7 @@ from pcdet.training.guard.runner import detector_loss
 from pcdet.training.settings import OptimizationSettings
 
 
-def replay(output: Path, line: int | None, checkpoint: Path | None, device: torch.device) -> str | None:
+def replay(output: Path, line: int | None, checkpoint: Path | None, device: torch.device, override: Callable[[dict[str, Any]], list[str]]) -> str | None:
     """Rebuild an incident's model and batch, and run forward and backward. An error in the model is raised as it is.
 
     Args:
@@ -35,6 +35,7 @@ def replay(output: Path, line: int | None, checkpoint: Path | None, device: torc
         line: of its `incidents.jsonl`, counted from 1. By default the latest incident that cost a batch.
         checkpoint: the weights to use. By default those of that very step if they were kept, or else the nearest.
         device: where to run it.
+        override: changes the run's config in place, as for data that has moved, and returns the keys that it set.
 
     Returns:
         Where the first non-finite value arose, or None if none did.
@@ -48,12 +49,14 @@ def replay(output: Path, line: int | None, checkpoint: Path | None, device: torc
     kept_weights = weights_path(output, step, rank)
     weights = _choose_weights(checkpoint, kept_weights, output, incident["epoch"])
     facts = _facts_for(weights, kept_weights, output)
-    experiment = Experiment(facts["config"], incident_file)
+    config = facts["config"]
     seed = facts["run"]["seed"]
-    settings = parse_settings(OptimizationSettings, experiment.config["OPTIMIZATION"], "OPTIMIZATION")
-
-    seed_everything(seed)
-    model = experiment.build_model().to(device)
+    overridden_keys = override(config)
+    with strict_keys(overridden_keys):
+        experiment = Experiment(config, incident_file)
+        settings = parse_settings(OptimizationSettings, config["OPTIMIZATION"], "OPTIMIZATION")
+        seed_everything(seed)
+        model = experiment.build_model().to(device)
     if weights is not None:
         apply_weights(model, weights.content["model_state"], weights.path)
     log.info(_describe_weights(weights, kept_weights, step))
