@@ -1,58 +1,215 @@
-"""The manual's examples run as they are printed."""
+"""The manual is complete, and its examples run as they are printed."""
 
+import inspect
+import json
 import re
 import runpy
+import shlex
 import shutil
 
 import pytest
 import torch
 
-from harness.runs import ROOT, tiny_batch, tiny_experiment
+from harness import surface
+from harness.runs import ROOT, TINY, pcdet, tiny_batch, tiny_experiment
+from manual.__main__ import pages
+from manual.config_keys import describe_field
 from pcdet.config import load_config
+from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.experiment import Experiment
+from pcdet.models.slots import REGISTRIES, SLOTS
+from pcdet.ops import use_backend
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), ROOT / "data" / "README.md"]
+
+pytestmark = pytest.mark.filterwarnings("error::pcdet.config.settings.UnknownKeyWarning")
 
 
-def example(page, language, target):
-    target.write_text(re.search(rf"(?s)```{language}\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"))[1])
+def block(page, containing):
+    """The page's one block of code that has this text."""
+    blocks = re.findall(r"(?ms)^```\w*\n(.*?)^```", (ROOT / page).read_text("utf-8"))
+    [text] = [text for text in blocks if containing in text]
+    return text
+
+
+def save(page, containing, target):
+    target.write_text(block(page, containing))
     return target
 
 
+def commands(page, containing):
+    """The arguments of each `pcdet` command in a block."""
+    lines = block(page, containing).replace("\\\n", " ").splitlines()
+    return [shlex.split(line)[1:] for line in lines]
+
+
+@pytest.fixture
+def workspace(kitti, tmp_path, monkeypatch):
+    """A working directory in which the demo's config is the tiny one, with a few scenes in `data/simulated`."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "cfgs" / "simulated").mkdir(parents=True)
+    (tmp_path / "cfgs" / "simulated" / "second_small.yaml").write_text(f"_BASE_CONFIG_: {TINY}")
+    (tmp_path / "data").mkdir()
+    kitti.rename(tmp_path / "data" / "simulated")
+    return tmp_path
+
+
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "data" / "README.md"]:
+    for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             text = (page.parent / (file or page.name)).read_text("utf-8", errors="replace")  # or a picture
-            headings = [
-                re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", text)
-            ]
+            titles = re.findall(r"(?m)^#+ (.*)", text)
+            headings = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
             assert not anchor or anchor in headings, f"{page.name}: {file}#{anchor}"
 
 
+def test_the_generated_reference_is_current():
+    for path, text in pages().items():
+        assert path.read_text("utf-8") == text, "run `make reference`"
+
+
+def test_every_config_key_is_explained():
+    unexplained = set()
+    for settings in surface.config_blocks().values():
+        for _, kind, name in surface.settings_fields(settings):
+            if not describe_field(kind, name):
+                unexplained.add(f"{kind.__qualname__}.{name}")
+    assert not unexplained
+
+
+def test_every_flag_is_explained():
+    for command, parser in surface.command_parsers().items():
+        assert not [action.dest for action in parser._actions if not action.help], command
+
+
+@pytest.mark.parametrize("module", surface.PUBLIC_MODULES)
+def test_every_public_name_is_listed_and_explains_its_arguments(module):
+    manual = "".join(
+        (ROOT / "docs" / page).read_text("utf-8") for page in ("python.md", "sparse.md", "from-openpcdet.md")
+    )
+    problems = []
+    for name, thing in surface.public_names(module).items():
+        if f"`{name}`" not in manual:
+            problems.append(f"{name} is not in the manual")
+        if inspect.isfunction(thing) or inspect.isclass(thing):
+            docstring = inspect.getdoc(thing) or ""
+            arguments = [parameter.partition("=")[0] for parameter in surface.parameters(thing) if parameter != "*"]
+            documented = "".join(inspect.getdoc(base) or "" for base in getattr(thing, "__mro__", [thing]))
+            if not docstring or any(argument not in documented for argument in arguments):
+                problems.append(f"{name} does not explain all of {arguments}")
+    assert not problems
+
+
+def test_the_head_of_contributing(workspace):
+    save("CONTRIBUTING.md", "class CellHead", workspace / "cell_head.py")
+    [command] = commands("CONTRIBUTING.md", "--plugin cell_head.py")
+    result = pcdet(*command, "--no_supervisor", "--device", "cpu", "--epochs", 1)
+    assert result.status == 0, result.output
+    assert not (workspace / "output" / "cell_head" / "incidents.jsonl").exists()
+
+    experiment = tiny_experiment("data/simulated", MODEL__DENSE_HEAD="{NAME: CellHead}")
+    head = experiment.build_model().dense_head
+    box = torch.tensor([9.0, -3, -1, 4, 2, 1.5, 0.4]).expand(1, len(head.centres), 7)
+    torch.testing.assert_close(head.decode((head.encode(box), None)).boxes, box)
+
+
+def test_the_data_set_of_contributing_with_a_field_and_an_augmentation(workspace):
+    parts = [
+        block("CONTRIBUTING.md", "class NpzSource"),
+        block("docs/adding-data.md", "class WithGround"),
+        block("docs/adding-data.md", "class DropPoints"),
+    ]
+    (workspace / "npz_dataset.py").write_text("\n".join(parts))
+    save("CONTRIBUTING.md", "DATASET: NpzDataset", workspace / "npz.yaml")
+    runpy.run_path(save("CONTRIBUTING.md", "np.savez", workspace / "export.py"))
+    check, train = commands("CONTRIBUTING.md", "--plugin npz_dataset.py")
+    assert pcdet(*check).status == 0
+    result = pcdet(*train, "--no_supervisor", "--device", "cpu", "--epochs", 1)
+    assert result.status == 0, result.output
+    assert json.loads((workspace / "output" / "npz" / "default" / "metrics.json").read_text())["frames/total"] == 4
+
+    def batch_after_dropping(share):
+        steps = f"[{{NAME: drop_points, SHARE: {share}}}]"
+        overrides = {"DATA_CONFIG__DATASET": "WithGround", "DATA_CONFIG__DATA_AUGMENTOR__AUG_CONFIG_LIST": steps}
+        experiment = tiny_experiment("data/npz", workspace / "npz.yaml", **overrides)
+        return experiment.samples(True).load(Request(0, [0, 1])).batch
+
+    halved = batch_after_dropping(0.5)
+    assert len(halved["points"]) == pytest.approx(len(batch_after_dropping(0)["points"]) / 2, rel=0.05)
+    assert torch.equal(halved["is_ground"], (halved["points"][:, 3] + 1.7).abs() < 0.2)
+
+
+def test_the_operator_of_contributing(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("pcdet.ops.declaration._operators", {})
+    with use_backend("cpu"):
+        names = runpy.run_path(save("CONTRIBUTING.md", "def count_within", tmp_path / "count.py"))
+    assert names["counts"].tolist() == [2, 2, 1]
+    assert not caplog.messages  # the kernel passed its self-check
+
+
 def test_a_model_from_a_yaml_alone(tmp_path):
-    path = example("adding-a-model.md", "yaml", tmp_path / "narrow.yaml")
+    path = save("docs/adding-a-model.md", "_BASE_CONFIG_", tmp_path / "narrow.yaml")
     assert Experiment(load_config(path), path).build_model().backbone_3d.layout.channels == 64
 
 
-def test_a_component_from_a_plugin(runner, tmp_path):
-    plugin = example("adding-a-model.md", "python", tmp_path / "three_strides.py")
-    result = runner.train(
-        "--plugin", plugin, "--epochs", 1, "--set", "MODEL.BACKBONE_3D", "{NAME: ThreeStrides, WIDTH: 4}"
-    )
-    assert result.status == 0
+def test_a_backbone_from_a_plugin(runner, tmp_path):
+    plugin = save("docs/adding-a-model.md", "class ThreeStrides", tmp_path / "three_strides.py")
+    backbone = "MODEL.BACKBONE_3D", "{NAME: ThreeStrides, WIDTH: 4}"
+    assert runner.train("--plugin", plugin, "--epochs", 1, "--set", *backbone).status == 0
     assert runner.weights("checkpoint_epoch_1")["backbone_3d.layers.6.weight"].shape == (4, 3, 3, 3, 4)
 
 
-@pytest.mark.parametrize("page", ["python.md", "inference.md"])
-def test_detecting_in_one_scan(scenes, clean_run, tmp_path, monkeypatch, page):
+def test_a_new_slot(tmp_path):
+    runpy.run_path(save("docs/adding-a-model.md", "register_slot", tmp_path / "slot.py"))
+    del REGISTRIES["FUSER"]
+    assert SLOTS.pop("FUSER").attribute == "fuser"
+
+
+def test_a_branch_from_a_plugin(workspace):
+    save("docs/adding-a-model.md", "class CentreError", workspace / "centre_error.py")
+    [command] = commands("docs/adding-a-model.md", "--plugin centre_error.py")
+    result = pcdet(*command, "--no_supervisor", "--device", "cpu", "--epochs", 1, "--output_dir", "run")
+    assert result.status == 0, result.output
+    weights = torch.load("run/ckpt/best.pth", weights_only=True)["model_state"]
+    assert any(".error." in name for name in weights)
+
+
+def test_a_metric(runner, tmp_path):
+    plugin = save("docs/adding-data.md", "class CountingScorer", tmp_path / "counting.py")
+    metric = "MODEL.POST_PROCESSING.EVAL_METRIC", "counting"
+    result = runner.train("--plugin", plugin, "--epochs", 1, "--set", *metric, validate=True)
+    assert result.status == 0, result.output
+    assert "The count is right in 0% of the frames" in result.output
+
+
+def test_a_config_from_another(tmp_path):
+    config = load_config(save("docs/configs.md", "NUM_EPOCHS: 20", tmp_path / "mine.yaml"))
+    assert (config.OPTIMIZATION.NUM_EPOCHS, config.MODEL.NAME) == (20, "SECONDNet")
+
+    words = shlex.split(block("docs/configs.md", "--set OPTIMIZATION.LR").replace("\\\n", " "))[1:]
+    changed = load_config(tmp_path / "mine.yaml", list(zip(words[::2], words[1::2], strict=True)))
+    assert changed.MODEL.DENSE_HEAD.ANCHOR_GENERATOR_CONFIG[0].matched_threshold == 0.5
+
+
+def test_sparse_layers(tmp_path):
+    names = runpy.run_path(save("docs/sparse.md", "SubMConv3d", tmp_path / "layers.py"))
+    assert names["dense"].shape == (1, 32, 4, 8, 8)
+
+
+@pytest.mark.parametrize(("page", "containing"), [("python.md", "Detector("), ("inference.md", "import Predictor")])
+def test_detecting_in_one_scan(scenes, clean_run, tmp_path, monkeypatch, page, containing):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "cfgs" / "kitti_models").mkdir(parents=True)
     shutil.copy(clean_run.output / "tiny.yaml", "cfgs/kitti_models/second.yaml")
     shutil.copy(clean_run.output / "ckpt" / "checkpoint_epoch_3.pth", "best.pth")
     shutil.copy(scenes / "training" / "velodyne" / "000008.bin", "scan.bin")
-    names = runpy.run_path(example(page, "python", tmp_path / "detect.py"))
-    assert (names["found"]["pred_boxes"] if page == "python.md" else names["boxes"]).shape == (10, 7)
+    names = runpy.run_path(save(f"docs/{page}", containing, tmp_path / "detect.py"))
+    boxes = names["found"]["pred_boxes"] if page == "python.md" else names["boxes"]
+    assert boxes.shape == (10, 7)
 
 
 def test_a_loop_of_your_own(scenes, tmp_path):
     model = tiny_experiment(scenes).build_model()
     given = {"model": model, "optimizer": torch.optim.AdamW(model.parameters()), "batches": [tiny_batch(scenes)]}
-    assert runpy.run_path(example("guard.md", "python", tmp_path / "loop.py"), given)["result"].frames == 4
+    script = save("docs/guard.md", "GuardedStep(", tmp_path / "loop.py")
+    assert runpy.run_path(script, given)["result"].frames == 4

@@ -119,7 +119,12 @@ def registered(monkeypatch):
 
 def point_model(**slots):
     """A detector on data without a voxel step, and a batch of two frames with two points each."""
-    data = {"DATASET": "KittiDataset", "DATA_PATH": "", "POINT_CLOUD_RANGE": [0, -9, -3, 30, 9, 1], "DATA_PROCESSOR": []}
+    data = {
+        "DATASET": "KittiDataset",
+        "DATA_PATH": "",
+        "POINT_CLOUD_RANGE": [0, -9, -3, 30, 9, 1],
+        "DATA_PROCESSOR": [],
+    }
     pipeline = Pipeline(data, ["Car"], training=True)
     points = np.float32([[8, 2, -1, 0.5], [20, -3, -1, 0.2]])
     scene = pipeline(Scene("a", points, np.float32([CAR]), np.array(["Car"])), np.random.default_rng(0))

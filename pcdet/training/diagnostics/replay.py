@@ -27,7 +27,13 @@ from pcdet.training.guard.runner import detector_loss
 from pcdet.training.settings import OptimizationSettings
 
 
-def replay(output: Path, line: int | None, checkpoint: Path | None, device: torch.device, override: Callable[[dict[str, Any]], list[str]]) -> str | None:
+def replay(
+    output: Path,
+    line: int | None,
+    checkpoint: Path | None,
+    device: torch.device,
+    override: Callable[[dict[str, Any]], list[str]],
+) -> str | None:
     """Rebuild an incident's model and batch, and run forward and backward. An error in the model is raised as it is.
 
     Args:
