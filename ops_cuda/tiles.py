@@ -1,13 +1,25 @@
-"""The convolution's tile sizes: a static table, by channel count and by whether tensor cores do the products."""
+"""The convolution's tile sizes: a static table, by channel count and by whether tensor cores do the products.
+
+Nothing is tuned at run time. The tile sets the order of the sums, so tuning could change results from run to run.
+"""
 
 from functools import cache
 from typing import NamedTuple
 
 import torch
 
+_AMPERE = (8, 0)  # the first generation whose tensor cores Triton uses
+
 
 class Tile(NamedTuple):
-    """A product of [m, k] and [k, n] blocks."""
+    """One program's share of a matrix product: it adds products of `[m, k]` and `[k, n]` blocks into `[m, n]` sums.
+
+    Attributes:
+        m: Rows of the sums.
+        n: Columns of the sums.
+        k: How far one step goes along the axis that is summed over.
+        warps: The warps of a program, whose registers hold the sums.
+    """
 
     m: int
     n: int
@@ -16,19 +28,22 @@ class Tile(NamedTuple):
 
     @property
     def options(self) -> dict[str, int]:
-        """Left to choose its own limit, ptxas spills a few registers to fit one more block."""
+        """Triton's launch options."""
+        # Left to choose its own limit, ptxas spills a few registers to fit one more block.
         return {"num_warps": self.warps, "maxnreg": 255}
 
 
-# Keyed by the most channels that each serves; the last serves the rest too. Without tensor cores the operands take
-# registers, so those tiles are smaller.
-# Forward: m output rows, n output channels, k input channels.
-FORWARD = {
+# Keyed by whether tensor cores are used, and then by the most channels that a tile serves. The last serves the rest
+# too. Without tensor cores the operands take registers, so those tiles are smaller.
+TileTable = dict[bool, dict[int, Tile]]
+
+# m output rows, n output channels, k input channels.
+FORWARD: TileTable = {
     True: {16: Tile(128, 16, 16), 32: Tile(128, 32, 32), 64: Tile(64, 64, 32), 128: Tile(64, 128, 32)},
     False: {16: Tile(64, 16, 16), 32: Tile(64, 32, 16), 64: Tile(64, 64, 16, warps=8)},
 }
-# Weight gradient: m input channels, n output channels, k pairs.
-GRADIENT = {
+# m input channels, n output channels, k pairs of an input and an output row.
+GRADIENT: TileTable = {
     True: {16: Tile(16, 16, 64, warps=2), 32: Tile(32, 32, 64), 64: Tile(64, 64, 32)},
     False: {16: Tile(16, 16, 16, warps=2), 32: Tile(32, 32, 16), 64: Tile(64, 64, 16, warps=8)},
 }
@@ -36,13 +51,33 @@ GRADIENT = {
 
 @cache
 def capability(device: torch.device) -> tuple[int, int]:
-    """The interpreter takes the tiles of an Ampere GPU."""
-    return torch.cuda.get_device_capability(device) if device.type == "cuda" else (8, 0)
+    """A GPU's compute capability, major and minor. The interpreter, on the CPU, takes the tiles of an Ampere GPU."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)
+    return _AMPERE
 
 
-def choose(table: dict[bool, dict[int, Tile]], channels: int, operand: torch.Tensor) -> tuple[Tile, str]:
-    """The tile, and the precision for `tl.dot`. Triton uses tensor cores from Ampere on."""
-    modern, single = capability(operand.device) >= (8, 0), operand.dtype == torch.float32
-    tf32 = modern and single and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    tiles = table[tf32 or (modern and not single)]
-    return tiles[min((most for most in tiles if most >= channels), default=max(tiles))], "tf32" if tf32 else "ieee"
+def choose(table: TileTable, channels: int, operand: torch.Tensor) -> tuple[Tile, str]:
+    """Chooses how to compute a product.
+
+    Tensor cores round float32 to TF32, so they get it only if torch's setting for matrix products allows that.
+
+    Args:
+        table: `FORWARD` or `GRADIENT`.
+        channels: The number of channels to cover.
+        operand: A factor of the product. Only its device and type matter.
+
+    Returns:
+        The smallest tile that covers the channels, or else the largest, and the `input_precision` for `tl.dot`.
+    """
+    use_tensor_cores = capability(operand.device) >= _AMPERE
+    precision = "ieee"
+    if use_tensor_cores and operand.dtype == torch.float32:
+        if torch.backends.cuda.matmul.fp32_precision == "tf32":
+            precision = "tf32"
+        else:
+            use_tensor_cores = False
+
+    tiles = table[use_tensor_cores]
+    wide_enough = [most_channels for most_channels in tiles if most_channels >= channels]
+    return tiles[min(wide_enough, default=max(tiles))], precision
