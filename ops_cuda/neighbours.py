@@ -1,4 +1,9 @@
-"""Sampling, neighbour queries and grouping. `pcdet.ops.neighbours` describes their arguments."""
+"""Sampling points, finding their neighbours, and grouping those: the steps of PointNet++'s set abstraction.
+
+The points `[P, 3]` of a whole batch lie frame after frame, and `starts: [B + 1]` gives each frame's first row. A query
+fills a fixed number of *slots* with int32 rows: the first neighbours in row order, then the first one again, or all -1
+if there is none. The kernels pass points around as a tuple of three tiles, for x, y and z.
+"""
 
 import torch
 import triton
@@ -6,151 +11,335 @@ import triton.language as tl
 from torch import Tensor
 
 from ops_cuda.launch import Kernel, block, blocks, program
-from ops_cuda.tables import lower_bound
+from ops_cuda.tables import Shape, lower_bound
 
-Shape = tuple[int, ...]
-_POINTS, _QUERIES, _CANDIDATES, _WINDOWS = 2048, 16, 128, 128  # in one step of a program
-_ROWS, _CHANNELS = 32, 32
+_SAMPLING_POINTS = 2048  # for one step of `_farthest`
+# The tile of distances in one step of `_balls`.
+_BALL_QUERIES = 16
+_BALL_POINTS = 128
+_VOXEL_QUERIES = 128  # for one program of `_windows`
+# The tile of features in `_gather` and `_sum`.
+_ROWS = 32
+_CHANNELS = 32
 
 
 def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
-    rows = starts.new_empty(len(starts) - 1, count, dtype=torch.int32)
+    """Farthest point sampling: a frame's first point, then always the one farthest from those chosen before.
+
+    Reference: `pcdet.ops.reference.neighbours.farthest_points`.
+
+    Args:
+        points: `[P, 3]` float32, frame after frame.
+        starts: `[B + 1]` int64: each frame's first row, and then P.
+        count: How many to choose in each frame.
+
+    Returns:
+        `[B, count]` int32 rows. Once a frame's points are used up, its first one repeats. An empty frame gives -1.
+    """
+    frames = len(starts) - 1
+    rows = starts.new_empty(frames, count, dtype=torch.int32)
     nearest = points.new_full((len(points),), torch.inf)
-    _farthest((len(rows),), rows, points.contiguous(), starts.contiguous(), nearest, count, _POINTS, num_warps=8)
+    _farthest((frames,), rows, points.contiguous(), starts.contiguous(), nearest, count, _SAMPLING_POINTS, num_warps=8)
     return rows
 
 
 def ball_query(points: Tensor, starts: Tensor, centres: Tensor, radius: float, slots: int) -> Tensor:
+    """Finds the first points of its frame that lie around each centre, by brute force.
+
+    Reference: `pcdet.ops.reference.neighbours.ball_query`.
+
+    Args:
+        points: `[P, 3]` float32 in metres, frame after frame.
+        starts: `[B + 1]` int64: each frame's first row, and then P.
+        centres: `[B, Q, 3]` float32 in metres.
+        radius: A neighbour is nearer than this, in metres.
+        slots: How many neighbours to give for each centre.
+
+    Returns:
+        `[B, Q, slots]` int32 rows of `points`.
+    """
     frames, queries, _ = centres.shape
     rows = starts.new_full((frames, queries, slots), -1, dtype=torch.int32)
-    inputs = points.contiguous(), starts.contiguous(), centres.contiguous()
-    _balls((blocks(queries, _QUERIES), frames), rows, *inputs, queries, radius**2, slots, _QUERIES, _CANDIDATES)
-    return _filled(rows)
+    grid = (blocks(queries, _BALL_QUERIES), frames)
+    inputs = (points.contiguous(), starts.contiguous(), centres.contiguous())
+    _balls(grid, rows, *inputs, queries, radius**2, slots, _BALL_QUERIES, _BALL_POINTS)
+    return _fill_spare_slots(rows)
 
 
 def voxel_query(
     keys: Tensor, shape: Shape, points: Tensor, cells: Tensor, centres: Tensor, reach: Shape, radius: float, slots: int
 ) -> Tensor:
-    rows = keys.new_full((len(cells), slots), -1, dtype=torch.int32)
-    inputs = (own.contiguous() for own in (keys, points, cells, centres))
-    counts = len(keys), len(keys).bit_length(), len(cells), *shape, *reach
-    _windows((blocks(len(cells), _WINDOWS),), rows, *inputs, *counts, radius**2, slots, _WINDOWS)
-    return _filled(rows)
+    """A ball query among the sites of a sparse tensor, which looks only at a window of cells around each centre.
 
+    Reference: `pcdet.ops.reference.neighbours.voxel_query`.
 
-def _filled(rows: Tensor) -> Tensor:
-    return rows.where(rows >= 0, rows[..., :1])
+    Args:
+        keys: `[P]` int64: the sorted keys of the sites.
+        shape: Their grid, by z, y and x.
+        points: `[P, 3]` float32: where the sites lie, in metres.
+        cells: `[Q, 4]` int64: the frame, z, y and x of each centre's cell, which may be outside the grid.
+        centres: `[Q, 3]` float32 in metres.
+        reach: How many cells to look to either side, by z, y and x.
+        radius: A neighbour is no farther than this, in metres.
+        slots: How many neighbours to give for each centre.
+
+    Returns:
+        `[Q, slots]` int32 rows of `keys`.
+    """
+    queries = len(cells)
+    rows = keys.new_full((queries, slots), -1, dtype=torch.int32)
+    halvings = len(keys).bit_length()
+    grid = (blocks(queries, _VOXEL_QUERIES),)
+    inputs = (keys.contiguous(), points.contiguous(), cells.contiguous(), centres.contiguous())
+    _windows(grid, rows, *inputs, len(keys), halvings, queries, *shape, *reach, radius**2, slots, _VOXEL_QUERIES)
+    return _fill_spare_slots(rows)
 
 
 def gather_rows(features: Tensor, rows: Tensor) -> Tensor:
-    grouped, channels = features.new_empty(len(rows), features.shape[1]), features.shape[1]
-    grid = blocks(len(rows), _ROWS), blocks(channels, _CHANNELS)
-    _gather(grid, grouped, features.contiguous(), rows.contiguous(), len(rows), channels, _ROWS, _CHANNELS)
+    """Copies the features of a query's neighbours.
+
+    Reference: `pcdet.ops.reference.neighbours.gather_rows`.
+
+    Args:
+        features: `[N, C]`.
+        rows: `[M]` int32, from -1 to N - 1.
+
+    Returns:
+        `[M, C]`, with zeros for -1.
+    """
+    entries = len(rows)
+    channels = features.shape[1]
+    grouped = features.new_empty(entries, channels)
+    grid = (blocks(entries, _ROWS), blocks(channels, _CHANNELS))
+    _gather(grid, grouped, features.contiguous(), rows.contiguous(), entries, channels, _ROWS, _CHANNELS)
     return grouped
 
 
 def sum_rows(values: Tensor, rows: Tensor, count: int) -> Tensor:
-    rows, order = rows.long().sort(stable=True)
-    starts = torch.searchsorted(rows, torch.arange(count + 1, device=rows.device))
-    sums, channels = values.new_empty(count, values.shape[1]), values.shape[1]
-    _sum((count, blocks(channels, _CHANNELS)), sums, values.contiguous(), order, starts, channels, _ROWS, _CHANNELS)
+    """Adds up the values that go to each row: the gradient of `gather_rows`.
+
+    Atomic additions have no fixed order. So the entries are sorted by row, and each row sums its run of them.
+
+    Reference: `pcdet.ops.reference.neighbours.sum_rows`.
+
+    Args:
+        values: `[M, C]`.
+        rows: `[M]` int32: where each goes, from 0 to `count` - 1. Those with -1 are left out.
+        count: The number of rows.
+
+    Returns:
+        `[count, C]`, of the values' type. The sums are kept in float32.
+    """
+    sorted_rows, order = rows.long().sort(stable=True)
+    run_starts = torch.searchsorted(sorted_rows, torch.arange(count + 1, device=rows.device))
+    channels = values.shape[1]
+    sums = values.new_empty(count, channels)
+    grid = (count, blocks(channels, _CHANNELS))
+    _sum(grid, sums, values.contiguous(), order, run_starts, channels, _ROWS, _CHANNELS)
     return sums
 
 
-@triton.jit
-def _point(points: tl.tensor, row: tl.tensor, mask: tl.tensor) -> tl.tuple:
-    own = points + row * 3
-    return tl.load(own, mask=mask, other=0), tl.load(own + 1, mask=mask, other=0), tl.load(own + 2, mask=mask, other=0)
-
-
-@triton.jit
-def _squared(a: tl.tuple, b: tl.tuple) -> tl.tensor:
-    x, y, z = a[0] - b[0], a[1] - b[1], a[2] - b[2]
-    return x * x + y * y + z * z
+def _fill_spare_slots(rows: Tensor) -> Tensor:
+    """Repeats each query's first neighbour in the slots that a kernel left at -1."""
+    return rows.where(rows >= 0, rows[..., :1])
 
 
 @Kernel
 def _farthest(
-    rows: tl.tensor, points: tl.tensor, starts: tl.tensor, nearest: tl.tensor, count: tl.int64, BLOCK: tl.constexpr
+    rows: tl.tensor,  # out: [frames, count]
+    points: tl.tensor,  # [P, 3]
+    starts: tl.tensor,  # [frames + 1]
+    nearest: tl.tensor,  # scratch: [P], each point's squared distance to the nearest chosen one, infinite at first
+    count: tl.int64,
+    BLOCK: tl.constexpr,
 ) -> None:
-    """One program for each frame, since each choice depends on those before it."""
-    first, end = tl.load(starts + program(0)), tl.load(starts + program(0) + 1)
-    chosen, lane = first, tl.arange(0, BLOCK).to(tl.int64)
+    """One program samples a whole frame, since each choice depends on those before it.
+
+    After each choice it goes through the frame, `[BLOCK]` points at a time, and lowers `nearest`. Each lane remembers
+    the farthest point that it has met, so the lanes need to be compared only once for each choice.
+    """
+    frame = program(0)
+    first = tl.load(starts + frame)
+    end = tl.load(starts + frame + 1)
+    chosen = first
+    lane = tl.arange(0, BLOCK).to(tl.int64)
     for step in range(count):
-        tl.store(rows + program(0) * count + step, tl.where(end > first, chosen, -1).to(tl.int32))
-        centre = _point(points, chosen, end > first)
-        most, where = tl.zeros((BLOCK,), tl.float32) - 1, lane + first
+        tl.store(rows + frame * count + step, tl.where(end > first, chosen, -1).to(tl.int32))
+        chosen_point = _load_points(points, chosen, end > first)
+
+        best_distance = tl.zeros((BLOCK,), tl.float32) - 1
+        best_row = lane + first
         for start in range(first, end, BLOCK):
             row = lane + start
-            distance = _squared(_point(points, row, row < end), centre)
-            distance = tl.minimum(distance, tl.load(nearest + row, mask=row < end, other=-1))
+            to_chosen = _squared_distance(_load_points(points, row, row < end), chosen_point)
+            to_earlier = tl.load(nearest + row, mask=row < end, other=-1)  # with -1, a lane past the end never wins
+            distance = tl.minimum(to_chosen, to_earlier)
             tl.store(nearest + row, distance, mask=row < end)
-            most, where = tl.maximum(most, distance), tl.where(distance > most, row, where)
-        chosen = tl.min(tl.where(most == tl.max(most), where, end))
-        tl.debug_barrier()  # another warp may read these distances in the next round
+            new_best_distance = tl.maximum(best_distance, distance)
+            best_row = tl.where(distance > best_distance, row, best_row)
+            best_distance = new_best_distance
+
+        is_farthest = best_distance == tl.max(best_distance)
+        chosen = tl.min(tl.where(is_farthest, best_row, end))  # the lowest row wins a tie
+        tl.debug_barrier()  # __syncthreads(): another warp may read these distances in the next round
 
 
 @Kernel
 def _balls(
-    rows: tl.tensor, points: tl.tensor, starts: tl.tensor, centres: tl.tensor, queries: tl.int64, limit: float,
-    SLOTS: tl.constexpr, QUERIES: tl.constexpr, BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
-    query = block(0, QUERIES)[:, None]
-    asking, query = query < queries, program(1) * queries + query
-    centre, found = _point(centres, query, asking), tl.zeros((QUERIES, 1), tl.int64)
-    start, end = tl.load(starts + program(1)), tl.load(starts + program(1) + 1)
-    while (start < end) & (tl.min(tl.where(asking, found, SLOTS)) < SLOTS):
-        row = (tl.arange(0, BLOCK).to(tl.int64) + start)[None, :]
-        hit = asking & (row < end) & (_squared(_point(points, row, row < end), centre) < limit)
-        slot = found + tl.cumsum(hit.to(tl.int32), axis=1).to(tl.int64) - 1
-        tl.store(rows + query * SLOTS + slot, row.to(tl.int32), mask=hit & (slot < SLOTS))
-        found, start = found + tl.sum(hit.to(tl.int32), axis=1)[:, None].to(tl.int64), start + BLOCK
+    rows: tl.tensor,  # out: [frames, queries, SLOTS], -1 at first
+    points: tl.tensor,  # [P, 3]
+    starts: tl.tensor,  # [frames + 1]
+    centres: tl.tensor,  # [frames, queries, 3]
+    queries: tl.int64,
+    squared_radius: float,
+    SLOTS: tl.constexpr,
+    QUERIES: tl.constexpr,
+    POINTS: tl.constexpr,
+) -> None:
+    """One program serves `QUERIES` centres of one frame, which share each load of points.
+
+    It goes through the frame with `[QUERIES, POINTS]` distances at a time, until all the slots are full. A prefix sum
+    along the points gives each hit its slot, so the neighbours keep the order of the rows.
+    """
+    query_in_frame = block(0, QUERIES)[:, None]
+    is_query = query_in_frame < queries
+    frame = program(1)
+    query = frame * queries + query_in_frame
+    centre = _load_points(centres, query, is_query)
+
+    found = tl.zeros((QUERIES, 1), tl.int64)  # hits so far, which may be more than the slots
+    start = tl.load(starts + frame)
+    end = tl.load(starts + frame + 1)
+    # A lane past the last query counts as full.
+    while (start < end) & (tl.min(tl.where(is_query, found, SLOTS)) < SLOTS):
+        row = (tl.arange(0, POINTS).to(tl.int64) + start)[None, :]
+        is_pair = is_query & (row < end)
+        point = _load_points(points, row, row < end)
+        is_hit = is_pair & (_squared_distance(point, centre) < squared_radius)
+
+        slot = found + tl.cumsum(is_hit.to(tl.int32), axis=1).to(tl.int64) - 1
+        tl.store(rows + query * SLOTS + slot, row.to(tl.int32), mask=is_hit & (slot < SLOTS))
+        found += tl.sum(is_hit.to(tl.int32), axis=1)[:, None].to(tl.int64)
+        start += POINTS
 
 
 @Kernel
 def _windows(
-    rows: tl.tensor, keys: tl.tensor, points: tl.tensor, cells: tl.tensor, centres: tl.tensor,
-    count: tl.int64, halvings: tl.int64, queries: tl.int64, depth: tl.int64, height: tl.int64, width: tl.int64,
-    reach_z: tl.int64, reach_y: tl.int64, reach_x: tl.int64, limit: float, SLOTS: tl.constexpr, BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
-    """For each line of the window, a binary search for its first site, then steps along x."""
+    rows: tl.tensor,  # out: [queries, SLOTS], -1 at first
+    keys: tl.tensor,  # [key_count], sorted
+    points: tl.tensor,  # [key_count, 3]
+    cells: tl.tensor,  # [queries, 4]
+    centres: tl.tensor,  # [queries, 3]
+    key_count: tl.int64,
+    halvings: tl.int64,
+    queries: tl.int64,
+    depth: tl.int64,
+    height: tl.int64,
+    width: tl.int64,
+    reach_z: tl.int64,
+    reach_y: tl.int64,
+    reach_x: tl.int64,
+    squared_radius: float,
+    SLOTS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """One program serves `[BLOCK]` centres, one to a lane.
+
+    A line of the window, the cells that differ only in x, has consecutive keys. So a binary search finds its first
+    site, and the others follow it in `keys`.
+    """
     query = block(0, BLOCK)
-    asking, found = query < queries, tl.zeros_like(query)
-    centre, frame = _point(centres, query, asking), tl.load(cells + query * 4, mask=asking, other=0)
-    own_z, own_y, x = _point(cells + query + 1, query, asking)  # rows of four
-    for line in range((2 * reach_z + 1) * (2 * reach_y + 1)):
-        z, y = own_z - reach_z + line // (2 * reach_y + 1), own_y - reach_y + line % (2 * reach_y + 1)
-        searching = asking & (found < SLOTS) & (z >= 0) & (z < depth) & (y >= 0) & (y < height)
-        base = ((frame * depth + z) * height + y) * width
-        cursor = lower_bound(keys, count, halvings, base + tl.maximum(x - reach_x, 0), searching)
+    is_query = query < queries
+    found = tl.zeros_like(query)
+    centre = _load_points(centres, query, is_query)
+    frame = tl.load(cells + query * 4, mask=is_query, other=0)
+    cell_z = tl.load(cells + query * 4 + 1, mask=is_query, other=0)
+    cell_y = tl.load(cells + query * 4 + 2, mask=is_query, other=0)
+    cell_x = tl.load(cells + query * 4 + 3, mask=is_query, other=0)
+
+    window_depth = 2 * reach_z + 1
+    window_height = 2 * reach_y + 1
+    for line in range(window_depth * window_height):
+        z = cell_z - reach_z + line // window_height
+        y = cell_y - reach_y + line % window_height
+        is_searching = is_query & (found < SLOTS) & (z >= 0) & (z < depth) & (y >= 0) & (y < height)
+
+        # The window is cut off at the grid's edges, beyond which the keys belong to other lines.
+        line_key = ((frame * depth + z) * height + y) * width
+        first_key = line_key + tl.maximum(cell_x - reach_x, 0)
+        cursor = lower_bound(keys, key_count, halvings, first_key, is_searching)
         for _ in range(2 * reach_x + 1):
-            searching &= cursor < count
-            searching &= tl.load(keys + cursor, mask=searching, other=0) <= base + tl.minimum(x + reach_x, width - 1)
-            hit = searching & (found < SLOTS) & (_squared(_point(points, cursor, searching), centre) <= limit)
-            tl.store(rows + query * SLOTS + found, cursor.to(tl.int32), mask=hit)
-            found, cursor = found + hit.to(tl.int64), cursor + 1
+            is_searching &= cursor < key_count
+            key = tl.load(keys + cursor, mask=is_searching, other=0)
+            last_key = line_key + tl.minimum(cell_x + reach_x, width - 1)
+            is_searching &= key <= last_key
+
+            has_room = is_searching & (found < SLOTS)
+            point = _load_points(points, cursor, is_searching)
+            is_hit = has_room & (_squared_distance(point, centre) <= squared_radius)
+            tl.store(rows + query * SLOTS + found, cursor.to(tl.int32), mask=is_hit)
+            found += is_hit.to(tl.int64)
+            cursor += 1
 
 
 @Kernel
 def _gather(
-    grouped: tl.tensor, features: tl.tensor, rows: tl.tensor, count: tl.int64,
-    C: tl.constexpr, ROWS: tl.constexpr, CHANNELS: tl.constexpr,
-) -> None:  # fmt: skip
-    entry, channel = block(0, ROWS)[:, None], block(1, CHANNELS)[None, :]
-    row = tl.load(rows + entry, mask=entry < count, other=-1).to(tl.int64)
+    grouped: tl.tensor,  # out: [entries, C]
+    features: tl.tensor,  # [N, C]
+    rows: tl.tensor,  # [entries]
+    entries: tl.int64,
+    C: tl.constexpr,
+    ROWS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+) -> None:
+    """One program copies a `[ROWS, CHANNELS]` tile of the result."""
+    entry = block(0, ROWS)[:, None]
+    channel = block(1, CHANNELS)[None, :]
+    row = tl.load(rows + entry, mask=entry < entries, other=-1).to(tl.int64)
     values = tl.load(features + row * C + channel, mask=(row >= 0) & (channel < C), other=0)
-    tl.store(grouped + entry * C + channel, values, mask=(entry < count) & (channel < C))
+    tl.store(grouped + entry * C + channel, values, mask=(entry < entries) & (channel < C))
 
 
 @Kernel
 def _sum(
-    sums: tl.tensor, values: tl.tensor, order: tl.tensor, starts: tl.tensor,
-    C: tl.constexpr, ROWS: tl.constexpr, CHANNELS: tl.constexpr,
-) -> None:  # fmt: skip
-    channel, end = block(1, CHANNELS), tl.load(starts + program(0) + 1)
+    sums: tl.tensor,  # out: [rows, C]
+    values: tl.tensor,  # [entries, C]
+    order: tl.tensor,  # [entries]: the entries, sorted by their rows
+    run_starts: tl.tensor,  # [rows + 1]: where each row's entries begin in `order`
+    C: tl.constexpr,
+    ROWS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+) -> None:
+    """One program sums `CHANNELS` channels of one row.
+
+    A run can be long, so it is added up in `[ROWS, CHANNELS]` partial sums, which are reduced once at the end.
+    """
+    channel = block(1, CHANNELS)
+    row = program(0)
+    end = tl.load(run_starts + row + 1)
+    first = tl.load(run_starts + row)
     total = tl.zeros((ROWS, CHANNELS), tl.float32)
-    for start in range(tl.load(starts + program(0)), end, ROWS):
+    for start in range(first, end, ROWS):
         place = (tl.arange(0, ROWS).to(tl.int64) + start)[:, None]
         entry = tl.load(order + place, mask=place < end, other=0)
         total += tl.load(values + entry * C + channel[None, :], mask=(place < end) & (channel[None, :] < C), other=0)
-    tl.store(sums + program(0) * C + channel, tl.sum(total, axis=0), mask=channel < C)
+    tl.store(sums + row * C + channel, tl.sum(total, axis=0), mask=channel < C)
+
+
+@triton.jit
+def _load_points(points: tl.tensor, row: tl.tensor, mask: tl.tensor) -> tl.tuple:
+    """x, y and z at some rows of `points: [P, 3]`, each in the shape of `row`."""
+    point = points + row * 3
+    x = tl.load(point, mask=mask, other=0)
+    y = tl.load(point + 1, mask=mask, other=0)
+    z = tl.load(point + 2, mask=mask, other=0)
+    return x, y, z
+
+
+@triton.jit
+def _squared_distance(a: tl.tuple, b: tl.tuple) -> tl.tensor:
+    """Between two tiles of points, which broadcast against each other."""
+    x = a[0] - b[0]
+    y = a[1] - b[1]
+    z = a[2] - b[2]
+    return x * x + y * y + z * z
