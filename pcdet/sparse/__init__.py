@@ -1,4 +1,8 @@
-"""Sparse tensors and layers under spconv's names: `import pcdet.sparse as spconv`."""
+"""Sparse tensors and layers under spconv's names: `import pcdet.sparse as spconv`.
+
+A voxel grid of a scan is nearly empty, so a sparse tensor stores features only at its *active sites*, as the *rows* of
+a matrix. A layer computes only there. In shapes, `axes` are z, y and x, or y and x alone, and are counted in cells.
+"""
 
 from pcdet.sparse.conv import (
     SparseConv2d,

@@ -1,4 +1,7 @@
-"""Convolution layers. Like torch's they are cross-correlations, and a bias applies at active sites only."""
+"""Sparse convolution layers. Like torch's they are cross-correlations, and a bias applies at active sites only.
+
+The three kinds differ only in where their outputs are, and so in the neighbour table that they hand to one operator.
+"""
 
 import math
 from typing import ClassVar
@@ -13,14 +16,40 @@ from pcdet.sparse.windowed import Size, WindowedLayer
 
 
 class SparseConvolution(WindowedLayer):
-    """The base of all sparse convolutions. `weight` is `[out, *kernel, in]`, as in spconv 2.
+    """The base of all sparse convolutions. Build one of its subclasses, and use this class with `isinstance`.
 
-    `algo`, `fp32_accum` and `large_kernel_fast_algo` tune spconv's kernels, and have no effect.
+    At its active sites, the output is that of a dense convolution over a grid with zeros at the inactive ones.
+    Each size is one integer for all axes, or one for each in the order (z,) y, x.
+
+    Args:
+        in_channels: The channels of the input.
+        out_channels: The channels of the output.
+        kernel_size: The size of the window, in cells.
+        stride: The step from one window to the next, in cells.
+        padding: The inactive cells that are added to both ends of each axis.
+        dilation: The step from one tap of the window to the next, in cells.
+        groups: Must be 1.
+        bias: Whether to add a learnt bias at the active sites.
+        indice_key: The name under which an inverse layer finds a strided one. Neighbour tables are shared without it.
+        algo: Tunes spconv's kernels, and has no effect.
+        fp32_accum: Has no effect: sums are always kept in float32 or better.
+        large_kernel_fast_algo: Tunes spconv's kernels, and has no effect.
+        name: A label of your choice.
+
+    Attributes:
+        weight: `[out_channels, *kernel_size, in_channels]`, as in spconv 2. As there, a layer whose kernel size and
+            stride are 1 reads this memory as an `[in_channels, out_channels]` matrix.
+        bias: `[out_channels]`, or None.
+
+    Raises:
+        ValueError: If a size is too small or has the wrong number of axes, or `groups` is not 1.
     """
 
     _axes: ClassVar[int]
     subm: ClassVar[bool] = False
+    """Whether this is a submanifold layer."""
     inverse: ClassVar[bool] = False
+    """Whether this is an inverse layer."""
 
     def __init__(
         self,
@@ -44,106 +73,207 @@ class SparseConvolution(WindowedLayer):
             raise ValueError("grouped sparse convolution is not implemented: use groups=1")
         if self.subm:  # always centred and unstrided, whatever was asked, as in spconv
             self.stride = [1] * self.ndim
-            self.padding = [k // 2 * d for k, d in zip(self.kernel_size, self.dilation, strict=True)]
-        self.in_channels, self.out_channels = in_channels, out_channels
+            self.padding = [size // 2 * step for size, step in zip(self.kernel_size, self.dilation, strict=True)]
+        self.in_channels = in_channels
+        self.out_channels = out_channels
         self.weight = nn.Parameter(torch.empty(out_channels, *self.kernel_size, in_channels))
-        self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
+        self.bias: nn.Parameter | None
+        if bias:
+            self.bias = nn.Parameter(torch.empty(out_channels))
+        else:
+            self.bias = None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self.in_channels * math.prod(self.kernel_size))
-        for parameter in (self.weight, self.bias):
-            if parameter is not None:
-                nn.init.uniform_(parameter, -bound, bound)
+        """Draw the weight and the bias anew, uniformly within 1 / sqrt(fan-in) of zero, as torch's layers do."""
+        fan_in = self.in_channels * math.prod(self.kernel_size)
+        bound = 1 / math.sqrt(fan_in)
+        nn.init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            nn.init.uniform_(self.bias, -bound, bound)
 
     def forward(self, x: SparseConvTensor) -> SparseConvTensor:
-        sites, channels = self._sites_of(x), x._features.shape[1]
+        """Convolve a sparse tensor.
+
+        Args:
+            x: With features `[rows, in_channels]`, and as many axes as the layer.
+
+        Returns:
+            A tensor with features `[output rows, out_channels]`. Each subclass says which rows those are.
+
+        Raises:
+            SparseTensorError: If the channels or the axes differ from the layer's, the kernel does not fit the grid,
+                or an inverse layer gets other sites than its partner produced.
+        """
+        sites = self._sites_of(x)
+        channels = x._features.shape[1]
         if channels != self.in_channels:
             raise SparseTensorError(f"{self} takes {self.in_channels} channels, but got {channels}")
         if self.inverse:
             return self._inverse(x, sites)
-        if self.subm or (self._pointwise and not any(self.padding)):
+        if self._is_pointwise and (self.subm or not any(self.padding)):
+            return self._pointwise(x)
+        if self.subm:
             return self._submanifold(x, sites)
-        path = self._regular_path(sites)
-        features = sparse_convolution(sites.to_sites(x._features), self._matrices(), path.neighbours)
-        return self._arrive(x, self._biased(features), path)
+        return self._regular(x, sites)
+
+    def _pointwise(self, x: SparseConvTensor) -> SparseConvTensor:
+        """No row reads another, so one matrix product does, without a table."""
+        features = x._features @ self._tap_matrices()[0]
+        return x.replace_feature(self._add_bias(features))
 
     def _submanifold(self, x: SparseConvTensor, sites: Coordinates) -> SparseConvTensor:
-        window, matrices = self._window, self._matrices()
-        if self._pointwise:
-            return x.replace_feature(self._biased(x._features @ matrices[0]))
+        """The outputs are the input's rows."""
+        window = self._window
+        matrices = self._tap_matrices()
         at_sites = sites.to_sites(x._features)
-        features = sites.to_rows(sparse_convolution(at_sites, matrices, sites.submanifold(window)))
+        features = sparse_convolution(at_sites, matrices, sites.submanifold(window))
+        features = sites.to_rows(features)
         if sites.has_duplicates:  # the centre tap reads the row itself, not its site's mean
-            kz, ky, kx = window.kernel
-            centre = matrices[(kz // 2 * ky + ky // 2) * kx + kx // 2]
-            features = features + (x._features - sites.to_rows(at_sites)) @ centre
-        return x.replace_feature(self._biased(features))
+            depth, height, width = window.kernel
+            centre_tap = (depth // 2 * height + height // 2) * width + width // 2
+            centre_matrix = matrices[centre_tap]
+            from_mean = x._features - sites.to_rows(at_sites)
+            features = features + from_mean @ centre_matrix
+        return x.replace_feature(self._add_bias(features))
+
+    def _regular(self, x: SparseConvTensor, sites: Coordinates) -> SparseConvTensor:
+        """The outputs are all sites whose window covers an active input."""
+        pair = self._indice_pair(sites)
+        features = sparse_convolution(sites.to_sites(x._features), self._tap_matrices(), pair.neighbours)
+        return self._output(x, self._add_bias(features), pair)
 
     def _inverse(self, x: SparseConvTensor, sites: Coordinates) -> SparseConvTensor:
-        path = self._path_to_undo(x, sites)
-        features = sparse_convolution(sites.to_sites(x._features), self._matrices(), path.neighbours.transposed)
-        return x._derive(self._biased(path.source.to_rows(features)), path.source)
+        """The outputs are the rows that the partner received, and its table is read backwards."""
+        pair = self._pair_to_undo(x, sites)
+        features = sparse_convolution(sites.to_sites(x._features), self._tap_matrices(), pair.neighbours.transposed)
+        features = pair.source.to_rows(features)
+        return x._derive(self._add_bias(features), pair.source)
 
-    def _path_to_undo(self, x: SparseConvTensor, sites: Coordinates) -> IndicePair:
+    def _pair_to_undo(self, x: SparseConvTensor, sites: Coordinates) -> IndicePair:
+        """What the partner left under this layer's `indice_key`, checked against the kernel and the input."""
         layer = f"the inverse layer with indice_key {self.indice_key!r}"
-        path = x.indice_dict.get(self.indice_key or "")
-        if path is None:
+        pair = x.indice_dict.get(self.indice_key or "")
+        if pair is None:
             raise SparseTensorError(
                 f"{layer} has no strided or pooling layer to undo; its input knows {sorted(x.indice_dict)}. "
                 "A tensor that you make yourself needs indice_dict=x.indice_dict."
             )
-        if path.window.kernel != self._window.kernel:
+        if pair.window.kernel != self._window.kernel:
             raise SparseTensorError(f"{layer} must have the kernel size of the layer that it undoes")
-        if not sites.same_sites(path.target):
+        if not sites.same_sites(pair.target):
             raise SparseTensorError(
                 f"{layer} got other active sites ({len(sites.keys)}) "
-                f"than the layer that it undoes produced ({len(path.target.keys)})"
+                f"than the layer that it undoes produced ({len(pair.target.keys)})"
             )
-        return path
+        return pair
 
     @property
-    def _pointwise(self) -> bool:
+    def _is_pointwise(self) -> bool:
+        """Whether the kernel size and the stride are 1 along every axis."""
         return max(*self.kernel_size, *self.stride) == 1
 
-    def _matrices(self) -> Tensor:
-        """`[taps, in, out]`."""
-        if self._pointwise:  # spconv reshapes this one and does not transpose it; checkpoints depend on that
+    def _tap_matrices(self) -> Tensor:
+        """The weight as one matrix for each tap: `[taps, in, out]`."""
+        if self._is_pointwise:  # spconv reshapes this one and does not transpose it; checkpoints depend on that
             return self.weight.reshape(1, self.in_channels, self.out_channels)
         return self.weight.flatten(1, -2).permute(1, 2, 0)
 
-    def _biased(self, features: Tensor) -> Tensor:
-        return features if self.bias is None else features + self.bias.to(features.dtype)
+    def _add_bias(self, features: Tensor) -> Tensor:
+        if self.bias is None:
+            return features
+        return features + self.bias.to(features.dtype)  # under autocast, a float32 bias would widen the features
 
     def extra_repr(self) -> str:
+        """The channels and the window, as `print(layer)` shows them."""
         return f"{self.in_channels}, {self.out_channels}, {super().extra_repr()}"
 
 
 class SparseConv2d(SparseConvolution):
-    """Activates every output that reads an active input. Rows come out sorted by (batch, y, x)."""
+    """A regular sparse convolution over y and x, which usually has a stride and downsamples.
+
+    An output is active if its window covers an active input, and the output grid is that of `torch.nn.Conv2d`.
+    Features go from `[rows, in_channels]` to `[output sites, out_channels]`, sorted by batch, y and x. Only with a
+    kernel size and stride of 1, and no padding, do the rows stay as they are.
+
+    The arguments that are not listed here are described under `SparseConvolution`.
+
+    Args:
+        in_channels: The channels of the input.
+        out_channels: The channels of the output.
+        kernel_size: The size of the window in cells: one integer, or y and x.
+        stride: The step from one window to the next, likewise.
+        padding: The inactive cells that are added to both ends of each axis, likewise.
+        indice_key: The name under which a `SparseInverseConv2d` finds this layer.
+    """
 
     _axes = 2
 
 
 class SparseConv3d(SparseConvolution):
-    """Activates every output that reads an active input. Rows come out sorted by (batch, z, y, x)."""
+    """A regular sparse convolution over z, y and x, which usually has a stride and downsamples.
+
+    An output is active if its window covers an active input, and the output grid is that of `torch.nn.Conv3d`.
+    Features go from `[rows, in_channels]` to `[output sites, out_channels]`, sorted by batch, z, y and x. Only with a
+    kernel size and stride of 1, and no padding, do the rows stay as they are.
+
+    The arguments that are not listed here are described under `SparseConvolution`.
+
+    Args:
+        in_channels: The channels of the input.
+        out_channels: The channels of the output.
+        kernel_size: The size of the window in cells: one integer, or z, y and x.
+        stride: The step from one window to the next, likewise.
+        padding: The inactive cells that are added to both ends of each axis, likewise.
+        indice_key: The name under which a `SparseInverseConv3d` finds this layer.
+    """
 
     _axes = 3
 
 
 class SubMConv2d(SparseConvolution):
-    """A centred kernel at the input's own rows, in their order."""
+    """A submanifold convolution over y and x: it computes only at the sites that are active already.
 
-    _axes, subm = 2, True
+    So the active set does not grow, however many of these are stacked. Features go from `[rows, in_channels]` to
+    `[rows, out_channels]`, with the same coordinates in the same order.
+
+    The arguments that are not listed here are described under `SparseConvolution`.
+
+    Args:
+        in_channels: The channels of the input.
+        out_channels: The channels of the output.
+        kernel_size: The size of the window in cells: one integer, or y and x.
+        stride: Has no effect, as in spconv: the stride is always 1.
+        padding: Has no effect, as in spconv: the window is always centred.
+    """
+
+    _axes = 2
+    subm = True
 
 
 class SubMConv3d(SparseConvolution):
-    """A centred kernel at the input's own rows, in their order."""
+    """A submanifold convolution over z, y and x: it computes only at the sites that are active already.
 
-    _axes, subm = 3, True
+    So the active set does not grow, however many of these are stacked. Features go from `[rows, in_channels]` to
+    `[rows, out_channels]`, with the same coordinates in the same order.
+
+    The arguments that are not listed here are described under `SparseConvolution`.
+
+    Args:
+        in_channels: The channels of the input.
+        out_channels: The channels of the output.
+        kernel_size: The size of the window in cells: one integer, or z, y and x.
+        stride: Has no effect, as in spconv: the stride is always 1.
+        padding: Has no effect, as in spconv: the window is always centred.
+    """
+
+    _axes = 3
+    subm = True
 
 
 class _InverseConvolution(SparseConvolution):
+    """An inverse layer takes no stride, padding or dilation, because those are its partner's."""
+
     inverse = True
 
     def __init__(
@@ -163,12 +293,40 @@ class _InverseConvolution(SparseConvolution):
 
 
 class SparseInverseConv2d(_InverseConvolution):
-    """A transposed convolution back to the rows that the layer with the same `indice_key` received."""
+    """A transposed convolution over y and x that undoes a downsampling, as in the decoder of a U-Net.
+
+    Its partner is the earlier strided or pooling layer with the same `indice_key`. It takes features
+    `[rows, in_channels]` at the sites that the partner produced. It returns `[the partner's input rows, out_channels]`,
+    on the partner's input grid and in that input's order.
+
+    The arguments that are not listed here are described under `SparseConvolution`.
+
+    Args:
+        in_channels: The channels of the input.
+        out_channels: The channels of the output.
+        kernel_size: The partner's kernel size: one integer, or y and x.
+        indice_key: The partner's `indice_key`.
+        bias: Whether to add a learnt bias at the active sites.
+    """
 
     _axes = 2
 
 
 class SparseInverseConv3d(_InverseConvolution):
-    """A transposed convolution back to the rows that the layer with the same `indice_key` received."""
+    """A transposed convolution over z, y and x that undoes a downsampling, as in the decoder of a U-Net.
+
+    Its partner is the earlier strided or pooling layer with the same `indice_key`. It takes features
+    `[rows, in_channels]` at the sites that the partner produced. It returns `[the partner's input rows, out_channels]`,
+    on the partner's input grid and in that input's order.
+
+    The arguments that are not listed here are described under `SparseConvolution`.
+
+    Args:
+        in_channels: The channels of the input.
+        out_channels: The channels of the output.
+        kernel_size: The partner's kernel size: one integer, or z, y and x.
+        indice_key: The partner's `indice_key`.
+        bias: Whether to add a learnt bias at the active sites.
+    """
 
     _axes = 3

@@ -11,7 +11,13 @@ from pcdet.sparse.tensor import SparseConvTensor
 
 
 class SparseModule(nn.Module):
-    """Marks a module that takes a `SparseConvTensor`, not only its features."""
+    """The base of modules that take a whole `SparseConvTensor`.
+
+    Derive your own sparse blocks from it: `SparseSequential` gives any other module only the features.
+
+    Args:
+        name: A label of your choice.
+    """
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
@@ -19,30 +25,59 @@ class SparseModule(nn.Module):
 
 
 class SparseSequential(SparseModule, nn.Sequential):
-    """Runs modules in order. One that is not a `SparseModule` sees the features, `[rows, C]`."""
+    """Runs sparse layers and ordinary ones in order.
+
+    A `SparseModule` gets the sparse tensor. Any other module, such as `nn.BatchNorm1d` or `nn.ReLU`, gets its
+    features, `[rows, C]`, and must return as many rows.
+
+    Args:
+        *modules: Modules, which are named by their position, or mappings from names to modules.
+        **named: More modules by name, which run after those.
+    """
 
     def __init__(self, *modules: nn.Module | Mapping[str, nn.Module], **named: nn.Module) -> None:
         super().__init__()
         for entry in (*modules, named):
-            children = {None: entry} if isinstance(entry, nn.Module) else entry
-            for name, module in children.items():
-                self.add(module, name)
+            if isinstance(entry, nn.Module):
+                self.add(entry)
+            else:
+                for name, module in entry.items():
+                    self.add(module, name)
 
     def add(self, module: nn.Module, name: str | None = None) -> None:
-        name = str(len(self)) if name is None else name
+        """Append a module.
+
+        Args:
+            module: The module, which runs after those that are there.
+            name: Its name in a checkpoint. Its position, if None.
+
+        Raises:
+            ValueError: If the name is taken.
+        """
+        if name is None:
+            name = str(len(self))
         if name in self._modules:
             raise ValueError(f"a module named {name} exists already")
         self.add_module(name, module)
 
     def forward(self, input: Any) -> Any:
-        modules = deque(self)
-        while modules:
-            module = modules.popleft()
-            if not isinstance(input, SparseConvTensor) or isinstance(module, SparseModule):
-                input = module(input)
-            elif modules and can_fuse(module, modules[0]) and suits_cpu_kernels(input.features):
-                input = input.replace_feature(norm_relu(module, input.features))
-                modules.popleft()
+        """Run the modules. On the CPU, a plain BatchNorm and the ReLU after it run as one operator.
+
+        Args:
+            input: A `SparseConvTensor`. Anything else is handed to the next module as it is.
+
+        Returns:
+            The last module's output: a `SparseConvTensor`, unless a module turned it into something else.
+        """
+        x = input
+        remaining = deque(self)
+        while remaining:
+            module = remaining.popleft()
+            if not isinstance(x, SparseConvTensor) or isinstance(module, SparseModule):
+                x = module(x)
+            elif remaining and can_fuse(module, remaining[0]) and suits_cpu_kernels(x.features):
+                x = x.replace_feature(norm_relu(module, x.features))
+                remaining.popleft()  # the ReLU has been applied
             else:
-                input = input.replace_feature(module(input.features))
-        return input
+                x = x.replace_feature(module(x.features))
+        return x

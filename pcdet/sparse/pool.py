@@ -1,4 +1,4 @@
-"""Max pooling."""
+"""Sparse max pooling layers."""
 
 from typing import ClassVar
 
@@ -8,7 +8,24 @@ from pcdet.sparse.windowed import Size, WindowedLayer
 
 
 class SparseMaxPool(WindowedLayer):
-    """The maximum over the active sites in each window. A stride of None is the kernel size."""
+    """The maximum of each channel over the active sites in each window.
+
+    Inactive sites do not count as zeros, so a maximum can be negative. An output is active if its window covers an
+    active input. Each size is one integer for all axes, or one for each in the order (z,) y, x.
+
+    Args:
+        ndim: The number of axes, 2 or 3.
+        kernel_size: The size of the window, in cells.
+        stride: The step from one window to the next, in cells. The kernel size, if None.
+        padding: The inactive cells that are added to both ends of each axis.
+        dilation: The step from one tap of the window to the next, in cells.
+        indice_key: The name under which an inverse convolution finds this layer.
+        algo: Tunes spconv's kernels, and has no effect.
+        name: A label of your choice.
+
+    Raises:
+        ValueError: If a size is too small or has the wrong number of axes.
+    """
 
     def __init__(
         self,
@@ -22,15 +39,31 @@ class SparseMaxPool(WindowedLayer):
         algo: object = None,
         name: str | None = None,
     ) -> None:
-        stride = kernel_size if stride is None else stride
+        if stride is None:
+            stride = kernel_size
         super().__init__(ndim, kernel_size, stride, padding, dilation, indice_key, name)
 
     def forward(self, x: SparseConvTensor) -> SparseConvTensor:
-        path = self._regular_path(self._sites_of(x))
-        return self._arrive(x, sparse_max_pool(path.source.to_sites(x._features), path.neighbours), path)
+        """Pool a sparse tensor.
+
+        Args:
+            x: With features `[rows, C]`, and as many axes as the layer.
+
+        Returns:
+            A tensor with features `[output sites, C]`, sorted by batch, (z,) y and x.
+
+        Raises:
+            SparseTensorError: If the axes differ from the layer's, or the kernel does not fit the grid.
+        """
+        sites = self._sites_of(x)
+        pair = self._indice_pair(sites)
+        features = sparse_max_pool(sites.to_sites(x._features), pair.neighbours)
+        return self._output(x, features, pair)
 
 
 class _FixedAxesPool(SparseMaxPool):
+    """A pooling whose class gives the number of axes. As in spconv, its stride defaults to the kernel size."""
+
     _axes: ClassVar[int]
 
     def __init__(
@@ -48,8 +81,30 @@ class _FixedAxesPool(SparseMaxPool):
 
 
 class SparseMaxPool2d(_FixedAxesPool):
+    """Max pooling over y and x. Features go from `[rows, C]` to `[output sites, C]`, sorted by batch, y and x.
+
+    The arguments that are not listed here are described under `SparseMaxPool`.
+
+    Args:
+        kernel_size: The size of the window in cells: one integer, or y and x.
+        stride: The step from one window to the next, likewise. The kernel size, if None.
+        padding: The inactive cells that are added to both ends of each axis, likewise.
+        indice_key: The name under which a `SparseInverseConv2d` finds this layer.
+    """
+
     _axes = 2
 
 
 class SparseMaxPool3d(_FixedAxesPool):
+    """Max pooling over z, y and x. Features go from `[rows, C]` to `[output sites, C]`, sorted by batch, z, y and x.
+
+    The arguments that are not listed here are described under `SparseMaxPool`.
+
+    Args:
+        kernel_size: The size of the window in cells: one integer, or z, y and x.
+        stride: The step from one window to the next, likewise. The kernel size, if None.
+        padding: The inactive cells that are added to both ends of each axis, likewise.
+        indice_key: The name under which a `SparseInverseConv3d` finds this layer.
+    """
+
     _axes = 3

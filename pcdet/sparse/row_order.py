@@ -9,37 +9,55 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class RowOrder:
-    rows_by_site: Tensor  # [rows] int64: the rows, sorted by site
-    site_of_row: Tensor  # [rows] int64
-    rows_per_site: Tensor | None  # [sites] int64, or None if no two rows share a site
+    """The mapping between rows and sites, for a tensor whose rows are unsorted or share sites."""
+
+    rows_by_site: Tensor
+    """int64 `[rows]`: the rows' numbers, sorted by their site."""
+    site_of_row: Tensor
+    """int64 `[rows]`: each row's site."""
+    rows_per_site: Tensor | None
+    """int64 `[sites]`: how many rows each site has, or None if no two rows share one."""
 
     def to_sites(self, features: Tensor) -> Tensor:
         """`[rows, C]` -> `[sites, C]`: the mean of each site's rows."""
         sums = self.sums(features)
-        return sums if self.rows_per_site is None else (sums / self.rows_per_site[:, None]).to(features.dtype)
+        if self.rows_per_site is None:
+            return sums
+        return (sums / self.rows_per_site[:, None]).to(features.dtype)
 
     def sums(self, features: Tensor) -> Tensor:
-        return _Move.apply(features, self, True)
+        """`[rows, C]` -> `[sites, C]`: the sum of each site's rows."""
+        return _SumIntoSites.apply(features, self)
 
     def to_rows(self, features: Tensor) -> Tensor:
-        """`[sites, C]` -> `[rows, C]`."""
-        return _Move.apply(features, self, False)
+        """`[sites, ...]` -> `[rows, ...]`: each row gets its site's values."""
+        return _CopyToRows.apply(features, self)
 
 
-class _Move(torch.autograd.Function):
-    """Summing rows into sites and copying sites to rows are each other's gradient.
-
-    Autograd's own gradient of a gather uses atomics, whose order varies between runs.
-    """
+class _SumIntoSites(torch.autograd.Function):
+    """Sums each site's rows in a fixed order. Its gradient is `_CopyToRows`."""
 
     @staticmethod
-    def forward(ctx: Any, features: Tensor, order: RowOrder, to_sites: bool) -> Tensor:
-        ctx.order, ctx.to_sites = order, to_sites
-        moved = features.index_select(0, order.rows_by_site if to_sites else order.site_of_row)
-        if not to_sites or order.rows_per_site is None:
-            return moved
-        return torch.segment_reduce(moved, "sum", lengths=order.rows_per_site, unsafe=True)
+    def forward(ctx: Any, features: Tensor, order: RowOrder) -> Tensor:
+        ctx.order = order
+        by_site = features.index_select(0, order.rows_by_site)
+        if order.rows_per_site is None:
+            return by_site
+        return torch.segment_reduce(by_site, "sum", lengths=order.rows_per_site, unsafe=True)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _Move.apply(gradient, ctx.order, not ctx.to_sites), None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _CopyToRows.apply(gradient, ctx.order), None
+
+
+class _CopyToRows(torch.autograd.Function):
+    """A gather whose gradient is `_SumIntoSites`. Autograd's would use atomics, whose order varies between runs."""
+
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, order: RowOrder) -> Tensor:
+        ctx.order = order
+        return features.index_select(0, order.site_of_row)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _SumIntoSites.apply(gradient, ctx.order), None

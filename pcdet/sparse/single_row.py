@@ -8,8 +8,19 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
+
+
+def safe_for_batch_norm(features: Tensor) -> Tensor:
+    """`features: [rows, C]` as they are, but a single row is marked, so that a BatchNorm uses its running statistics.
+
+    A tensor of another subclass is left alone, because the mark would replace that class.
+    """
+    is_plain = type(features) in (Tensor, nn.Parameter)
+    if is_plain and len(features) == 1:
+        return features.as_subclass(_SingleRow)
+    return features
 
 
 class _SingleRow(Tensor):
@@ -17,17 +28,17 @@ class _SingleRow(Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is functional.batch_norm:
+            func = _batch_norm_of_one_row
         with torch._C.DisableTorchFunctionSubclass():
-            return (_normalise if func is functional.batch_norm else func)(*args, **(kwargs or {}))
+            return func(*args, **(kwargs or {}))
 
 
-def _normalise(row: Tensor, mean: Tensor | None, variance: Tensor | None, **options: Any) -> Tensor:
+def _batch_norm_of_one_row(row: Tensor, mean: Tensor | None, variance: Tensor | None, **options: Any) -> Tensor:
+    """Stands in for `functional.batch_norm`, and leaves the running `mean` and `variance` as they are."""
     if mean is None or variance is None:  # no running statistics: the row is its own mean
-        return functional.batch_norm(row.expand(2, -1), None, None, **options)[:1]
+        twice = row.expand(2, -1)
+        return functional.batch_norm(twice, None, None, **options)[:1]
+    options["training"] = False
     # Copies, because a later call in training mode updates the buffers that backward needs.
-    return functional.batch_norm(row, mean.clone(), variance.clone(), **{**options, "training": False})
-
-
-def safe_for_batch_norm(features: Tensor) -> Tensor:
-    plain = type(features) in (Tensor, torch.nn.Parameter)
-    return features.as_subclass(_SingleRow) if plain and len(features) == 1 else features
+    return functional.batch_norm(row, mean.clone(), variance.clone(), **options)

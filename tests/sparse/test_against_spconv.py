@@ -16,7 +16,9 @@ def model(library):
 
 
 def test_one_state_dict_gives_one_result():
-    ours, theirs, x = model(sparse), model(spconv), dense.random_tensor([9, 10, 11], 4, 400)
+    ours = model(sparse)
+    theirs = model(spconv)
+    x = dense.random_tensor([9, 10, 11], 4, 400)
     ours.load_state_dict(theirs.state_dict())
     expected = theirs(spconv.SparseConvTensor(x.features, x.indices, x.spatial_shape, x.batch_size))
     dense.assert_close(ours(x).dense(), expected.dense())

@@ -28,7 +28,8 @@ def merged(features, indices):
 
 def test_a_submanifold_layer_gives_one_row_for_each_row(rows):
     features, indices = rows
-    layer, means = sparse.SubMConv2d(2, 3, 3).double(), merged(*rows)
+    layer = sparse.SubMConv2d(2, 3, 3).double()
+    means = merged(*rows)
     y = layer(tensor(*rows))
     assert y.indices.tolist() == indices.tolist()
     for row, (batch, *site) in enumerate(indices.tolist()):
@@ -57,6 +58,7 @@ def test_gradients(rows):
 
 
 def test_the_order_of_the_rows_does_not_matter(rows):
-    layer, order = sparse.SubMConv2d(2, 3, 3).double(), torch.randperm(20)
+    layer = sparse.SubMConv2d(2, 3, 3).double()
+    order = torch.randperm(20)
     shuffled = layer(tensor(rows[0][order], rows[1][order]))
     dense.assert_close(shuffled.features, layer(tensor(*rows)).features[order], 1e-12)

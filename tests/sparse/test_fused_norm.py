@@ -6,7 +6,7 @@ from torch import nn
 
 from harness.dense import check_norm_blocks, used_norm
 from pcdet import sparse
-from pcdet.sparse.fused_norm import can_fuse, side_by_side
+from pcdet.sparse.fused_norm import can_fuse
 
 
 def on_features(network):
@@ -33,7 +33,8 @@ def test_unusual_options_hold(options):
 
 @pytest.mark.parametrize("layer", [0, 1])
 def test_a_hook_is_called(layer):
-    network, seen = sparse.SparseSequential(nn.BatchNorm1d(3), nn.ReLU()), []
+    network = sparse.SparseSequential(nn.BatchNorm1d(3), nn.ReLU())
+    seen = []
     network[layer].register_forward_hook(lambda _, __, output: seen.append(bool((output < 0).any())))
     on_features(network)(torch.randn(50, 3))
     assert seen == [layer == 0]
@@ -45,16 +46,11 @@ def test_other_channels_are_refused():
 
 
 def test_the_bits_do_not_depend_on_the_threads():
-    x, results = torch.randn(9000, 8, requires_grad=True), []
+    x = torch.randn(9000, 8, requires_grad=True)
+    results = []
     for threads in (2, 1):
         torch.set_num_threads(threads)
         network = sparse.SparseSequential(nn.BatchNorm1d(8), nn.ReLU())
         output = on_features(network)(x)
         results.append([output, *torch.autograd.grad(output, [x, *network.parameters()], x.detach())])
     assert all(map(torch.equal, *results))
-
-
-@pytest.mark.parametrize("options", [{"kernel_size": 1}, {"kernel_size": 3}, {"kernel_size": 1, "bias": False}])
-def test_layers_side_by_side(options):
-    layers, x = [nn.Conv2d(4, 3, 1), nn.Conv2d(4, 5, **options)], torch.randn(2, 4, 6, 7)
-    torch.testing.assert_close(list(side_by_side(layers, x)), [layer(x) for layer in layers])

@@ -30,7 +30,8 @@ def cases(draw):
         d * (k - 1) + extra
         for k, d, extra in zip(geometry["kernel_size"], geometry["dilation"], per_axis(1, 6), strict=True)
     ]
-    channels, rows = draw(st.sampled_from([1, 3, 5, 16, 33])), draw(st.sampled_from([40, 300, 2, 1, 0]))
+    channels = draw(st.sampled_from([1, 3, 5, 16, 33]))
+    rows = draw(st.sampled_from([40, 300, 2, 1, 0]))
     dtype = draw(st.sampled_from([torch.float32, torch.float64]))
     return dense.random_tensor(shape, channels, rows, dtype=dtype), geometry, draw(st.sampled_from([2, 7, 16, 70]))
 
@@ -95,7 +96,8 @@ def test_max_pool_equals_dense(case):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast(dtype):
-    x, layer = dense.random_tensor([6, 6, 6], 16, 200), sparse.SubMConv3d(16, 16, 3)
+    x = dense.random_tensor([6, 6, 6], 16, 200)
+    layer = sparse.SubMConv3d(16, 16, 3)
     with torch.autocast("cpu", dtype):
         y = layer(x)
     y.features.float().sum().backward()
