@@ -98,15 +98,17 @@ class VoxelNeXtHead(CenterHeadBase):
 
     def merge_mirrored(self, own: CenterPredictions, mirrored: Sequence[CenterPredictions]) -> CenterPredictions:
         """Mirror each image's predictions back, and average those that land on one cell."""
+        original = own  # the parameter's name is that of the public `DenseHead.merge_mirrored`
+        batch_size = original.batch_size
         sites = []
         values = []
-        for signs, image in zip((_UNMIRRORED, *self.mirrors), (own, *mirrored), strict=True):
+        for signs, image in zip((_UNMIRRORED, *self.mirrors), (original, *mirrored), strict=True):
             sites.append(self._unmirror_sites(image.sites, signs))
             values.append(self._values_to_average(image, signs))
         width, height = self.layout.map_size
-        images = sparse.SparseConvTensor(torch.cat(values), torch.cat(sites), (width + 1, height + 1), own.batch_size)
+        images = sparse.SparseConvTensor(torch.cat(values), torch.cat(sites), (width + 1, height + 1), batch_size)
         mean = images.coalesce("mean")
-        return CenterPredictions(own.batch_size, mean.indices.long(), self._outputs_from_average(mean.features, own))
+        return CenterPredictions(batch_size, mean.indices.long(), self._outputs_from_average(mean.features, original))
 
     def _unmirror_sites(self, sites: Tensor, signs: tuple[int, int]) -> Tensor:
         """Cell i of N goes to N - i, not N - 1 - i, because its offset is counted from its lower corner."""

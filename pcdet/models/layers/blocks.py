@@ -1,5 +1,9 @@
 """Convolution, BatchNorm and ReLU, as the backbones and heads use them.
 
+A *block* is those three in a row. A *unit* keeps the resolution and the channels, and is either one block or a
+residual pair of them. A *stage* is a strided block and the units after it. The order and the names of the layers are
+checkpoint keys.
+
 The ReLU is not in place: that would keep no less for backward, and torch refuses it after a backward hook.
 """
 
@@ -12,74 +16,136 @@ from torch import Tensor, nn
 from pcdet import sparse
 
 M = TypeVar("M", bound=nn.Module)
+
 BACKBONE_NORM: dict[str, Any] = {"eps": 1e-3, "momentum": 0.01}
+"""The options of BatchNorm in encoders and backbones."""
 HEAD_NORM: dict[str, Any] = {"eps": 1e-5, "momentum": 0.1}
+"""The options of BatchNorm in heads, which are torch's defaults."""
+
+_UNITS_PER_STAGE = 2
 
 
 def sparse_block(conv: sparse.SparseConvolution, norm: dict[str, Any] = BACKBONE_NORM) -> sparse.SparseSequential:
+    """The sparse convolution `conv`, a BatchNorm with the options `norm`, and a ReLU."""
     return sparse.SparseSequential(conv, nn.BatchNorm1d(conv.out_channels, **norm), nn.ReLU())
 
 
 def sparse_stage(down: sparse.SparseConvolution, residual: bool, bias: bool) -> sparse.SparseSequential:
-    """A strided block, and two units at its resolution."""
-    units = (submanifold_unit(down.ndim, down.out_channels, residual, bias) for _ in range(2))
+    """One level of a sparse backbone: a strided block, and two units at its resolution.
+
+    Args:
+        down: The strided convolution. The units take their axes and channels from it.
+        residual: Whether the units are residual.
+        bias: Whether the convolutions of residual units have a bias.
+    """
+    units = [submanifold_unit(down.ndim, down.out_channels, residual, bias) for _ in range(_UNITS_PER_STAGE)]
     return sparse.SparseSequential(sparse_block(down), *units)
 
 
 def dense_block(conv: nn.Conv2d | nn.ConvTranspose2d, norm: dict[str, Any] = BACKBONE_NORM) -> list[nn.Module]:
-    """A list, because checkpoints number the layers of several blocks in one sequence."""
+    """The dense convolution `conv`, a BatchNorm with the options `norm`, and a ReLU.
+
+    They come as a list, because checkpoints number the layers of several blocks in one sequence.
+    """
     return [conv, nn.BatchNorm2d(conv.out_channels, **norm), nn.ReLU()]
 
 
 def submanifold_unit(axes: int, channels: int, residual: bool, bias: bool) -> nn.Module:
-    """What a sparse stage repeats. Only a residual unit can have a `bias`."""
-    layer = sparse.SubMConv3d if axes == 3 else sparse.SubMConv2d
+    """What a sparse stage repeats: submanifold convolutions of size 3, which keep the active sites.
+
+    Args:
+        axes: 2 or 3.
+        channels: Of both the input and the output.
+        residual: Whether it is a `SparseResidual`, or else a single block.
+        bias: Whether the convolutions of a residual unit have a bias. A single block never has one.
+    """
+    conv_type: type[sparse.SparseConvolution]
+    if axes == 3:
+        conv_type = sparse.SubMConv3d
+    else:
+        conv_type = sparse.SubMConv2d
     if residual:
-        return SparseResidual(lambda: layer(channels, channels, 3, bias=bias), nn.BatchNorm1d, channels)
-    return sparse_block(layer(channels, channels, 3, bias=False))
+        return SparseResidual(lambda: conv_type(channels, channels, 3, bias=bias), nn.BatchNorm1d, channels)
+    return sparse_block(conv_type(channels, channels, 3, bias=False))
 
 
 def dense_unit(channels: int, residual: bool, bias: bool) -> nn.Module:
+    """The counterpart of `submanifold_unit` for a dense map, `[B, channels, y, x]`, whose shape it keeps."""
     if residual:
         return Residual(lambda: nn.Conv2d(channels, channels, 3, padding=1, bias=bias), nn.BatchNorm2d, channels)
-    return nn.Sequential(*dense_block(nn.Conv2d(channels, channels, 3, padding=1, bias=False)))
+    conv = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
+    return nn.Sequential(*dense_block(conv))
 
 
 def fully_connected(c_in: int, widths: Sequence[int], dropout: float = 0, as_conv: bool = False) -> nn.Sequential:
-    """With any dropout between the blocks. `as_conv` takes `[N, C, 1]`, as some checkpoints' shapes ask."""
+    """An MLP whose blocks are a linear layer, a BatchNorm and a ReLU: `[N, c_in]` -> `[N, widths[-1]]`.
+
+    Args:
+        c_in: The channels of the input.
+        widths: The output channels of each block.
+        dropout: The probability of dropout between blocks. None follows the last.
+        as_conv: Whether the linear layers are 1x1 convolutions over `[N, C, 1]`, as some checkpoints' shapes ask.
+    """
     layers: list[nn.Module] = []
-    for a, b in itertools.pairwise((c_in, *widths)):
-        layers += [nn.Dropout(dropout)] if layers and dropout else []
-        layers += [
-            nn.Conv1d(a, b, 1, bias=False) if as_conv else nn.Linear(a, b, bias=False),
-            nn.BatchNorm1d(b),
-            nn.ReLU(),
-        ]
+    for in_channels, out_channels in itertools.pairwise((c_in, *widths)):
+        if layers and dropout:
+            layers.append(nn.Dropout(dropout))
+        if as_conv:
+            layers.append(nn.Conv1d(in_channels, out_channels, 1, bias=False))
+        else:
+            layers.append(nn.Linear(in_channels, out_channels, bias=False))
+        layers.append(nn.BatchNorm1d(out_channels))
+        layers.append(nn.ReLU())
     return nn.Sequential(*layers)
 
 
 def kaiming_(module: M, mode: Literal["fan_in", "fan_out"] = "fan_in") -> M:
-    """Draw the weights of the convolutions in `module` anew, and zero their biases."""
-    for conv in module.modules():
-        if isinstance(conv, nn.Conv1d | nn.Conv2d | sparse.SparseConvolution):
-            nn.init.kaiming_normal_(conv.weight, mode=mode)
-            if conv.bias is not None:
-                nn.init.zeros_(conv.bias)
+    """Draw the weights of the convolutions in `module` anew, by Kaiming's normal rule, and zero their biases.
+
+    Args:
+        module: Changed in place. Its linear layers and transposed convolutions are left alone.
+        mode: Whether the variance is kept going forward (`fan_in`) or backward (`fan_out`).
+
+    Returns:
+        The module itself.
+    """
+    for layer in module.modules():
+        if not isinstance(layer, nn.Conv1d | nn.Conv2d | sparse.SparseConvolution):
+            continue
+        nn.init.kaiming_normal_(layer.weight, mode=mode)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
     return module
 
 
 class Residual(nn.Module):
+    """ResNet's basic block: two convolutions with BatchNorm, and the input added before the last ReLU.
+
+    Args:
+        make_conv: Makes a convolution that keeps its input's shape. It is called twice.
+        norm: The BatchNorm class that suits that convolution.
+        channels: Of both the input and the output.
+    """
+
     def __init__(self, make_conv: Callable[[], nn.Module], norm: type[nn.Module], channels: int) -> None:
         super().__init__()
-        self.conv1, self.bn1 = make_conv(), norm(channels, **BACKBONE_NORM)
-        self.conv2, self.bn2 = make_conv(), norm(channels, **BACKBONE_NORM)
+        self.conv1 = make_conv()
+        self.bn1 = norm(channels, **BACKBONE_NORM)
+        self.conv2 = make_conv()
+        self.bn2 = norm(channels, **BACKBONE_NORM)
 
     def forward(self, x: Any) -> Any:
-        inner: Tensor = self.bn1(self.conv1(x)).relu()
-        return (self.bn2(self.conv2(inner)) + x).relu()
+        """`[B, channels, y, x]` -> the same shape."""
+        hidden: Tensor = self.bn1(self.conv1(x)).relu()
+        hidden = self.bn2(self.conv2(hidden))
+        return (hidden + x).relu()
 
 
 class SparseResidual(Residual, sparse.SparseModule):
+    """`Residual` with submanifold convolutions. They keep the rows, so the input is added row by row."""
+
     def forward(self, x: sparse.SparseConvTensor) -> sparse.SparseConvTensor:
-        inner = x.replace_feature(self.bn1(self.conv1(x).features).relu())
-        return x.replace_feature((self.bn2(self.conv2(inner).features) + x.features).relu())
+        """Features `[rows, channels]` -> the same shape, on the same coordinates."""
+        hidden = self.bn1(self.conv1(x).features).relu()
+        hidden = self.bn2(self.conv2(x.replace_feature(hidden)).features)
+        return x.replace_feature((hidden + x.features).relu())

@@ -20,9 +20,10 @@ def scattered(frames, channels, height, width, cells):
 
 
 def blocks(*convs):
-    return DeduplicatedSequential(
-        *(own for conv in convs for own in (conv, used_norm(nn.BatchNorm2d, conv.out_channels), nn.ReLU()))
-    )
+    layers = []
+    for conv in convs:
+        layers += [conv, used_norm(nn.BatchNorm2d, conv.out_channels), nn.ReLU()]
+    return DeduplicatedSequential(*layers)
 
 
 @st.composite
@@ -37,16 +38,18 @@ def convolutions(draw):
 @given(
     st.lists(convolutions(), min_size=1, max_size=3), st.sampled_from([1, 6, 150]), st.booleans(), st.integers(0, 99)
 )
-def test_a_mosaic_gives_what_dense_layers_give(convs, cells, training, seed):
+def test_a_deduplicated_map_gives_what_dense_layers_give(convs, cells, training, seed):
     torch.manual_seed(seed)
-    network, x = blocks(*(make() for make in convs)).train(training), scattered(2, 5, 23, 26, cells)
+    network = blocks(*(make() for make in convs)).train(training)
+    x = scattered(2, 5, 23, 26, cells)
     assert isinstance(DeduplicatedMap.of(x), DeduplicatedMap)
     check_norm_blocks(network, lambda x: as_tensor(network(DeduplicatedMap.of(x))), x, counted=x != 0)
 
 
 @pytest.mark.parametrize("cells", [0, 2 * 9 * 8])
 def test_an_empty_or_a_full_map_stays_dense_and_has_every_gradient(cells):
-    network, x = blocks(nn.Conv2d(5, 7, 3, padding=1, bias=False)).eval(), scattered(2, 5, 9, 8, cells)
+    network = blocks(nn.Conv2d(5, 7, 3, padding=1, bias=False)).eval()
+    x = scattered(2, 5, 9, 8, cells)
     assert DeduplicatedMap.of(x) is x
     check_norm_blocks(network, network, x)
 
@@ -68,7 +71,7 @@ def test_a_nan_is_not_taken_for_empty():
 @pytest.mark.parametrize("widths", [(4, 4), (4, 6)])
 def test_concatenation(widths):
     maps = [scattered(2, width, 9, 8, 10) for width in widths]
-    assert torch.equal(concatenate([DeduplicatedMap.of(own) for own in maps]), torch.cat(maps, dim=1))
+    assert torch.equal(concatenate([DeduplicatedMap.of(x) for x in maps]), torch.cat(maps, dim=1))
     assert torch.equal(concatenate([DeduplicatedMap.of(maps[0]), maps[1]]), torch.cat(maps, dim=1))
 
 
@@ -92,6 +95,7 @@ def test_the_backbone_honours_what_was_changed_in_it(change):
     backbone = BaseBEVBackbone(BaseBEVBackbone.Settings.model_validate(settings), layout)
     CHANGES[change](backbone.blocks[0])
     assert backbone.blocks[0].takes_mosaics == (change == "nothing")
-    x, exact = scattered(2, 5, 24, 32, 8), copy.deepcopy(backbone).double()
+    x = scattered(2, 5, 24, 32, 8)
+    exact = copy.deepcopy(backbone).double()
     expected = exact({"spatial_features": x.double()})["spatial_features_2d"]
     assert (backbone({"spatial_features": x})["spatial_features_2d"] - expected).norm() <= 1e-5 * expected.norm()
