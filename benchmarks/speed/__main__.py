@@ -14,6 +14,7 @@ import torch
 
 from benchmarks.speed import backbones, commands, inference, memory, operators, training
 from benchmarks.speed.inputs import Inputs
+from benchmarks.speed.measure import TABLE_HEADER
 from pcdet.cli.arguments import at_least
 from pcdet.errors import PcdetError
 from pcdet.ops.cpu.convolution import VECTOR_BYTES
@@ -42,34 +43,40 @@ _AVX2 = {
 }
 
 
-def main() -> int:
+def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add = parser.add_argument
-    add("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
-    add("--kitti", type=Path, default=Path("data/kitti"), metavar="DIR", help="default: %(default)s")
-    add("--nuscenes_scan", type=Path, metavar="FILE", help="for CenterPoint's backbone")
-    add("--kitti_results", type=Path, nargs=2, metavar=("LABELS", "DETECTIONS"), help="folders, for the metric")
-    add("--baseline", type=Path, metavar="DIR", help="another checkout, whose inference is compared")
-    add("--rounds", type=at_least(1), default=7)
-    add("--avx2", action="store_true", help="keep every library from using AVX-512")
-    args = parser.parse_args()
-    if args.avx2 and not _AVX2.items() <= os.environ.items():
-        return subprocess.run(
-            [sys.executable, "-m", "benchmarks.speed", *sys.argv[1:]], env=os.environ | _AVX2
-        ).returncode
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument("--kitti", type=Path, default=Path("data/kitti"), metavar="DIR", help="default: %(default)s")
+    parser.add_argument("--nuscenes_scan", type=Path, metavar="FILE", help="for CenterPoint's backbone")
+    parser.add_argument(
+        "--kitti_results", type=Path, nargs=2, metavar=("LABELS", "DETECTIONS"), help="folders, for the metric"
+    )
+    parser.add_argument("--baseline", type=Path, metavar="DIR", help="another checkout, whose inference is compared")
+    parser.add_argument("--rounds", type=at_least(1), default=7)
+    parser.add_argument("--avx2", action="store_true", help="keep every library from using AVX-512")
+    return parser.parse_args()
+
+
+def main() -> int:
+    """Prints the chosen sections' figures as a Markdown table, and returns the exit status."""
+    args = _parse_arguments()
+    is_limited_to_avx2 = all(os.environ.get(name) == value for name, value in _AVX2.items())
+    if args.avx2 and not is_limited_to_avx2:
+        command = [sys.executable, "-m", "benchmarks.speed", *sys.argv[1:]]
+        return subprocess.run(command, env=os.environ | _AVX2).returncode
 
     torch.set_num_threads(1)
     inputs = Inputs(args.kitti.resolve(), args.nuscenes_scan, args.kitti_results, args.baseline, args.rounds)
-    missed = False
-    print(
-        f"torch {torch.__version__}, {8 * VECTOR_BYTES}-bit vectors, {len(inputs.samples)} frames in {inputs.kitti}\n"
-    )
-    print("| What | Measured | Bar | From |\n|---|---|---|---|")
+    frames = len(inputs.samples)
+    print(f"torch {torch.__version__}, {8 * VECTOR_BYTES}-bit vectors, {frames} frames in {inputs.kitti}\n")
+    print(TABLE_HEADER)
+    status = 0
     for section in args.only:
         for figure in SECTIONS[section](inputs):
             print(figure, flush=True)
-            missed |= not figure.met
-    return missed
+            if not figure.met:
+                status = 1
+    return status
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """The metric and start-up, with warm caches."""
 
-import contextlib
-import json
 import subprocess
 import sys
 import tempfile
@@ -11,57 +9,58 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.speed.inputs import SECOND, Inputs
-from benchmarks.speed.measure import Figure, Runs, alternate
+from benchmarks.speed.measure import Figure, Runs, time_alone
 from pcdet.evaluation.kitti.files import evaluate_folders
 from pcdet.training.checkpointing.run_folder import state_folder
+from pcdet.training.diagnostics.heartbeat import read_progress
 
-_PCDET = sys.executable, "-m", "pcdet"
+_PCDET = (sys.executable, "-m", "pcdet")
 
 
 def metric(inputs: Inputs) -> Iterator[Figure]:
-    if inputs.kitti_results:
-        labels, detections = inputs.kitti_results
-        times = alternate({"": partial(evaluate_folders, labels, detections, None, None)}, inputs.rounds)[""]
-        title = f"The KITTI metric on {len(list(detections.glob('*.txt'))):,} frames, files read included"
-        yield Figure(title, times.scaled(1e-3), "s", at_most=4)
-        seconds = _seconds(max(1, inputs.rounds // 2), "evaluate", "--labels", labels, "--predictions", detections)
-        yield Figure("The same as `pcdet evaluate`, which first imports torch and numba", seconds, "s")
+    """The KITTI metric, as a function and as a command, if there are results to score."""
+    if not inputs.kitti_results:
+        return
+    labels, detections = inputs.kitti_results
+    times = time_alone(partial(evaluate_folders, labels, detections, None, None), inputs.rounds)
+    frames = len(list(detections.glob("*.txt")))
+    yield Figure(f"The KITTI metric on {frames:,} frames, files read included", times.scaled(1e-3), "s", at_most=4)
+
+    seconds = _command_seconds(inputs.few_rounds, "evaluate", "--labels", labels, "--predictions", detections)
+    yield Figure("The same as `pcdet evaluate`, which first imports torch and numba", seconds, "s")
 
 
 def start_up(inputs: Inputs) -> Iterator[Figure]:
-    yield Figure("`pcdet --help`", _seconds(inputs.rounds, "--help"), "s", at_most=0.3)
-    seconds = Runs([_seconds_to_first_step(inputs) for _ in range(1 + max(1, inputs.rounds // 2))][1:])
+    """How long a user waits for the help, and for training to begin."""
+    yield Figure("`pcdet --help`", _command_seconds(inputs.rounds, "--help"), "s", at_most=0.3)
+
+    _seconds_to_first_step(inputs)  # warms the caches
+    seconds = Runs(_seconds_to_first_step(inputs) for _ in range(inputs.few_rounds))
     yield Figure("`pcdet train`, until its first step begins", seconds, "s", at_most=10)
 
 
-def _seconds(rounds: int, *arguments: object) -> Runs:
-    job = partial(subprocess.run, [*_PCDET, *map(str, arguments)], check=True, capture_output=True)
-    return alternate({"": job}, rounds)[""].scaled(1e-3)
+def _command_seconds(rounds: int, *arguments: object) -> Runs:
+    command = [*_PCDET, *map(str, arguments)]
+    job = partial(subprocess.run, command, check=True, capture_output=True)
+    return time_alone(job, rounds).scaled(1e-3)
 
 
 def _seconds_to_first_step(inputs: Inputs) -> float:
-    """A step begins when the rank's note names its voxels."""
     with tempfile.TemporaryDirectory() as output:
-        arguments = (
-            "--cfg",
-            SECOND,
-            "--device",
-            "cpu",
-            "--output_dir",
-            output,
-            "--set",
-            "DATA_CONFIG.DATA_PATH",
-            inputs.kitti,
-        )
-        start, note = time.perf_counter(), state_folder(Path(output)) / "rank_0.json"
-        with subprocess.Popen(
-            [*_PCDET, "train", *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        ) as run:
+        arguments = ["train", "--cfg", str(SECOND), "--device", "cpu", "--output_dir", output]
+        arguments += ["--set", "DATA_CONFIG.DATA_PATH", str(inputs.kitti)]
+        start = time.perf_counter()
+        with subprocess.Popen([*_PCDET, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
             while run.poll() is None:
-                with contextlib.suppress(OSError, ValueError):
-                    if json.JSONDecoder().raw_decode(note.read_text())[0]["voxels"]:
-                        seconds = time.perf_counter() - start
-                        run.kill()  # the child ends with its supervisor
-                        return seconds
+                if _has_begun_a_step(Path(output)):
+                    seconds = time.perf_counter() - start
+                    run.kill()  # the child ends with its supervisor
+                    return seconds
                 time.sleep(0.05)
-    raise SystemExit(f"pcdet train {' '.join(map(str, arguments))} ended with {run.returncode}")
+    raise SystemExit(f"pcdet {' '.join(arguments)} ended with {run.returncode}")
+
+
+def _has_begun_a_step(output: Path) -> bool:
+    """A rank's heartbeat counts the batch's voxels once that is loaded."""
+    progress_by_rank = read_progress(state_folder(output))
+    return any(progress.voxels for progress in progress_by_rank.values())

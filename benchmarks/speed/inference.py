@@ -13,29 +13,41 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from benchmarks.speed.backbones import FRAMES
 from benchmarks.speed.inputs import ROOT, Inputs
 from benchmarks.speed.measure import Figure, alternate, check_equal, per_item, threads
-from pcdet.datasets.loading.frame_dataset import Request
+from pcdet.datasets.loading.frame_dataset import FrameDataset, Request
 
+_PREDICTOR = Path(__file__).with_name("predictor.py")
 _CANDIDATES = 500  # anchors above the threshold, about as many as a trained model has
 
 
 def scan_to_boxes(inputs: Inputs) -> Iterator[Figure]:
+    """Each checkout runs in a process of its own, on the same checkpoint and scans."""
+    checkouts = {"pcdet": ROOT}
+    if inputs.baseline:
+        checkouts["baseline"] = inputs.baseline
+
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        scans = _write_inputs(inputs, folder)
+        checkpoint = folder / "model.pth"
+        samples = inputs.experiment.samples(training=False)
+        _write_checkpoint(inputs, samples, checkpoint)
+        scans = _write_scans(samples, folder)
+
         jobs = {}
-        for name, checkout in ({"pcdet": ROOT} | ({"baseline": inputs.baseline} if inputs.baseline else {})).items():
-            command = [sys.executable, str(Path(__file__).with_name("predictor.py")), str(folder / "model.pth")]
-            env = os.environ | {"PYTHONPATH": str(checkout)}
-            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env)
-            jobs[name] = partial(_detect, stack.enter_context(process), scans)
-        found = [job() for job in jobs.values()]
-        check_equal("the two checkouts' boxes", found[0], found[-1], 1e-5)
+        for name, checkout in checkouts.items():
+            process = stack.enter_context(_start_predictor(checkout, checkpoint))
+            jobs[name] = partial(_detect, process, scans)
+        detections = jobs["pcdet"]()
+        if inputs.baseline:
+            check_equal("the two checkouts' boxes", detections, jobs["baseline"](), 1e-5)
         times = alternate(jobs, inputs.rounds)
-    detail = f"{sum(map(len, found[0])) / FRAMES:.0f} boxes a scan"
+
+    boxes = sum(len(found) for found in detections)
+    detail = f"{boxes / FRAMES:.0f} boxes a scan"
     yield Figure("Scan to boxes, two threads", times["pcdet"].scaled(1 / FRAMES), "ms", detail)
     if inputs.baseline:
         speed = times["baseline"] / times["pcdet"]
@@ -44,31 +56,46 @@ def scan_to_boxes(inputs: Inputs) -> Iterator[Figure]:
 
 @threads(2)
 @torch.no_grad()
-def _write_inputs(inputs: Inputs, folder: Path) -> list[Path]:
-    """Scans cut to the camera's view, and random weights whose statistics and scores are those of real use."""
+def _write_checkpoint(inputs: Inputs, samples: FrameDataset, path: Path) -> None:
+    """Random weights, whose statistics and scores are those of real use."""
     model: Any = inputs.second()
-    samples = inputs.experiment.samples(training=False)
     for layer in model.modules():
         if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):
-            layer.momentum = 1
+            layer.momentum = 1  # one frame sets the running statistics
             layer.bias.normal_(std=0.2)
     _, predictions = model.first_stage(samples.load(Request(0, [0])).batch)
+
+    # Shift all scores, so that the threshold falls between the last two of the candidates.
     threshold = torch.tensor(model.settings.post_processing.score_thresh).logit()
-    model.dense_head.conv_cls.bias += (
-        threshold - predictions.logits.amax(2).flatten().topk(_CANDIDATES).values[-2:].mean()
-    )
-    torch.save({"model_state": model.state_dict(), "config": inputs.experiment.config}, folder / "model.pth")
-    source, scans = samples.source, [folder / f"{number}.npy" for number in range(FRAMES)]
-    for number, path in enumerate(scans):
-        index = number * len(source) // FRAMES
-        np.save(path, source.load(index).points)
-    return scans
+    best_logits = predictions.logits.amax(2).flatten().topk(_CANDIDATES).values
+    model.dense_head.conv_cls.bias += threshold - best_logits[-2:].mean()
+    torch.save({"model_state": model.state_dict(), "config": inputs.experiment.config}, path)
 
 
-def _detect(process: Any, scans: Sequence[Path]) -> list[torch.Tensor]:
-    """Each scan's boxes and scores, by position: scores that nearly tie may change places."""
-    found = []
+def _write_scans(samples: FrameDataset, folder: Path) -> list[Path]:
+    """Scans from all over the split, cut to the camera's view."""
+    paths = []
+    for number in range(FRAMES):
+        index = number * len(samples.source) // FRAMES
+        path = folder / f"{number}.npy"
+        np.save(path, samples.source.load(index).points)
+        paths.append(path)
+    return paths
+
+
+def _start_predictor(checkout: Path, checkpoint: Path) -> subprocess.Popen[str]:
+    command = [sys.executable, str(_PREDICTOR), str(checkpoint)]
+    env = os.environ | {"PYTHONPATH": str(checkout)}
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env)
+
+
+def _detect(process: subprocess.Popen[str], scans: Sequence[Path]) -> list[Tensor]:
+    """Each scan's boxes and scores, `[N, 8]`. They are sorted by position, as scores that nearly tie may swap."""
+    assert process.stdin is not None
+    assert process.stdout is not None
+    detections = []
     for scan in scans:
         print(scan, file=process.stdin, flush=True)
-        found.append(torch.tensor(sorted(json.loads(process.stdout.readline()))))
-    return found
+        rows = json.loads(process.stdout.readline())
+        detections.append(torch.tensor(sorted(rows)))
+    return detections

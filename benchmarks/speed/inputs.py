@@ -22,37 +22,60 @@ CENTERPOINT = ROOT / "cfgs" / "nuscenes_models" / "cbgs_voxel0075_res3d_centerpo
 
 @dataclass(frozen=True)
 class Inputs:
+    """What every section gets: the command's flags, and the models and batches that come from them.
+
+    Attributes:
+        kitti: A folder in KITTI's layout.
+        nuscenes_scan: One scan of five columns. Without it, CenterPoint is left out.
+        kitti_results: A folder of labels and one of detections. Without them, the metric is left out.
+        baseline: Another checkout of pcdet, whose inference is compared.
+        rounds: How often a job is timed. Short jobs take a multiple, and long ones half.
+    """
+
     kitti: Path
     nuscenes_scan: Path | None
-    kitti_results: tuple[Path, Path] | None  # folders of labels, and of detections
-    baseline: Path | None  # another checkout
+    kitti_results: tuple[Path, Path] | None
+    baseline: Path | None
     rounds: int
+
+    @property
+    def few_rounds(self) -> int:
+        """For jobs that take many seconds."""
+        return max(1, self.rounds // 2)
 
     @cached_property
     def experiment(self) -> Experiment:
+        """`second.yaml` on the KITTI folder."""
         if not self.kitti.is_dir():
             raise DataError("there is no KITTI folder here", path=self.kitti, fix='add ARGS="--kitti DIR"')
-        return Experiment(load_config(SECOND, [("DATA_CONFIG.DATA_PATH", str(self.kitti))]), SECOND)
+        config = load_config(SECOND, [("DATA_CONFIG.DATA_PATH", str(self.kitti))])
+        return Experiment(config, SECOND)
 
     @cached_property
     def samples(self) -> FrameDataset:
+        """The training split."""
         return self.experiment.samples(training=True)
 
     def batch(self, *positions: int) -> Batch:
-        """Augmented and shuffled, as training sees it."""
+        """The frames at these positions of the first epoch, augmented and shuffled as training sees them."""
         batch = self.samples.load(Request(0, positions)).batch
         assert batch is not None
         return batch
 
     def second(self) -> Detector:
+        """A new SECOND in training mode, with the same random weights each time."""
         torch.manual_seed(0)
         return self.experiment.build_model()
 
     def centerpoint(self) -> tuple[Detector, Batch]:
+        """A new CenterPoint with random weights, and the nuScenes scan as a batch for it."""
         assert self.nuscenes_scan
-        experiment, points = Experiment(load_config(CENTERPOINT), CENTERPOINT), read_scan(self.nuscenes_scan, 5)
+        experiment = Experiment(load_config(CENTERPOINT), CENTERPOINT)
+        points = read_scan(self.nuscenes_scan, 5)
         points[:, 4] = 0  # the ring's column takes the sweep's age
-        scene = Scene("scan", points, np.zeros((0, 9), np.float32), np.zeros(0, str))
-        scene = experiment.pipelines[False](scene, np.random.default_rng(0))
+        no_boxes = np.zeros((0, 9), np.float32)
+        no_names = np.zeros(0, str)
+        evaluation_pipeline = experiment.pipelines[False]
+        scene = evaluation_pipeline(Scene("scan", points, no_boxes, no_names), np.random.default_rng(0))
         torch.manual_seed(0)
         return experiment.build_model(), collate([scene], experiment.class_names)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from benchmarks.speed.backbones import FRAMES
 from benchmarks.speed.inputs import Inputs
-from benchmarks.speed.measure import Figure, Job, Runs, alternate, beside_the_limit, check_equal, per_item
+from benchmarks.speed.measure import Figure, Job, alternate, beside_the_limit, check_equal, gigaflops, per_item
 from pcdet.models.backbones_3d.voxel_backbone import sparse_shape
 from pcdet.ops import Operator, voxelize
 from pcdet.ops.convolution import CONVOLVE, WEIGHT_GRADIENT
@@ -114,7 +114,7 @@ def products(inputs: Inputs) -> Iterator[Figure]:
         times, limit = beside_the_limit(_product_jobs(table, channels), 2 * inputs.rounds)
         operations = 2 * int((table >= 0).sum()) * channels**2
         for direction, runs in times.items():
-            rate = Runs(operations / 1e6 / milliseconds for milliseconds in runs)
+            rate = gigaflops(operations, runs)
             title = f"{len(table):,} rows of {channels} channels, {direction}"
             detail = f"{rate} of {limit} GFLOP/s"
             yield Figure(title, (rate / limit).scaled(100), "% of the limit", detail, at_least=70)

@@ -10,70 +10,113 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed.inputs import Inputs
-from benchmarks.speed.measure import Figure, Runs, alternate, beside_the_limit, threads
+from benchmarks.speed.measure import Figure, Runs, beside_the_limit, threads, time_alone
 from pcdet.config.settings import parse_settings
 from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.models import Batch
-from pcdet.ops.cpu import convolution as cpu
+from pcdet.ops.cpu import convolution as cpu_kernels
 from pcdet.training import GuardedStep
 from pcdet.training.optimizers import build_optimizer
 from pcdet.training.settings import OptimizationSettings
 
 _SAMPLES = 16
+_BYTES_PER_POINT = 16  # in KITTI's files
 
 
 def sample(inputs: Inputs) -> Iterator[Figure]:
-    """On the largest scans, since some sets come cut to the camera's view."""
-    samples = inputs.samples
-    sizes = {
-        frame: Path(samples.source.location(index)).stat().st_size
-        for index, frame in enumerate(samples.source.frame_ids)
-    }
-    frames = samples.frames(Request(0, range(len(samples))))
-    whole = [position for position, frame in enumerate(frames) if sizes[frame] > 0.8 * max(sizes.values())][:_SAMPLES]
-    [times] = alternate({"": lambda: all(map(inputs.batch, whole))}, 4 * inputs.rounds).values()
-    points = sum(sizes[frames[position]] for position in whole) // (16 * len(whole))
-    detail = f"{len(whole)} scans of {points:,} points, from the file through pasting to a batch"
-    yield Figure("A training sample", times.scaled(1 / len(whole)), "ms", detail, at_most=8)
+    """Loading one training sample. It takes the largest scans, since some sets come cut to the camera's view."""
+    sizes = _scan_sizes(inputs)
+    largest = max(sizes)
+    positions = [position for position, size in enumerate(sizes) if size > 0.8 * largest][:_SAMPLES]
+
+    def load_each() -> None:
+        for position in positions:
+            inputs.batch(position)
+
+    times = time_alone(load_each, 4 * inputs.rounds)
+    scans = len(positions)
+    mean_points = sum(sizes[position] for position in positions) // (_BYTES_PER_POINT * scans)
+    detail = f"{scans} scans of {mean_points:,} points, from the file through ground-truth sampling to a batch"
+    yield Figure("A training sample", times.scaled(1 / scans), "ms", detail, at_most=8)
+
+
+def _scan_sizes(inputs: Inputs) -> list[int]:
+    """The bytes of the scan's file, for each position of the first epoch."""
+    source = inputs.samples.source
+    size_by_frame = {frame: Path(source.location(index)).stat().st_size for index, frame in enumerate(source.frame_ids)}
+    whole_epoch = Request(0, range(len(inputs.samples)))
+    return [size_by_frame[frame] for frame in inputs.samples.frames(whole_epoch)]
 
 
 def step(inputs: Inputs) -> Iterator[Figure]:
+    """A guarded training step, beside the time that its convolutions would take at the machine's limit."""
     model: Any = inputs.second()
     settings = parse_settings(OptimizationSettings, inputs.experiment.config["OPTIMIZATION"], "OPTIMIZATION")
-    batch, optimizer = inputs.batch(*range(settings.batch_size_per_gpu)), build_optimizer(model, settings)
-    guarded = GuardedStep(model, optimizer, max_grad_norm=settings.grad_norm_clip)
-    done, predictions = _forward(model, batch)
-    with model.backbone_2d.blocks[0].register_forward_hook(lambda *_: None):  # every layer then sees the whole map
-        nominal, _ = _forward(model, batch)
+    batch = inputs.batch(*range(settings.batch_size_per_gpu))
+    optimizer = build_optimizer(model, settings)
+    guarded_step = GuardedStep(model, optimizer, max_grad_norm=settings.grad_norm_clip)
 
-    def the_rest() -> None:
-        outputs = type(predictions)(*(own.detach().requires_grad_() for own in predictions))
-        torch.stack(list(model.dense_head.losses(outputs, batch).values())).sum().backward()
+    # The 2D backbone skips the empty parts of the map. With a hook on it, every layer sees the whole map.
+    actual_operations, predictions = count_operations(model, batch)
+    with model.backbone_2d.blocks[0].register_forward_hook(lambda *_: None):
+        nominal_operations, _ = count_operations(model, batch)
+
+    def losses_and_optimizer() -> None:
+        leaves = [tensor.detach().requires_grad_() for tensor in predictions]  # backward stops at them
+        losses = model.dense_head.losses(type(predictions)(*leaves), batch)
+        torch.stack(list(losses.values())).sum().backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), settings.grad_norm_clip or 1)
         optimizer.step()
 
+    jobs = {"step": lambda: guarded_step(batch), "rest": losses_and_optimizer}
     with threads(2):
-        times, limit = beside_the_limit({"step": lambda: guarded(batch), "rest": the_rest}, max(1, inputs.rounds // 2))
-    for title, operations, bar in (
-        ("A training step, two threads", nominal, 1.6),
-        ("The same, without the work that it skips", done, None),
-    ):
-        at_the_limit = Runs(3 * operations / 1e6 / rate for rate in limit)
-        detail = f"{3 * operations / 1e9:,.0f} GFLOP in {times['step']} ms; the limit is {limit} GFLOP/s"
-        yield Figure(title, times["step"] / at_the_limit, "x its arithmetic", detail, at_most=bar)
+        times, limit = beside_the_limit(jobs, inputs.few_rounds)
+    yield _against_arithmetic("A training step, two threads", nominal_operations, times["step"], limit, bar=1.6)
+    yield _against_arithmetic("The same, without the work that it skips", actual_operations, times["step"], limit)
     share = (times["rest"] / times["step"]).scaled(100)
     yield Figure("Its targets, losses and optimiser", share, "%", f"{times['rest']} ms", at_most=5)
 
 
-@torch.no_grad()
-def _forward(model: Any, batch: Batch) -> tuple[int, Any]:
-    """The operations in its convolutions, of which backward has twice as many, and its predictions."""
-    sparse_operations, convolve = [], cpu.convolve
+def _against_arithmetic(
+    title: str, forward_operations: int, times: Runs, limit: Runs, bar: float | None = None
+) -> Figure:
+    operations = 3 * forward_operations  # backward has twice as many
+    times_at_the_limit = Runs(operations / 1e6 / rate for rate in limit)
+    detail = f"{operations / 1e9:,.0f} GFLOP in {times} ms; the limit is {limit} GFLOP/s"
+    return Figure(title, times / times_at_the_limit, "x its arithmetic", detail, at_most=bar)
 
-    def counting(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:
-        sparse_operations.append(2 * int((table >= 0).sum()) * weight[0].numel())
+
+@torch.no_grad()
+def count_operations(model: Any, batch: Batch) -> tuple[int, Any]:
+    """Counts the floating-point operations in the convolutions of one forward pass.
+
+    torch counts the dense ones. It cannot see into the CPU's sparse kernel, so that is wrapped in its module, where
+    `Operator.kernel` looks it up at each call. Only pairs that exist count there.
+
+    Args:
+        model: A detector on the CPU, with a sparse backbone and a dense head.
+        batch: Its input.
+
+    Returns:
+        The count, and the dense head's predictions.
+
+    Raises:
+        SystemExit: If no sparse operation was counted, since the total would then be wrong.
+    """
+    sparse_operations = 0
+    convolve = cpu_kernels.convolve
+
+    def counting_convolve(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:
+        nonlocal sparse_operations
+        pairs = int((table >= 0).sum())
+        sparse_operations += 2 * pairs * weight[0].numel()
         return convolve(features, weight, table)
 
-    with mock.patch.object(cpu, "convolve", counting), FlopCounterMode(display=False) as dense:
+    with mock.patch.object(cpu_kernels, "convolve", counting_convolve), FlopCounterMode(display=False) as dense:
         _, predictions = model.first_stage(batch)
-    return dense.get_total_flops() + sum(sparse_operations), predictions
+    if sparse_operations == 0:
+        raise SystemExit(
+            f"error: no sparse operation was counted, because no layer called {cpu_kernels.__name__}.convolve\n"
+            "  fix: run on the cpu backend, with PCDET_BACKEND unset"
+        )
+    return dense.get_total_flops() + sparse_operations, predictions
