@@ -96,6 +96,7 @@ def compare(rounds: int) -> bool:
 
 
 def main() -> int:
+    """Compare the ways and return the exit status, or with `--serve` be one of them."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     arguments.add_config_arguments(parser)
     parser.add_argument("--rounds", type=int, default=25)

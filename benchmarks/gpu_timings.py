@@ -127,6 +127,7 @@ def training_step(model: Any, settings: OptimizationSettings, amp_dtype: torch.d
 
 
 def main() -> None:
+    """Prints a table of times for each precision."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     arguments.add_config_arguments(parser)
     arguments.add_device_argument(parser)

@@ -78,6 +78,7 @@ def print_counts(title: str, counts: Counter[str]) -> None:
 
 
 def main() -> None:
+    """Runs one step on the simulated device, and prints its counts."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     arguments.add_config_arguments(parser)
     experiment = inputs.load_experiment(parser.parse_args())

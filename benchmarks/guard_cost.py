@@ -87,6 +87,7 @@ def report(plain: list[float], guarded: list[float], device: torch.device) -> No
 
 
 def main() -> None:
+    """Time both kinds of step on the same batches, and print the difference."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     arguments.add_config_arguments(parser)
     arguments.add_device_argument(parser)

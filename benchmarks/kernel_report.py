@@ -179,6 +179,7 @@ def summarise(capability: int, results: list[Compiled]) -> str:
 
 
 def main() -> int:
+    """Reports on each generation, and returns 1 if a kernel has a problem."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sm", type=int, nargs="+", choices=SHARED_KIB, default=list(SHARED_KIB))
     parser.add_argument("--quick", action="store_true", help="only the layer from 64 to 64 channels")

@@ -144,6 +144,7 @@ def judge_memory(measurements: list[tuple[str, float]]) -> Verdicts:
 
 
 def main() -> int:
+    """Run both trainings, print each verdict, and return 1 if one fails."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help="a new folder for the data and both runs")
     folder = parser.parse_args().folder.absolute()
