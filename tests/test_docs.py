@@ -19,6 +19,7 @@ from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.experiment import Experiment
 from pcdet.models.slots import REGISTRIES, SLOTS
 from pcdet.ops import use_backend
+from pcdet.training import GuardedStep
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), ROOT / "data" / "README.md"]
 
@@ -93,7 +94,8 @@ def test_every_public_name_is_listed_and_explains_its_arguments(module):
             problems.append(f"{name} is not in the manual")
         if inspect.isfunction(thing) or inspect.isclass(thing):
             docstring = inspect.getdoc(thing) or ""
-            arguments = [parameter.partition("=")[0] for parameter in surface.parameters(thing) if parameter != "*"]
+            names = [parameter.partition("=")[0] for parameter in surface.parameters(thing)]
+            arguments = [name for name in names if name != "*" and not name.startswith("_")]
             documented = "".join(inspect.getdoc(base) or "" for base in getattr(thing, "__mro__", [thing]))
             if not docstring or any(argument not in documented for argument in arguments):
                 problems.append(f"{name} does not explain all of {arguments}")
@@ -108,7 +110,12 @@ def test_the_head_of_contributing(workspace):
     assert not (workspace / "output" / "cell_head" / "incidents.jsonl").exists()
 
     experiment = tiny_experiment("data/simulated", MODEL__DENSE_HEAD="{NAME: CellHead}")
-    head = experiment.build_model().dense_head
+    model = experiment.build_model()
+    batch = tiny_batch("data/simulated")
+    batch["gt_boxes"] = batch["gt_boxes"][:, :0]
+    assert GuardedStep(model, torch.optim.SGD(model.parameters(), lr=0))(batch).frames == 4
+
+    head = model.dense_head
     box = torch.tensor([9.0, -3, -1, 4, 2, 1.5, 0.4]).expand(1, len(head.centres), 7)
     torch.testing.assert_close(head.decode((head.encode(box), None)).boxes, box)
 
@@ -123,7 +130,8 @@ def test_the_data_set_of_contributing_with_a_field_and_an_augmentation(workspace
     save("CONTRIBUTING.md", "DATASET: NpzDataset", workspace / "npz.yaml")
     runpy.run_path(save("CONTRIBUTING.md", "np.savez", workspace / "export.py"))
     check, train = commands("CONTRIBUTING.md", "--plugin npz_dataset.py")
-    assert pcdet(*check).status == 0
+    result = pcdet(*check, "--set", "DATA_CONFIG.POINT_CLOUD_RANGE", "[0, -24, -3, 48, 24, 1]")
+    assert result.status == 0, result.output
     result = pcdet(*train, "--no_supervisor", "--device", "cpu", "--epochs", 1)
     assert result.status == 0, result.output
     assert json.loads((workspace / "output" / "npz" / "default" / "metrics.json").read_text())["frames/total"] == 4

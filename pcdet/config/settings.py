@@ -76,7 +76,7 @@ def parse_settings(kind: type[S], block: Any, where: str) -> S:
         settings = kind.model_validate(block)
     except ValidationError as error:
         problems = [_describe_problem(details, where) for details in error.errors()[:_MAX_PROBLEMS_SHOWN]]
-        fix = "correct that in the config or its base, or with --set (docs/configs.md lists the keys)"
+        fix = "correct that in the config or its base, or with --set (docs/reference/config-keys.md lists the keys)"
         raise ConfigError("\n  ".join(problems), fix=fix) from None
 
     for key in _unknown_keys(settings, where):

@@ -105,7 +105,7 @@ class BaseBEVBackbone(Component):
         if not self._scattered:
             return False
         blocks = (*self.blocks, *self.deblocks)
-        return all(isinstance(block, DeduplicatedSequential) and block.takes_mosaics for block in blocks)
+        return all(isinstance(block, DeduplicatedSequential) and block.takes_deduplicated_maps for block in blocks)
 
 
 @register("BACKBONE_2D")

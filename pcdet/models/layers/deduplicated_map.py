@@ -74,7 +74,7 @@ class DeduplicatedSequential(nn.Sequential):
     """
 
     @property
-    def takes_mosaics(self) -> bool:
+    def takes_deduplicated_maps(self) -> bool:
         """Whether `forward` may be given a `DeduplicatedMap`: all blocks are ordinary, and nothing has a hook."""
         for conv, norm, activation in self._blocks():
             if not _is_ordinary(conv) or not can_fuse(norm, activation):
@@ -85,13 +85,13 @@ class DeduplicatedSequential(nn.Sequential):
         """Run the blocks.
 
         Args:
-            input: A tensor `[B, C, y, x]`, or a `DeduplicatedMap` if `takes_mosaics`.
+            input: A tensor `[B, C, y, x]`, or a `DeduplicatedMap` if `takes_deduplicated_maps`.
 
         Returns:
             A tensor for a tensor. A deduplicated map stays one until it is crowded: see `as_tensor`.
         """
         x = input
-        if not isinstance(x, DeduplicatedMap) and not (suits_cpu_kernels(x) and self.takes_mosaics):
+        if not isinstance(x, DeduplicatedMap) and not (suits_cpu_kernels(x) and self.takes_deduplicated_maps):
             return super().forward(x)
         for conv, norm, _ in self._blocks():
             if isinstance(x, DeduplicatedMap) and not x.is_crowded:

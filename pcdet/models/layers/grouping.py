@@ -52,7 +52,7 @@ class BallQuerySettings(Settings):
         return self
 
 
-class Windows(BallQuerySettings):
+class VoxelQuerySettings(BallQuerySettings):
     """How to pool the voxels of one stage by voxel queries, which search a window of cells around each centre."""
 
     mlps: tuple[tuple[PositiveInt, PositiveInt], ...] = Field(min_length=1)
@@ -135,7 +135,7 @@ class VoxelPool(nn.Module):
         stride: How many of those voxels one cell of the stage spans, along each axis.
     """
 
-    def __init__(self, settings: Windows, c_in: int, grid: VoxelGrid, stride: int) -> None:
+    def __init__(self, settings: VoxelQuerySettings, c_in: int, grid: VoxelGrid, stride: int) -> None:
         super().__init__()
         self.settings = settings
         self.grid = grid

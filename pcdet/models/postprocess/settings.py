@@ -45,8 +45,9 @@ class PostProcessingSettings(Settings):
     """Boxes that score less are dropped."""
     output_raw_score: bool = False
     """Whether the detections' scores are logits, and not probabilities."""
-    eval_metric: Literal["kitti", "nuscenes", "lyft", "lidar"] = "kitti"
-    """`lidar` asks for the metric that suits any data set. Every other value means the data set's own."""
+    eval_metric: str = "kitti"
+    """A registered benchmark, such as `lidar`, which suits any data set. `kitti`, `nuscenes` and `lyft` all mean the
+    data set's own metric, as in OpenPCDet."""
     nms_config: NmsSettings | None = None
     """The NMS. It is not needed with `BOX_FUSION`, or after a head that selects its own detections."""
     box_fusion: BoxFusionSettings | None = None

@@ -10,7 +10,7 @@ from pcdet.config import settings as config
 from pcdet.models.batch import Batch
 from pcdet.models.component import register
 from pcdet.models.layers.blocks import fully_connected
-from pcdet.models.layers.grouping import VoxelPool, Windows
+from pcdet.models.layers.grouping import VoxelPool, VoxelQuerySettings
 from pcdet.models.layout import Layout
 from pcdet.models.roi_heads.local_frame import grid_points
 from pcdet.models.roi_heads.output_layers import ScoreAndBox, initialise
@@ -23,7 +23,7 @@ class VoxelPoolingSettings(config.Settings):
 
     grid_size: PositiveInt = 6
     """The number of grid points along each axis of a RoI."""
-    pool_layers: dict[str, Windows] = Field(min_length=1)
+    pool_layers: dict[str, VoxelQuerySettings] = Field(min_length=1)
     """How each stage of the backbone is pooled, by its name, such as `x_conv3`."""
     features_source: tuple[str, ...] | None = None
     """The stages that are pooled. By default they are all those in POOL_LAYERS."""

@@ -94,7 +94,7 @@ def test_the_backbone_honours_what_was_changed_in_it(change):
     settings = sizes | {"UPSAMPLE_STRIDES": [1, 2], "NUM_UPSAMPLE_FILTERS": [4, 4]}
     backbone = BaseBEVBackbone(BaseBEVBackbone.Settings.model_validate(settings), layout)
     CHANGES[change](backbone.blocks[0])
-    assert backbone.blocks[0].takes_mosaics == (change == "nothing")
+    assert backbone.blocks[0].takes_deduplicated_maps == (change == "nothing")
     x = scattered(2, 5, 24, 32, 8)
     exact = copy.deepcopy(backbone).double()
     expected = exact({"spatial_features": x.double()})["spatial_features_2d"]
