@@ -10,7 +10,6 @@ from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
@@ -78,9 +77,20 @@ class Remote(torch.Tensor):
         return self.cpu().tolist()
 
 
+def map_tensors(function, tree):
+    """Applies it to each tensor in nested lists, tuples and dicts. torch's pytree is too slow for every call."""
+    if isinstance(tree, torch.Tensor):
+        return function(tree)
+    if type(tree) in (list, tuple):
+        return type(tree)(map_tensors(function, item) for item in tree)
+    if type(tree) is dict:
+        return {key: map_tensors(function, item) for key, item in tree.items()}
+    return tree
+
+
 def stored(tree):
     """The same nested containers, with each of the device's tensors replaced by its values."""
-    return pytree.tree_map_only(Remote, lambda tensor: tensor.stored, tree)
+    return map_tensors(lambda tensor: getattr(tensor, "stored", tensor), tree)
 
 
 def _convolution_backward(gradient, x, weight, *others):
@@ -124,7 +134,8 @@ def _launches_a_kernel(operator, name):
 def execute(operator, args, kwargs):
     """Runs one of torch's operators on the host, with the checks and the counts of the device."""
     name = operator.overloadpacket.__name__
-    tensors = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    tensors = []
+    map_tensors(tensors.append, (args, kwargs))
     reads_device = any(isinstance(tensor, Remote) for tensor in tensors)
     if reads_device:
         _refuse_mixed_devices(operator, name, args, tensors)
@@ -147,7 +158,7 @@ def execute(operator, args, kwargs):
     if name.endswith("_") and isinstance(result, torch.Tensor):  # in place
         return args[0]
     if writes_device:
-        return pytree.tree_map_only(torch.Tensor, Remote, result)
+        return map_tensors(Remote, result)
     return result
 
 

@@ -72,7 +72,7 @@ def test_a_split_batch_has_the_whole_ones_gradient(path):
     for norm in norms:
         norm.eval()
     if model.settings.roi_head:  # a second stage draws its RoIs at random, and normalises over each part
-        model.roi_head.answer_weights = (0,) * len(model.roi_head.answer_weights)
+        model.roi_head.prediction_weights = (0,) * len(model.roi_head.prediction_weights)
     if model.settings.point_head:
         model.point_head.losses = lambda own: {"nothing": 0 * own["point_logits"].sum()}
     for most in (None, 2):
@@ -115,6 +115,7 @@ THEIRS = {
 
 
 @pytest.mark.parametrize("name", [f"{group}/{name}" for group, names in THEIRS.items() for name in names.split()])
+@pytest.mark.long
 def test_openpcdets_configs_take_a_step_and_ours_have_their_weights(shared, name):
     theirs = shared / "data" / "openpcdet_cfgs" / "cfgs" / f"{name}.yaml"
     config = load_config(theirs)

@@ -42,7 +42,7 @@ def test_a_step_has_the_cpu_backends_loss_and_gradients(scenes):
         dense.assert_close(got, expected, 1e-4)
 
 
-@pytest.mark.parametrize("name", ["cuda", "torch"])
+@pytest.mark.parametrize("name", [pytest.param("cuda", marks=pytest.mark.long), "torch"])
 def test_the_simulated_accelerator_trains_resumes_and_evaluates_within_the_budget(two_frames, tmp_path, name):
     command = [sys.executable, "-m", "tests.ops_cuda.on_the_accelerator", two_frames, tmp_path, name]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
@@ -66,6 +66,7 @@ def test_sticky_errors_on_the_simulated_accelerator(two_frames, tmp_path):
     assert "all checks passed" in result.stdout, result.stderr
 
 
+@pytest.mark.long
 def test_every_shipped_model_stays_within_the_budget_of_host_reads():
     result = subprocess.run(
         [sys.executable, "-m", "tests.ops_cuda.every_model"], cwd=ROOT, capture_output=True, text=True

@@ -30,6 +30,7 @@ def test_the_guarded_step_on_two_ranks():
     assert result.stdout.count("all checks passed") == 2
 
 
+@pytest.mark.long
 def test_faults_on_one_rank_hang_nobody_and_each_frame_is_evaluated_once(runner, kitti):
     runner.data = kitti
     (kitti / "training" / "velodyne" / "000002.bin").write_bytes(b"")

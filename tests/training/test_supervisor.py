@@ -42,6 +42,14 @@ def wait_for_a_save(runner):
     wait_until(lambda: stamp() not in (before, None))
 
 
+def test_a_death_is_survived_with_the_same_bits(runner, clean_run):
+    result = runner.run(faults=[{"kind": "kill", "step": 5, "times": 1}])
+    assert result.status == 0, result.output
+    assert runner.actions() == [("process_death", "restart")]
+    assert same_tensors(runner.weights(), clean_run.weights())
+
+
+@pytest.mark.long
 def test_each_kind_of_death_is_survived_with_the_same_bits(runner, clean_run):
     plan = [
         {"kind": "segfault", "step": 2, "times": 1, "backward": True},
@@ -64,6 +72,7 @@ def test_each_kind_of_death_is_survived_with_the_same_bits(runner, clean_run):
     assert (runner.output / "metrics.json").exists()
 
 
+@pytest.mark.long
 def test_kills_at_arbitrary_moments_and_retries_give_the_same_bits_for_any_workers(runner, clean_run):
     retried = [{"kind": "error", "message": "once", "backward": True, "step": step, "times": 1} for step in (1, 6, 10)]
     moments = random.Random(0)
