@@ -14,6 +14,7 @@ from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
 from pcdet.models.component import Component, DenseHead, PointHead
 from pcdet.models.grid_check import check_grid
+from pcdet.models.head_results import checked_boxes, checked_losses
 from pcdet.models.layout import Layout, handed_on
 from pcdet.models.model_settings import read_model_block, refuse_unknown_slots
 from pcdet.models.postprocess.recall import count_recalled
@@ -35,10 +36,6 @@ class _LazyBoxes(NamedTuple):
 
     candidates: Callable[[], Candidates]
     final: Callable[[], Candidates | list[Detections]]
-
-    @classmethod
-    def of(cls, candidates: Callable[[], Candidates]) -> "_LazyBoxes":
-        return cls(candidates, final=candidates)
 
 
 @dataclass
@@ -245,7 +242,7 @@ class Detector(nn.Module):
         progress.batch = self._component(call)(progress.batch)
         if "candidates" in call.gives:
             candidates = _entries(progress.batch)["candidates"]
-            progress.boxes = _LazyBoxes.of(lambda: candidates)
+            progress.boxes = self._lazy_boxes(call, lambda: candidates)
 
     def _run_dense_head(self, call: Call, progress: _Progress) -> None:
         head = self._component(call)
@@ -256,10 +253,11 @@ class Detector(nn.Module):
         progress.predictions = predictions
         if progress.with_losses:
             with _full_precision(progress.batch):
-                progress.losses[call.slot] = head.losses(predictions, progress.batch)
+                progress.losses[call.slot] = checked_losses(head.losses(predictions, progress.batch), call.label)
             progress.logged.update(head.logged(predictions))
         if "candidates" in call.gives:
-            progress.boxes = _LazyBoxes(partial(head.candidates, predictions), partial(head.decode, predictions))
+            candidates = partial(head.candidates, predictions)
+            progress.boxes = self._lazy_boxes(call, candidates, final=partial(head.decode, predictions))
 
     def _mirrored_features(self, head: Call, batch: Batch, signs: tuple[int, int]) -> Batch:
         """Run everything before a head on a mirror image of the batch."""
@@ -270,9 +268,9 @@ class Detector(nn.Module):
         progress.batch = head(progress.batch)
         if progress.with_losses:
             with _full_precision(progress.batch):
-                progress.losses[call.slot] = head.losses(progress.batch)
+                progress.losses[call.slot] = checked_losses(head.losses(progress.batch), call.label)
         if "candidates" in call.gives:
-            progress.boxes = _LazyBoxes.of(partial(head.candidates, progress.batch))
+            progress.boxes = self._lazy_boxes(call, partial(head.candidates, progress.batch))
 
     def _pick_rois(self, call: Call, progress: _Progress) -> None:
         """Keep the best candidates. In training, a sample of those is matched with the labels."""
@@ -294,8 +292,22 @@ class Detector(nn.Module):
         predictions = head(progress.batch, progress.rois.boxes)
         if progress.with_losses:
             with _full_precision(progress.batch):
-                progress.losses[call.slot] = head.losses(predictions, progress.roi_targets)
-        progress.boxes = _LazyBoxes.of(partial(head.decode, predictions, progress.rois))
+                progress.losses[call.slot] = checked_losses(head.losses(predictions, progress.roi_targets), call.label)
+        progress.boxes = self._lazy_boxes(call, partial(head.decode, predictions, progress.rois))
+
+    def _lazy_boxes(
+        self,
+        call: Call,
+        candidates: Callable[[], Candidates],
+        final: Callable[[], Candidates | list[Detections]] | None = None,
+    ) -> _LazyBoxes:
+        """A head's boxes, with their shapes checked once they are decoded. By default `candidates` are also final."""
+        classes = len(self.layout.class_names)
+        decode_final = final or candidates
+        return _LazyBoxes(
+            candidates=lambda: checked_boxes(candidates(), call.label, classes),
+            final=lambda: checked_boxes(decode_final(), call.label, classes),
+        )
 
     def _recall(self, detections: list[Detections], progress: _Progress) -> dict[str, int]:
         """Count the labels that the detections overlap, and those that the RoIs do."""

@@ -84,7 +84,8 @@ def measure(config, scenes):
 
 @pytest.mark.parametrize("config", SHIPPED, ids=key_of)
 def test_losses_and_gradients_are_those_of_the_release(config, scenes):
-    expected = json.loads(VALUES.read_text())[key_of(config)]
+    expected = json.loads(VALUES.read_text()).get(key_of(config))
+    assert expected, f"no values are stored; run `python -m tests.models.test_regression {config}`"
     values = measure(config, scenes)
     assert values.keys() == expected.keys()
     for name, value in values.items():

@@ -40,12 +40,21 @@ def test_plain_runtime_errors_are_known_by_their_message(message, cause):
         (lambda: torch.ones(2, 3) @ torch.ones(2, 3), Cause.BUG),
         (lambda: torch.ones(2) + torch.ones(3), Cause.BUG),
         (lambda: torch.nn.Conv2d(3, 3, 1)(torch.ones(1, 2, 4, 4)), Cause.BUG),
+        (lambda: torch.stack([torch.ones(()), torch.ones(2)]), Cause.BUG),
+        (lambda: torch.ones(2).expand(3), Cause.BUG),
+        (lambda: torch.ones(6).view(4, -1), Cause.BUG),
+        (lambda: torch.nn.functional.binary_cross_entropy(FLOAT, torch.ones(3)), Cause.BUG),
+        (lambda: torch.nn.functional.binary_cross_entropy_with_logits(FLOAT, torch.ones(3)), Cause.BUG),
+        (lambda: FLOAT.sum(2), Cause.BUG),
+        (lambda: FLOAT[0, 0, 0], Cause.BUG),
+        (lambda: FLOAT[torch.ones(3, dtype=torch.bool)], Cause.BUG),
+        (lambda: torch.ones(0).view(0, -1), Cause.UNKNOWN),  # an empty frame can cause it
         (lambda: torch.ones(1).backward(), Cause.BUG),
         (lambda: torch.ones(2).scatter(0, torch.tensor([5]), 1), Cause.UNKNOWN),
     ],
 )
 def test_what_torch_really_raises(mistake, cause):
-    with pytest.raises(RuntimeError) as caught:
+    with pytest.raises((RuntimeError, ValueError, IndexError)) as caught:
         mistake()
     assert classify(caught.value) is cause
 
