@@ -68,7 +68,7 @@ def check_labels(samples: FrameDataset) -> None:
     name_counts = Counter[str]()
     centres_outside: list[Array] = []
     for index in range(len(source)):
-        boxes, names = source.labels(index)
+        boxes, names = source.load_labels(index)
         gt_boxes = boxes[np.isin(names, class_names)]
         if within(gt_boxes, point_range).any():
             return

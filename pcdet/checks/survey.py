@@ -110,7 +110,7 @@ def _read_labels(source: Source, scanned: list[int]) -> Boxes[Array]:
         indices = list(range(len(source)))
     frames = []
     for index in indices:
-        boxes, names = source.labels(index)
+        boxes, names = source.load_labels(index)
         frames.append(Boxes(boxes[:, :7], names=names))
     return Boxes.concatenate(frames)
 

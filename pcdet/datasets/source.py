@@ -164,6 +164,16 @@ class Source(ABC):
             on_read(PointCounts(stored=len(stored.points), finite=len(scene.points)))
         return self.crop_to_view(index, scene)
 
+    def load_labels(self, index: int) -> tuple[Array, Array]:
+        """Return what `labels` gives for the frame at `index`, after a check of its types and shapes.
+
+        Raises:
+            ConfigError: If they are wrong.
+        """
+        boxes, names = self.labels(index)
+        self._check_labels(boxes, names, self.frame_ids[index])
+        return boxes, names
+
     def map_frames(self, function: Callable[[int], Result], indices: Sequence[int], title: str) -> Iterator[Result]:
         """Call a function for some frames, with a progress bar, and on several threads if the source allows that.
 
@@ -191,7 +201,7 @@ class Source(ABC):
         Returns:
             The frame as it is stored.
         """
-        boxes, names = self.labels(index)
+        boxes, names = self.load_labels(index)
         return Scene(self.frame_ids[index], points, boxes, names)
 
     def crop_to_view(self, index: int, scene: Scene) -> Scene:
@@ -301,16 +311,21 @@ class Source(ABC):
         if not _is_float32_table(scene.points, widths=(columns,)):
             problem = f"{class_name}.points gave {_describe(scene.points)} for frame {scene.frame_id}"
             raise ConfigError(problem, fix=f"return float32 [N, {columns}], with the columns of src_feature_list")
-        if not _is_float32_table(scene.boxes, widths=(7, 9)):
-            problem = f"{class_name}.labels gave {_describe(scene.boxes)} as the boxes of frame {scene.frame_id}"
-            raise ConfigError(problem, fix="return float32 [M, 7], or [M, 9] with velocities, even if M is 0")
-        if not isinstance(scene.names, np.ndarray):
-            problem = f"{class_name}.labels gave {_describe(scene.names)} as the names of frame {scene.frame_id}"
-            raise ConfigError(problem, fix="return np.array(names, str)")
+        self._check_labels(scene.boxes, scene.names, scene.frame_id)
+
+    def _check_labels(self, boxes: Array, names: Array, frame_id: str) -> None:
+        method = f"{type(self).__name__}.labels"
+        if not _is_float32_table(boxes, widths=(7, 9)):
+            problem = f"{method} gave {_describe(boxes)} as the boxes of frame {frame_id}"
+            fix = "return float32 [M, 7], or [M, 9] with velocities; `.reshape(-1, 7)` does that even if M is 0"
+            raise ConfigError(problem, fix=fix)
+        if not isinstance(names, np.ndarray) or names.shape != (len(boxes),):
+            problem = f"{method} gave {_describe(names)} as the names of frame {frame_id}"
+            raise ConfigError(problem, fix=f"return np.array(names, str), with one for each of the {len(boxes)} boxes")
 
     def _labels_digest(self, index: int) -> str:
-        boxes, names = self.labels(index)
-        return digest(np.asarray(boxes), np.asarray(names, str))
+        boxes, names = self.load_labels(index)
+        return digest(boxes, np.asarray(names, str))
 
     def _code_files(self) -> list[Path]:
         """The files that define this class and its bases, since a corrected reader gives other objects."""

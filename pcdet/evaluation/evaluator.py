@@ -223,7 +223,7 @@ class Evaluator:
 
     def _class_labels(self, index: int) -> Boxes[Array]:
         """A frame's labels that are of the model's classes."""
-        boxes, names = self.source.labels(index)
+        boxes, names = self.source.load_labels(index)
         return Boxes(boxes, names=names)[np.isin(names, self.source.class_names)]
 
     def _describe_frames(self) -> str:

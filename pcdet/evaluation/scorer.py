@@ -52,7 +52,7 @@ class Scorer(ABC):
         headline_name = "exact_frames"
 
         def score(self, detections, folder):
-            counts = [len(self.source.labels(index)[0]) for index in range(len(self.source))]
+            counts = [len(self.source.load_labels(index)[0]) for index in range(len(self.source))]
             exact = sum(len(found) == count for found, count in zip(detections, counts))
             return Scores({"exact_frames": exact}, f"{exact} frames have the right number of boxes")
     ```

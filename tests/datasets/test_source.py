@@ -197,6 +197,24 @@ def test_wrong_arrays_are_blamed_on_the_class(archive, key, spoil, message):
         archive.source().load(0)
 
 
+@pytest.mark.parametrize(
+    "command", [["check"], ["train", "--no_supervisor", "--device", "cpu"]], ids=["check", "train"]
+)
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ((np.array([], np.float32), np.array([], str)), "float32 [0] as the boxes"),
+        ((np.ones((1, 7), np.float32), ["Car"]), "a list as the names"),
+        ((np.ones((2, 7), np.float32), np.array(["Car"])), "<U3 [1] as the names"),
+    ],
+)
+def test_commands_blame_wrong_labels_on_the_class(archive, tmp_path, monkeypatch, command, labels, message):
+    monkeypatch.setattr(ArchiveSource, "labels", lambda self, index: labels)
+    result = archive.command(*command, "--output_dir", tmp_path / "run")
+    assert result.status == 1
+    assert f"ArchiveSource.labels gave {message} of frame 000000" in result.output
+
+
 def test_an_openpcdet_script_can_load_it(archive):
     config = archive.experiment().config
     dataset, loader, _ = build_dataloader(config["DATA_CONFIG"], ["Car"], 3, dist=False, workers=0, training=False)

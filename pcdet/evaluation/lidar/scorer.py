@@ -48,7 +48,7 @@ class LidarScorer(Scorer):
         """It also draws `precision_recall.png`."""
         labels = []
         for index in range(len(self.source)):
-            boxes, names = self.source.labels(index)
+            boxes, names = self.source.load_labels(index)
             labels.append(Boxes(boxes, names=names))
         labels_in_range, num_outside = self._within_range(labels)
 
