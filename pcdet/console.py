@@ -15,10 +15,23 @@ T = TypeVar("T")
 log = logging.getLogger("pcdet")
 
 _SECONDS_BETWEEN_LINES = 30.0
+_MOST_EARLY_WARNINGS = 100
 
 
 class _TerminalHandler(logging.Handler):
     """Prints information to standard output, and warnings and errors to standard error."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._early_warnings: list[logging.LogRecord] = []
+        self._is_early = True
+
+    def take_early_warnings(self) -> list[logging.LogRecord]:
+        """The warnings from before the first call. Later calls give none."""
+        records = self._early_warnings
+        self._early_warnings = []
+        self._is_early = False
+        return records
 
     def emit(self, record: logging.LogRecord) -> None:
         # The streams are looked up each time, because a progress bar swaps them to keep text above it.
@@ -26,6 +39,8 @@ class _TerminalHandler(logging.Handler):
             print(record.getMessage(), flush=True)
         else:
             print(f"{record.levelname.lower()}: {record.getMessage()}", file=sys.stderr, flush=True)
+            if self._is_early and len(self._early_warnings) < _MOST_EARLY_WARNINGS:
+                self._early_warnings.append(record)
 
 
 class _FileHandler(logging.Handler):
@@ -63,10 +78,17 @@ def log_to_terminal() -> Iterator[None]:
 
 @contextmanager
 def log_to_file(folder: Path, prefix: str, suffix: str = ".log") -> Iterator[None]:
-    """Within the block, copy the log to `<folder>/<prefix>_<date and time><suffix>`."""
+    """Within the block, copy the log to `<folder>/<prefix>_<date and time><suffix>`.
+
+    A command's first file begins with the warnings that came before it, such as those about the config.
+    """
     timestamp = time.strftime("%Y%m%d-%H%M%S")
     handler = _FileHandler(folder / f"{prefix}_{timestamp}{suffix}")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s"))
+    for terminal in log.handlers:
+        if isinstance(terminal, _TerminalHandler):
+            for record in terminal.take_early_warnings():
+                handler.handle(record)
     with _logging_to(handler):
         yield
 

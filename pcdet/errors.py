@@ -81,6 +81,13 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
     return spellings[matches[0]]
 
 
+def counted(number: int, noun: str) -> str:
+    """A number with its noun, as in '1 scan' and '2 scans'."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number} {noun}s"
+
+
 def first_few(items: Sequence[object], shown: int = 3) -> str:
     """List items for a message, as in 'a, b, c and 7 more'."""
     text = ", ".join(str(item) for item in items[:shown])

@@ -96,14 +96,17 @@ def load_predictor(args: argparse.Namespace) -> "Predictor":
 
 def apply_overrides(config: dict[str, Any], words: list[str]) -> list[str]:
     """Apply the words of `--set` in place, and return the paths of the keys that they set."""
-    from pcdet.config.overrides import apply_override
+    from pcdet.config.overrides import apply_override, dotted_paths
 
     if len(words) % 2:
         raise ConfigError(f"--set takes pairs, but got {' '.join(words)}", fix="write --set KEY VALUE KEY VALUE ...")
+    paths_in_files = set(dotted_paths(config))
     paths = []
     for key, text in zip(words[::2], words[1::2], strict=True):
         paths.append(apply_override(config, key, text))
-    return paths
+    # A value can be a block, with keys of its own.
+    added_paths = [path for path in dotted_paths(config) if path not in paths_in_files]
+    return paths + added_paths
 
 
 def _set_optimization(config: dict[str, Any], values: Mapping[str, object]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pcdet.console import log, track
-from pcdet.errors import PcdetError, raise_together
+from pcdet.errors import PcdetError, counted, raise_together
 from pcdet.inference.predictor import Predictor, Threshold
 from pcdet.inference.writers import is_prediction, result_file, write_prediction
 
@@ -49,7 +49,7 @@ def predict_files(
     scans_done = len(targets) - len(errors)
     if scans_done:
         objects = ", ".join(f"{count} {name}" for name, count in class_counts.most_common())
-        log.info(f"Found {objects or 'nothing'} in {scans_done} scans. The files are in {folder.absolute()}")
+        log.info(f"Found {objects or 'nothing'} in {counted(scans_done, 'scan')}. The files are in {folder.absolute()}")
     raise_together(errors)
 
 

@@ -1,6 +1,7 @@
 """`--set KEY VALUE`: changes one value of a loaded config."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from pcdet.config.yaml_format import parse_yaml
@@ -30,6 +31,17 @@ def apply_override(config: dict[str, Any], key: str, text: str) -> str:
         return _set_value(config, parts, text)
     except ConfigError as error:
         raise ConfigError(f"--set {key}: {error.problem}", fix=error.fix) from error
+
+
+def dotted_paths(node: object, prefix: str = "") -> Iterator[str]:
+    """The path of every key and item in nested dicts and lists, as `apply_override` spells them."""
+    if isinstance(node, list):
+        node = dict(enumerate(node))
+    if not isinstance(node, dict):
+        return
+    for key, value in node.items():
+        yield f"{prefix}{key}"
+        yield from dotted_paths(value, f"{prefix}{key}.")
 
 
 def _set_value(config: dict[str, Any], parts: list[str], text: str) -> str:

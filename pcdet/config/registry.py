@@ -35,7 +35,8 @@ class Registry(Generic[T]):
         def add(component: C) -> C:
             key = name or component.__name__
             if key in self.classes and self.classes[key] is not component:
-                raise ConfigError(f"a {self.kind} named {key} exists already", fix="give yours another name")
+                fix = "give yours another name, or leave out a --plugin that defines it a second time"
+                raise ConfigError(f"a {self.kind} named {key} exists already", fix=fix)
             self.classes[key] = component
             return component
 

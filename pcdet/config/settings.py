@@ -148,7 +148,7 @@ class _UnknownKey(NamedTuple):
     def fix(self) -> str:
         if self.similar:
             return f"did you mean {self.similar}?"
-        return "remove it, or check its spelling and indentation"
+        return "check its spelling and indentation, or remove it; if it comes from a base config, set it to null"
 
 
 def _unknown_keys(value: object, where: str) -> Iterator[_UnknownKey]:

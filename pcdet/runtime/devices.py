@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 import torch
 
-from pcdet.errors import ConfigError
+from pcdet.errors import ConfigError, counted
 from pcdet.ops.device_health import check_device
 
 _HALF_PRECISIONS = {"float16": torch.float16, "bfloat16": torch.bfloat16}
@@ -70,7 +70,7 @@ def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
         return f"{device} ({torch.cuda.get_device_name(device)})"
     if device.type == "cpu":
-        return f"cpu ({torch.get_num_threads()} threads)"
+        return f"cpu ({counted(torch.get_num_threads(), 'thread')})"
     return str(device)
 
 

@@ -56,6 +56,8 @@ def test_a_plugins_augmentation_reaches_the_workers(runner, clean_run, tmp_path)
         (["--set", "DATA_CONFIG.DATA_PATH", "nowhere"], ["tiny.yaml", "nowhere", "was not found"]),
         (["--set", "MODEL.VFE.NAME", "Absent"], ["tiny.yaml", "MODEL.VFE.NAME", "--plugin"]),
         (["--set", "OPTIMIZATION.LRR", "1"], ["OPTIMIZATION.LRR is not a known key", "did you mean LR?"]),
+        (["--set", "MODEL.VFE", "{NAME: MeanVFE, MAX_OF_LASTT: true}"], ["MODEL.VFE.MAX_OF_LASTT is not a known"]),
+        (["--set", "OPTIMIZATION", "LR:0.1,LRR:1"], ["OPTIMIZATION.LRR is not a known key"]),
         (["--set", "OPTIMIZATION.LR", "fast"], ["OPTIMIZATION.LR", "valid number"]),
         (["--set", "OPTIMIZATION.LR"], ["takes pairs"]),
         (
@@ -71,6 +73,17 @@ def test_a_plugins_augmentation_reaches_the_workers(runner, clean_run, tmp_path)
 )
 def test_mistakes_on_the_command_line(runner, arguments, texts):
     assert_refused(runner.train(*arguments), *texts)
+
+
+def test_a_files_unknown_key_is_a_warning_that_the_log_keeps(runner, tmp_path):
+    config = tmp_path / "mine.yaml"
+    config.write_text(f"_BASE_CONFIG_: {TINY}\nOPTIMIZATION: {{COLOUR: red}}")
+    result = runner.train("--cfg", config, "--epochs", 1, "--set", "OPTIMIZATION", "LR:0.001")
+    assert result.status == 0, result.output
+    [log] = runner.output.glob("train_*.log")
+    for text in (result.output, log.read_text()):
+        assert text.count("OPTIMIZATION.COLOUR is not a known key") == 1
+        assert "set it to null" in text
 
 
 @pytest.mark.parametrize(

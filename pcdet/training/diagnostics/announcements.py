@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pcdet.console import log
 from pcdet.datasets.source import Source
+from pcdet.errors import counted
 from pcdet.models import Detector
 from pcdet.ops.backend import serving_backend
 from pcdet.runtime.devices import describe_device, device_of
@@ -26,7 +27,7 @@ def announce_training(model: Detector, source: Source, schedule: StepSchedule, o
         f"Training {model.settings.name} ({size / 1e6:.2f} M parameters) on {where}, "
         f"with the {serving_backend(device)} backend\n"
         f"  data:   {len(source)} {frames} of {source.split} in {source.root}\n"
-        f"  steps:  {schedule.epochs} epochs of {schedule.steps_per_epoch}, "
+        f"  steps:  {counted(schedule.epochs, 'epoch')} of {schedule.steps_per_epoch}, "
         f"with a batch size of {schedule.frames_per_step}\n"
         f"  output: {options.output}"
     )
