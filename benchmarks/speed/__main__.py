@@ -51,7 +51,12 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--kitti_results", type=Path, nargs=2, metavar=("LABELS", "DETECTIONS"), help="folders, for the metric"
     )
-    parser.add_argument("--baseline", type=Path, metavar="DIR", help="another checkout, whose inference is compared")
+    parser.add_argument(
+        "--baseline",
+        type=Path,
+        metavar="DIR",
+        help="another checkout, whose inference is compared; the bar is for one whose 2D backbone is dense",
+    )
     parser.add_argument("--rounds", type=at_least(1), default=7)
     parser.add_argument("--avx2", action="store_true", help="keep every library from using AVX-512")
     return parser.parse_args()
