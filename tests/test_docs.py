@@ -109,6 +109,10 @@ def test_the_head_of_contributing(workspace):
     assert result.status == 0, result.output
     assert not (workspace / "output" / "cell_head" / "incidents.jsonl").exists()
 
+    path = save("CONTRIBUTING.md", "LOSS_CONFIG: null", workspace / "cell_head.yaml")
+    path.write_text(path.read_text().replace("cfgs/", f"{ROOT}/cfgs/"))  # the real base, and not the tiny one
+    assert Experiment(load_config(path), path).build_model().dense_head.radius == 0.8
+
     experiment = tiny_experiment("data/simulated", MODEL__DENSE_HEAD="{NAME: CellHead}")
     model = experiment.build_model()
     batch = tiny_batch("data/simulated")
