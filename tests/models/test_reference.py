@@ -31,6 +31,13 @@ NUSCENES = [
 ]
 STAGE_KEYS = {"map_to_bev_module": "spatial_features", "backbone_2d": "spatial_features_2d", "pfe": "point_features"}
 
+# `test_regression.py` pins every model's numbers in the quick tests.
+every_reference = pytest.mark.parametrize(
+    "reference",
+    [KITTI[0], *(pytest.param(name, marks=pytest.mark.long) for name in KITTI[1:] + NUSCENES + TWO_STAGE)],
+    indirect=True,
+)
+
 
 def crc(rows):
     return zlib.crc32(np.ascontiguousarray(rows, "<i4").tobytes())
@@ -155,7 +162,7 @@ def check_voxels_and_stages(reference, mode, batch, stages):
 
 
 @pytest.mark.parametrize("ours", [False, pytest.param(True, marks=pytest.mark.long)], ids=["theirs", "ours"])
-@pytest.mark.parametrize("reference", KITTI + NUSCENES + TWO_STAGE, indirect=True)
+@every_reference
 def test_evaluation(reference, ours):
     config = ROOT / reference.meta["config"] if ours else reference.config
     (model, batch, stages, ([found], _)), values = run(reference, "eval", config), reference.values
@@ -252,11 +259,7 @@ def settle_ties_as_stored(values, monkeypatch):
     monkeypatch.setattr(TransFusionHead, "match", stored_match)
 
 
-@pytest.mark.parametrize(
-    "reference",
-    [KITTI[0], *(pytest.param(name, marks=pytest.mark.long) for name in KITTI[1:] + NUSCENES + TWO_STAGE)],
-    indirect=True,
-)
+@every_reference
 def test_training(reference, monkeypatch):
     settle_ties_as_stored(reference.values, monkeypatch)
     (model, batch, stages, (result, terms, _)), values = run(reference, "train", reference.config), reference.values

@@ -29,6 +29,7 @@ def untried():
     forget_self_checks()
 
 
+@pytest.mark.long
 def test_a_step_has_the_cpu_backends_loss_and_gradients(scenes):
     experiment = tiny_experiment(scenes, DATA_CONFIG__DATA_PROCESSOR__2__MAX_NUMBER_OF_VOXELS__train=100)
     model = experiment.build_model()

@@ -129,6 +129,7 @@ def test_the_slurm_script_on_two_nodes_restarts_a_rank_that_hangs(runner, tmp_pa
     assert runner.weights()["global_step"] == 6
 
 
+@pytest.mark.long
 def test_sharded_testing_gives_the_results_of_one_process(runner, clean_run):
     arguments = "--ckpt", clean_run.output / "ckpt" / "checkpoint_epoch_3.pth", "--batch_size"
     result = runner.run(*arguments, 2, validate=True, command=("bash", SCRIPTS / "dist_test.sh", 2))
@@ -138,6 +139,7 @@ def test_sharded_testing_gives_the_results_of_one_process(runner, clean_run):
     np.testing.assert_equal(read_pickle(sharded), read_pickle(alone))
 
 
+@pytest.mark.long
 def test_slurm_tasks_with_synchronised_batch_norm_equal_one_process(runner, tmp_path):
     """With plain gradient descent, which does not blow up rounding errors as Adam's first steps do."""
     arguments = "--epochs", 1, "--batch_size", 8, "--set", "OPTIMIZATION.OPTIMIZER", "sgd"
