@@ -18,6 +18,7 @@ import torch
 from pcdet.console import log
 from pcdet.errors import ConfigError
 from pcdet.ops.self_check import summarise_error
+from pcdet.ops.triton_setup import fix_for, start_triton
 
 BackendName = Literal["auto", "torch", "cpu", "cuda", "spconv"]
 BACKEND_NAMES: tuple[str, ...] = get_args(BackendName)
@@ -145,11 +146,12 @@ def load_backend(name: str) -> bool:
         importlib.import_module("pcdet.ops.spconv_products")
     if name == "cuda":
         try:
-            importlib.import_module("ops_cuda")
+            start_triton(on_gpu=torch.cuda.is_available() and not is_interpreting())
         except Exception as error:  # a broken install can raise anything
             log.warning(
                 f"The cuda backend needs Triton, which did not load ({summarise_error(error)}). "
-                f"All operators fall back to the {REFERENCE_BACKEND} backend, which is slower."
+                f"All operators fall back to the {REFERENCE_BACKEND} backend, which is slower.\n"
+                f"  fix: {fix_for(error)}"
             )
             return False
     return True
