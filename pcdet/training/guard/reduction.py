@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from pcdet.runtime.ranks import Ranks
+from pcdet.training.guard.buffer_average import BufferAverage
 from pcdet.training.guard.snapshot import BufferSnapshot
 from pcdet.training.guard.spikes import SpikeWatch
 from pcdet.training.guard.status import RankStatus
@@ -77,15 +78,15 @@ class GradientReducer:
 
         # Indices of the buffers that must stay finite, and of those that are averaged over the ranks.
         self._checked_buffers = _finite_persistent_buffers(buffers)
-        self._shared_buffers = []
+        shared_buffers = []
         if ranks.world_size > 1:
-            self._shared_buffers = [i for i in self._checked_buffers if buffers.saved[i].dtype != torch.bool]
-        self._shared_sizes = [buffers.saved[i].numel() for i in self._shared_buffers]
+            shared_buffers = [i for i in self._checked_buffers if buffers.saved[i].dtype != torch.bool]
+        self._buffer_average = BufferAverage(buffers, shared_buffers)
 
         parameter_sizes = [parameter.numel() for parameter in parameters]
         section_sizes = [
             sum(parameter_sizes),
-            sum(self._shared_sizes),
+            self._buffer_average.size,
             spikes.size,
             len(parameters),
             ranks.world_size * len(RankStatus._fields),
@@ -131,7 +132,7 @@ class GradientReducer:
 
         self._levels.copy_(measured.levels * status.trained_frames)
         if self._ranks.world_size > 1:
-            self._write_buffer_changes(buffers, status.trained_frames)
+            self._buffer_average.write_changes(self._buffer_changes, status.trained_frames)
             is_sound = is_finite & measured.is_calm
             self._flat.masked_fill_(~is_sound, 0)  # or one rank's NaN would spoil the sums of all
         if self._ranks.is_main:  # another kind of GPU could round them otherwise, and then decide otherwise
@@ -149,24 +150,7 @@ class GradientReducer:
     @torch.no_grad()
     def average_buffers(self, frames: int) -> None:
         """Give every rank the mean change, weighted by frames, so that all hold the same statistics."""
-        if not self._shared_buffers:
-            return
-        buffers = self._buffers.current()
-        mean_changes = (self._buffer_changes / frames).split(self._shared_sizes)
-        for i, change in zip(self._shared_buffers, mean_changes, strict=True):
-            buffer = buffers[i]
-            if not buffer.is_floating_point():  # a count, such as `num_batches_tracked`
-                change = change.round()
-            buffer.copy_(self._buffers.saved[i] + change.view_as(buffer).to(buffer.dtype))
-
-    def _write_buffer_changes(self, buffers: list[Tensor], frames: float) -> None:
-        if not self._shared_buffers:
-            return
-        changes = []
-        for i in self._shared_buffers:
-            change = buffers[i] - self._buffers.saved[i]
-            changes.append(change.flatten().to(self._flat.dtype))
-        self._buffer_changes.copy_(torch.cat(changes) * frames)
+        self._buffer_average.apply(self._buffer_changes, frames)
 
     def _read(self, norm: Tensor, local_levels: Tensor, local_usual_levels: Tensor) -> Reduction:
         """Join all that the host needs, so that it waits for the device once."""
