@@ -111,6 +111,7 @@ def print_row(title: str, jobs: list[Job], device: torch.device, repeats: int) -
 def allow_tf32(allowed: bool, in_spconv_too: bool) -> None:
     """spconv has a switch of its own."""
     torch.backends.cuda.matmul.allow_tf32 = allowed
+    torch.backends.cudnn.allow_tf32 = allowed
     if in_spconv_too:
         import spconv.constants
 

@@ -57,7 +57,7 @@ class WorkCounter:
             return accelerator.Remote(operator.kernel(backend)(*inputs))
 
     def _add_tile_work(self, features: Tensor, weight: Tensor, table: Tensor) -> None:
-        """A tile does a tap's work for all its rows if one of them has that neighbour."""
+        """A tile visits a tap, and does its work for all its rows, if one of them has that neighbour."""
         tile, _ = tiles.choose(tiles.FORWARD, weight.shape[2], features[:0].half())
         present = table >= 0
         work_per_pair = weight[0].numel()

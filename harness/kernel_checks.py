@@ -21,13 +21,14 @@ import torch
 
 from harness import dense
 from ops_cuda import tiles
-from ops_cuda.convolution import convolve, row_order, weight_gradient
+from ops_cuda.convolution import convolve, weight_gradient
 from ops_cuda.pooling import max_pool
+from ops_cuda.work_lists import pairs_of, visits_of
 from pcdet import sparse
 from pcdet.ops import Operator, boxes_iou_bev, declared_operators, use_backend
 from pcdet.ops.backend import load_backend
 from pcdet.ops.boxes import INTERSECTION_AREA, NMS_SORTED, POINTS_IN_BOXES
-from pcdet.ops.convolution import CONVOLVE, WEIGHT_GRADIENT
+from pcdet.ops.convolution import CONVOLVE, CONVOLVE_AND_NORMALISE, WEIGHT_GRADIENT
 from pcdet.ops.neighbours import BALL_QUERY, FARTHEST_POINTS, GATHER_ROWS, SUM_ROWS, VOXEL_QUERY
 from pcdet.ops.pooling import MAX_POOL, MAX_POOL_GRADIENT
 from pcdet.ops.probe import PROBE_ROWS, arguments_to
@@ -60,12 +61,12 @@ def dtypes(device):
 
 @contextmanager
 def tf32(allowed):
-    before = torch.backends.cuda.matmul.allow_tf32
-    torch.backends.cuda.matmul.allow_tf32 = allowed
+    before = torch.backends.cudnn.allow_tf32
+    torch.backends.cudnn.allow_tf32 = allowed
     try:
         yield
     finally:
-        torch.backends.cuda.matmul.allow_tf32 = before
+        torch.backends.cudnn.allow_tf32 = before
 
 
 @contextmanager
@@ -110,7 +111,7 @@ def check_every_tile(device):
         assert_agrees_on_probe(CONVOLVE, (torch.float16, 3, 64, 64), device)
 
 
-def check_long_chunks_and_dead_taps(device):
+def check_long_splits_and_dead_taps(device):
     features, gradient, table = WEIGHT_GRADIENT.probe.arguments((torch.float32, 3, 5, 96), 1700)
     table[:, 1] = -1
     table[200:900] = -1
@@ -118,20 +119,52 @@ def check_long_chunks_and_dead_taps(device):
         assert_agrees(WEIGHT_GRADIENT, (features, gradient, table), device)
     assert_agrees(CONVOLVE, (features, torch.randn(3, 5, 96), table), device)
     assert_agrees(CONVOLVE, (features[:0], torch.randn(3, 5, 96), table[200:900]), device)
+    assert_agrees(WEIGHT_GRADIENT, (features[:0], gradient[200:900], table[200:900]), device)
 
 
 def check_rows_with_the_same_taps_come_together(device):
     table = torch.tensor([[0, -1, 1], [-1, 0, -1], [1, -1, 0], [-1, 1, -1], [2, -1, -1]], dtype=torch.int32).to(device)
-    assert row_order(table).tolist() == [4, 1, 3, 0, 2]
+    assert visits_of(table, 16).order.tolist() == [4, 1, 3, 0, 2]
 
-    cached_order = weakref.ref(row_order(table))
-    assert cached_order() is row_order(table)
+    kept = [weakref.ref(visits_of(table, 16).input_rows), weakref.ref(pairs_of(table).input_rows)]
+    assert kept[0]() is visits_of(table, 16).input_rows
+    assert kept[1]() is pairs_of(table).input_rows
     del table
     gc.collect()
-    assert cached_order() is None
+    assert [reference() for reference in kept] == [None, None]
 
     more_taps_than_bits = 75
     assert_agrees_on_probe(CONVOLVE, (torch.float32, more_taps_than_bits, 5, 5), device, 40)
+
+
+def check_the_lists_have_all_work_and_no_other(device):
+    """Against plain indexing, with more taps than are listed at once, and more rows than one block has."""
+    table = torch.randint(1000, (600, 35), dtype=torch.int32)
+    table[torch.rand(table.shape) < 0.97] = -1
+    table[:40] = -1
+    table[:, 3] = -1
+    on_device = table.to(device)
+
+    order, counts, taps, input_rows = (values.cpu() for values in visits_of(on_device, 16))
+    assert sorted(order.tolist()) == list(range(600))
+    for tile, rows in enumerate(table[order].split(16)):
+        live_taps = (rows >= 0).any(0).nonzero()[:, 0]
+        assert taps[tile, : counts[tile]].tolist() == live_taps.tolist()
+        assert torch.equal(input_rows[tile, : counts[tile], : len(rows)], rows[:, live_taps].T)
+
+    counts, input_rows, output_rows = (values.cpu() for values in pairs_of(on_device))
+    for tap, column in enumerate(table.T):
+        assert output_rows[tap, : counts[tap]].tolist() == (column >= 0).nonzero()[:, 0].tolist()
+        assert torch.equal(input_rows[tap, : counts[tap]], column[column >= 0])
+
+
+def check_a_folded_norm(device):
+    for dtype, has_bias, relu in itertools.product(dtypes(device), (False, True), (False, True)):
+        assert_agrees_on_probe(CONVOLVE_AND_NORMALISE, (dtype, 3, 5, 96, has_bias, relu), device, 70)
+    features, *others = arguments_to(
+        device, CONVOLVE_AND_NORMALISE.probe.arguments((torch.float32, 3, 5, 5, True, True))
+    )
+    assert CONVOLVE_AND_NORMALISE.kernel("cuda")(features * math.nan, *others).isnan().any()
 
 
 def check_sums_are_kept_in_float32(device):
@@ -143,10 +176,10 @@ def check_sums_are_kept_in_float32(device):
 
 def check_the_same_bits_on_every_run(device):
     rows = 50_000 if device.type == "cuda" else 600
-    for operator in PRODUCTS:
-        arguments = arguments_to(device, operator.probe.arguments((torch.float32, 3, 5, 96), rows))
+    for operator, dtype, channels in itertools.product(PRODUCTS, dtypes(device), ((5, 96), (64, 64))):
+        *operands, table = arguments_to(device, operator.probe.arguments((dtype, 3, *channels), rows))
         kernel = operator.kernel("cuda")
-        assert torch.equal(kernel(*arguments), kernel(*arguments))
+        assert torch.equal(kernel(*operands, table), kernel(*operands, table.clone()))  # the copy gets new lists
 
 
 def check_pooling(device):

@@ -9,6 +9,12 @@ from typing import NamedTuple
 import torch
 
 _AMPERE = (8, 0)  # the first generation whose tensor cores Triton uses
+# Of Triton's pipeline. A row's index is loaded two steps before the row, and that two steps before its product. With
+# fewer, each step waits for the loads of the one before.
+_STAGES = 5
+_BLOCKS_PER_SM = 2  # at least, so that one multiplies while the other waits
+_REGISTERS_PER_SM = 65536
+_MOST_REGISTERS = 255  # for one thread
 
 
 class Tile(NamedTuple):
@@ -29,8 +35,12 @@ class Tile(NamedTuple):
     @property
     def options(self) -> dict[str, int]:
         """Triton's launch options."""
+        if is_rocm():  # AMD's compiler refuses a limit on registers
+            return {"num_warps": self.warps}
         # Left to choose its own limit, ptxas spills a few registers to fit one more block.
-        return {"num_warps": self.warps, "maxnreg": 255}
+        threads = _BLOCKS_PER_SM * self.warps * 32
+        registers = min(_REGISTERS_PER_SM // threads, _MOST_REGISTERS)
+        return {"num_warps": self.warps, "num_stages": _STAGES, "maxnreg": registers}
 
 
 # Keyed by whether tensor cores are used, and then by the most channels that a tile serves. The last serves the rest
@@ -49,6 +59,15 @@ GRADIENT: TileTable = {
 }
 
 
+def is_rocm() -> bool:
+    """Whether torch is built for AMD's GPUs, which it calls `cuda` too."""
+    return torch.version.hip is not None
+
+
+def _convolutions_allow_tf32() -> bool:
+    return bool(torch.backends.cudnn.conv.fp32_precision == "tf32")  # type: ignore[attr-defined]
+
+
 @cache
 def capability(device: torch.device) -> tuple[int, int]:
     """A GPU's compute capability, major and minor. The interpreter, on the CPU, takes the tiles of an Ampere GPU."""
@@ -60,7 +79,8 @@ def capability(device: torch.device) -> tuple[int, int]:
 def choose(table: TileTable, channels: int, operand: torch.Tensor) -> tuple[Tile, str]:
     """Chooses how to compute a product.
 
-    Tensor cores round float32 to TF32, so they get it only if torch's setting for matrix products allows that.
+    Tensor cores round float32 to TF32, so they get it only if torch allows that for dense convolutions, as it does by
+    default. Few of AMD's GPUs have TF32, so none gets it.
 
     Args:
         table: `FORWARD` or `GRADIENT`.
@@ -73,7 +93,7 @@ def choose(table: TileTable, channels: int, operand: torch.Tensor) -> tuple[Tile
     use_tensor_cores = capability(operand.device) >= _AMPERE
     precision = "ieee"
     if use_tensor_cores and operand.dtype == torch.float32:
-        if torch.backends.cuda.matmul.fp32_precision == "tf32":
+        if _convolutions_allow_tf32() and not is_rocm():
             precision = "tf32"
         else:
             use_tensor_cores = False

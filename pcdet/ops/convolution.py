@@ -2,10 +2,10 @@
 
 Forward, each output row is the sum over its taps of an input row times that tap's matrix. The gradient for the input
 is the same product over the transposed table, with transposed matrices. So two operators do all the work: `convolve`
-and `weight_gradient`.
+and `weight_gradient`. A third folds a BatchNorm into the first, for inference on a GPU.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch.autograd.function import once_differentiable
 
 from pcdet.ops.backend import requested_backend, use_backend
 from pcdet.ops.declaration import Implementation, Operator
-from pcdet.ops.probe import FLOAT_TYPES, Arguments, Probe, ProbeInputs
+from pcdet.ops.probe import FLOAT_TYPES, Arguments, Probe, ProbeInputs, Variant
 from pcdet.ops.reference import convolution as reference
 from pcdet.ops.tables import Neighbours
 
@@ -31,6 +31,42 @@ def sparse_convolution(features: Tensor, weight: Tensor, neighbours: Neighbours)
     Returns:
         `[M, out]`, with gradients for the features and the weights.
     """
+    features, weight = _operands(features, weight)
+    return _Convolution.apply(features, weight, neighbours)
+
+
+class FixedNorm(NamedTuple):
+    """A BatchNorm in evaluation mode, and what follows it.
+
+    Attributes:
+        mean: `[C]` float32, the running mean.
+        variance: `[C]`, the running variance.
+        scale: `[C]`, the layer's weight.
+        shift: `[C]`, the layer's bias.
+        epsilon: What is added to the variance.
+        relu: Whether a ReLU follows.
+    """
+
+    mean: Tensor
+    variance: Tensor
+    scale: Tensor
+    shift: Tensor
+    epsilon: float
+    relu: bool
+
+
+def normalised_convolution(
+    features: Tensor, weight: Tensor, bias: Tensor | None, norm: FixedNorm, neighbours: Neighbours
+) -> Tensor:
+    """`sparse_convolution`, a `bias: [out]` if there is one, and `norm`, in one kernel. It has no gradient."""
+    features, weight = _operands(features, weight)
+    if bias is not None:
+        bias = bias.float()
+    return CONVOLVE_AND_NORMALISE(features, weight, neighbours.table, bias, *norm)
+
+
+def _operands(features: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The two factors in the type that autocast asks for, checked to be alike."""
     device_type = features.device.type
     if torch.is_autocast_enabled(device_type) and features.dtype != torch.float64:
         dtype = torch.get_autocast_dtype(device_type)
@@ -41,7 +77,7 @@ def sparse_convolution(features: Tensor, weight: Tensor, neighbours: Neighbours)
             f"the features are {features.dtype} on {features.device}, "
             f"but the weights are {weight.dtype} on {weight.device}"
         )
-    return _Convolution.apply(features, weight, neighbours)
+    return features, weight
 
 
 class _Convolution(torch.autograd.Function):
@@ -93,6 +129,20 @@ def _probe_convolve(inputs: ProbeInputs, dtype: torch.dtype, taps: int, c_in: in
     return features, weight, inputs.table(taps)
 
 
+def _probe_convolve_and_normalise(
+    inputs: ProbeInputs, dtype: torch.dtype, taps: int, c_in: int, c_out: int, has_bias: bool, relu: bool
+) -> Arguments:
+    bias, mean, deviation, scale, shift = inputs.normal(torch.float32, 5, c_out)
+    norm = [values.clone() for values in (mean, deviation.square(), scale, shift)]  # aligned, as a layer's are
+    if not has_bias:
+        return *_probe_convolve(inputs, dtype, taps, c_in, c_out), None, *norm, 0.1, relu
+    return *_probe_convolve(inputs, dtype, taps, c_in, c_out), bias, *norm, 0.1, relu
+
+
+def _variant_with_norm(features: Tensor, weight: Tensor, table: Tensor, bias: Tensor | None, *norm: Any) -> Variant:
+    return features.dtype, *weight.shape, bias is not None, FixedNorm(*norm).relu
+
+
 def _probe_weight_gradient(inputs: ProbeInputs, dtype: torch.dtype, taps: int, c_in: int, c_out: int) -> Arguments:
     features = inputs.normal(dtype, inputs.rows, c_in)
     gradient = inputs.normal(dtype, inputs.rows, c_out)
@@ -124,6 +174,16 @@ CONVOLVE = Operator(
         is_matrix_product=True,
     ),
     fake=_fake_convolve,
+)
+CONVOLVE_AND_NORMALISE = Operator(
+    reference.convolve_and_normalise,
+    {"cuda": _KERNELS["cuda"]},
+    Probe(
+        _probe_convolve_and_normalise,
+        variant=_variant_with_norm,
+        usual_variants=[(*layer, True, True) for layer in _USUAL_LAYERS],
+        is_matrix_product=True,
+    ),
 )
 WEIGHT_GRADIENT = Operator(
     reference.weight_gradient,

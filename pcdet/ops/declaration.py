@@ -162,7 +162,7 @@ class Operator(Generic[Parameters, Result]):
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             expected = self.kernel(REFERENCE_BACKEND)(*arguments)
             results = self.kernel(backend)(*arguments_to(device, arguments))
-        allow_tf32 = self.probe.is_matrix_product and torch.backends.cuda.matmul.fp32_precision == "tf32"
+        allow_tf32 = self.probe.is_matrix_product and device.type == "cuda" and "tf32" in _float32_precisions()
         return describe_difference(results, expected, allow_tf32)
 
     def self_check(self, backend: str, variant: Variant, device: torch.device) -> str | None:
@@ -218,7 +218,7 @@ class Operator(Generic[Parameters, Result]):
         if (backend, device) in self._failed_checks:
             return False
         variant = self.probe.variant(*arguments)
-        check = (backend, device, variant, torch.backends.cuda.matmul.fp32_precision)
+        check = (backend, device, variant, _float32_precisions())
         if check in self._passed_checks:
             return True
 
@@ -257,6 +257,12 @@ def _check_declaration(name: str, signature: inspect.Signature, implementations:
         if parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
             problem = f"the operator {name} has the {parameter.kind.description} parameter {parameter.name}"
             raise ConfigError(problem, fix="give the reference ordinary parameters, which kernels get in order")
+
+
+def _float32_precisions() -> tuple[str, str]:
+    """torch's settings for convolutions, which pcdet's kernels follow, and for matrix products, which others use."""
+    convolutions = torch.backends.cudnn.conv.fp32_precision  # type: ignore[attr-defined]
+    return convolutions, torch.backends.cuda.matmul.fp32_precision
 
 
 def _triton_has_the_types(arguments: Arguments) -> bool:

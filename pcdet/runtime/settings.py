@@ -16,8 +16,8 @@ class RuntimeSettings(Settings):
     backend: BackendName = "auto"
     """The operators' backend; `auto` chooses by the device. The environment variable `PCDET_BACKEND` overrides it."""
     tf32: bool | None = None
-    """Whether a GPU may multiply float32 in TF32. Null leaves torch's defaults: on for dense convolutions, and off
-    for sparse ones."""
+    """Whether a GPU may multiply float32 in TF32. Null leaves torch's defaults: on for convolutions, dense and
+    sparse, and off for other products."""
 
     @contextmanager
     def applied(self, device: torch.device) -> Iterator[None]:
@@ -33,7 +33,7 @@ class RuntimeSettings(Settings):
 
 @contextmanager
 def _allowing_tf32(allowed: bool) -> Iterator[None]:
-    """Set both of torch's switches: that of matrix products, which sparse layers follow, and that of cuDNN."""
+    """Set both of torch's switches: that of matrix products, and that of cuDNN, which sparse layers follow."""
     matmul_before = torch.backends.cuda.matmul.allow_tf32
     cudnn_before = torch.backends.cudnn.allow_tf32
     try:

@@ -4,6 +4,7 @@ A voxel grid of a scan is nearly empty, so a sparse tensor stores features only 
 a matrix. A layer computes only there. In shapes, `axes` are z, y and x, or y and x alone, and are counted in cells.
 """
 
+from pcdet.sparse.base import SparseModule
 from pcdet.sparse.conv import (
     SparseConv2d,
     SparseConv3d,
@@ -14,7 +15,7 @@ from pcdet.sparse.conv import (
     SubMConv3d,
 )
 from pcdet.sparse.coordinates import SparseTensorError
-from pcdet.sparse.modules import SparseModule, SparseSequential
+from pcdet.sparse.modules import SparseSequential
 from pcdet.sparse.pool import SparseMaxPool, SparseMaxPool2d, SparseMaxPool3d
 from pcdet.sparse.tensor import SparseConvTensor
 from pcdet.sparse.union import union

@@ -4,12 +4,13 @@ The three kinds differ only in where their outputs are, and so in the neighbour 
 """
 
 import math
+from functools import partial
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from pcdet.ops.convolution import sparse_convolution
+from pcdet.ops.convolution import FixedNorm, normalised_convolution, sparse_convolution
 from pcdet.sparse.coordinates import Coordinates, SparseTensorError
 from pcdet.sparse.tensor import IndicePair, SparseConvTensor
 from pcdet.sparse.windowed import Size, WindowedLayer
@@ -106,9 +107,7 @@ class SparseConvolution(WindowedLayer):
                 or an inverse layer gets other sites than its partner produced.
         """
         sites = self._sites_of(x)
-        channels = x._features.shape[1]
-        if channels != self.in_channels:
-            raise SparseTensorError(f"{self} takes {self.in_channels} channels, but got {channels}")
+        self._check_channels(x)
         if self.inverse:
             return self._inverse(x, sites)
         if self._is_pointwise and (self.subm or not any(self.padding)):
@@ -116,6 +115,21 @@ class SparseConvolution(WindowedLayer):
         if self.subm:
             return self._submanifold(x, sites)
         return self._regular(x, sites)
+
+    def _forward_with_norm(self, x: SparseConvTensor, norm: FixedNorm) -> SparseConvTensor:
+        """`forward` and a BatchNorm in one, for the layers and inputs that `folded_norm.can_fold` accepts."""
+        sites = self._sites_of(x)
+        self._check_channels(x)
+        product = partial(normalised_convolution, sites.to_sites(x._features), self._tap_matrices(), self.bias, norm)
+        if self.subm:
+            return x.replace_feature(sites.to_rows(product(sites.submanifold(self._window))))
+        pair = self._indice_pair(sites)
+        return self._output(x, product(pair.neighbours), pair)
+
+    def _check_channels(self, x: SparseConvTensor) -> None:
+        channels = x._features.shape[1]
+        if channels != self.in_channels:
+            raise SparseTensorError(f"{self} takes {self.in_channels} channels, but got {channels}")
 
     def _pointwise(self, x: SparseConvTensor) -> SparseConvTensor:
         """No row reads another, so one matrix product does, without a table."""

@@ -31,14 +31,22 @@ def is_hooked(module: nn.Module) -> bool:
 
 
 def can_fuse(norm: Any, activation: Any) -> bool:
-    """Whether these are an ordinary float32 BatchNorm and a ReLU: no subclass, no hook and no unusual option."""
-    if type(norm) not in (nn.BatchNorm1d, nn.BatchNorm2d) or type(activation) is not nn.ReLU:
+    """Whether these are an ordinary BatchNorm and an ordinary ReLU."""
+    return is_ordinary_norm(norm) and is_ordinary_relu(activation)
+
+
+def is_ordinary_norm(norm: Any) -> bool:
+    """Whether this is a float32 BatchNorm with no subclass, no hook and no unusual option."""
+    if type(norm) not in (nn.BatchNorm1d, nn.BatchNorm2d) or is_hooked(norm):
         return False
     if not norm.affine or not norm.track_running_stats or norm.momentum is None:
         return False
-    if is_hooked(norm) or is_hooked(activation):
-        return False
     return norm.weight.dtype == torch.float32
+
+
+def is_ordinary_relu(activation: Any) -> bool:
+    """Whether this is a ReLU with no subclass and no hook."""
+    return type(activation) is nn.ReLU and not is_hooked(activation)
 
 
 def norm_relu(norm: Any, features: Tensor, counts: Tensor | None = None) -> Tensor:

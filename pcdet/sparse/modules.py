@@ -6,22 +6,10 @@ from typing import Any
 
 from torch import nn
 
-from pcdet.sparse.fused_norm import can_fuse, norm_relu, suits_cpu_kernels
+from pcdet.sparse.base import SparseModule
+from pcdet.sparse.folded_norm import can_fold, folded
+from pcdet.sparse.fused_norm import can_fuse, is_ordinary_relu, norm_relu, suits_cpu_kernels
 from pcdet.sparse.tensor import SparseConvTensor
-
-
-class SparseModule(nn.Module):
-    """The base of modules that take a whole `SparseConvTensor`.
-
-    Derive your own sparse blocks from it: `SparseSequential` gives any other module only the features.
-
-    Args:
-        name: A label of your choice.
-    """
-
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__()
-        self.name = name
 
 
 class SparseSequential(SparseModule, nn.Sequential):
@@ -61,7 +49,10 @@ class SparseSequential(SparseModule, nn.Sequential):
         self.add_module(name, module)
 
     def forward(self, input: Any) -> Any:
-        """Run the modules. On the CPU, a plain BatchNorm and the ReLU after it run as one operator.
+        """Run the modules.
+
+        On the CPU, a plain BatchNorm and the ReLU after it run as one operator. In inference on a GPU, both are folded
+        into the convolution before them.
 
         Args:
             input: A `SparseConvTensor`. Anything else is handed to the next module as it is.
@@ -73,7 +64,11 @@ class SparseSequential(SparseModule, nn.Sequential):
         remaining = deque(self)
         while remaining:
             module = remaining.popleft()
-            if not isinstance(x, SparseConvTensor) or isinstance(module, SparseModule):
+            if not isinstance(x, SparseConvTensor):
+                x = module(x)
+            elif remaining and can_fold(module, remaining[0], x):
+                x = _run_folded(module, remaining, x)
+            elif isinstance(module, SparseModule):
                 x = module(x)
             elif remaining and can_fuse(module, remaining[0]) and suits_cpu_kernels(x.features):
                 x = x.replace_feature(norm_relu(module, x.features))
@@ -81,3 +76,12 @@ class SparseSequential(SparseModule, nn.Sequential):
             else:
                 x = x.replace_feature(module(x.features))
         return x
+
+
+def _run_folded(conv: nn.Module, remaining: deque[nn.Module], x: SparseConvTensor) -> SparseConvTensor:
+    """Runs `conv` with the BatchNorm that comes next, and a ReLU if one follows. Those are taken from `remaining`."""
+    norm = remaining.popleft()
+    has_relu = bool(remaining) and is_ordinary_relu(remaining[0])
+    if has_relu:
+        remaining.popleft()
+    return folded(conv, norm, x, has_relu)

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from torch import Tensor
 
 from pcdet.ops.window import Window
+from pcdet.sparse.base import SparseModule
 from pcdet.sparse.coordinates import Coordinates, SparseTensorError, as_three_axes
-from pcdet.sparse.modules import SparseModule
 from pcdet.sparse.tensor import IndicePair, SparseConvTensor
 
 Size = int | Iterable[int]  # one value for all axes, or one for each

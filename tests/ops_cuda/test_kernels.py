@@ -34,10 +34,28 @@ def test_the_machine_code(arguments):
     assert "wgmma" in result.stdout
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        ("tiles._STAGES = 3", "loads nothing ahead"),
+        ("tiles.FORWARD[True][64] = tiles.Tile(128, 128, 32)", "one block for each SM"),
+    ],
+)
+def test_the_report_finds_a_slow_main_loop(change, problem):
+    program = f"""
+from benchmarks.kernel_report import *
+{change}
+case = Case(CONVOLVE, (torch.float32, 27, 64, 64), "tf32", (64, 64))
+print(inspect(compile_launches(case, GPUS["89"])[-1], GPUS["89"], case).problems)
+"""
+    assert problem in subprocess.check_output([sys.executable, "-c", program], env=COMPILING, cwd=ROOT, text=True)
+
+
 def test_the_search_for_narrow_offsets_finds_them(tmp_path):
     (tmp_path / "narrow.py").write_text("""
 import torch, triton, triton.language as tl
-from benchmarks.kernel_report import NoGpu
+from benchmarks.kernel_report import GPUS, NoGpu
 
 @triton.jit
 def gather(x, table, y):
@@ -45,7 +63,7 @@ def gather(x, table, y):
     source = tl.load(table + row.to(tl.int64))
     tl.store(y + row, tl.load(x + (source * 96).to(tl.int64)))
 
-triton.runtime.driver.set_active(NoGpu(80))
+triton.runtime.driver.set_active(NoGpu(GPUS["80"]))
 print(gather.warmup(torch.float32, torch.int32, torch.float32, grid=(1,)).asm["ttir"])
 """)
     ttir = subprocess.check_output(

@@ -55,7 +55,15 @@ def test_the_simulated_accelerator_trains_resumes_and_evaluates_within_the_budge
     assert f"with the {name} backend" in report["output"]
     assert "falls back" not in report["output"]
     if name == "cuda":
-        expected = {"_convolve", "_weight_gradient", "_search", "_candidates", "_transpose", "_sweep"}
+        expected = {
+            "_convolve",
+            "_convolve_and_normalise",
+            "_weight_gradient",
+            "_search",
+            "_candidates",
+            "_transpose",
+            "_sweep",
+        }
         assert expected <= report["launches"].keys()
     assert torch.load(tmp_path / "run" / "ckpt" / "best.pth")["model_state"]["global_step"].device.type == "cpu"
 
@@ -127,12 +135,19 @@ def test_the_cuda_backend_is_refused_on_a_cpu_without_the_interpreter(runner, mo
     assert "the cuda backend cannot run on cpu" in result.output
 
 
-@pytest.mark.parametrize("allowed", [False, True])
-def test_the_tf32_setting_reaches_the_kernels(allowed):
-    with tiny_experiment("", RUNTIME__TF32=allowed).runtime.applied(torch.device("cpu")):
+@pytest.mark.parametrize(("setting", "allowed"), [(False, False), (True, True), (None, True)])
+def test_the_tf32_setting_reaches_the_kernels(setting, allowed):
+    with tiny_experiment("", RUNTIME__TF32=setting).runtime.applied(torch.device("cpu")):
         assert tiles.choose(tiles.FORWARD, 64, torch.zeros(1))[1] == ("tf32" if allowed else "ieee")
         assert torch.backends.cudnn.allow_tf32 == allowed
-    assert tiles.choose(tiles.FORWARD, 64, torch.zeros(1))[1] == "ieee"
+    assert tiles.choose(tiles.FORWARD, 64, torch.zeros(1))[1] == "tf32"
+
+
+def test_amds_gpus_get_neither_tf32_nor_a_limit_on_registers(monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    tile, precision = tiles.choose(tiles.FORWARD, 64, torch.zeros(1))
+    assert precision == "ieee"
+    assert "maxnreg" not in tile.options
 
 
 @pytest.mark.long

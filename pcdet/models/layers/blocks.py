@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeVar
 from torch import Tensor, nn
 
 from pcdet import sparse
+from pcdet.sparse.folded_norm import normalised_features
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -146,6 +147,6 @@ class SparseResidual(Residual, sparse.SparseModule):
 
     def forward(self, x: sparse.SparseConvTensor) -> sparse.SparseConvTensor:
         """Features `[rows, channels]` -> the same shape, on the same coordinates."""
-        hidden = self.bn1(self.conv1(x).features).relu()
-        hidden = self.bn2(self.conv2(x.replace_feature(hidden)).features)
+        hidden = normalised_features(self.conv1, self.bn1, x, relu=True)
+        hidden = normalised_features(self.conv2, self.bn2, x.replace_feature(hidden), relu=False)
         return x.replace_feature((hidden + x.features).relu())

@@ -14,6 +14,31 @@ def convolve(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:
     return output.to(features.dtype)
 
 
+def convolve_and_normalise(
+    features: Tensor,
+    weight: Tensor,
+    table: Tensor,
+    bias: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    scale: Tensor,
+    shift: Tensor,
+    epsilon: float,
+    relu: bool,
+) -> Tensor:
+    """`convolve`, then a bias, a BatchNorm with fixed statistics, and a ReLU if `relu`. It is rounded once, at the end.
+
+    `bias`, the BatchNorm's `mean` and `variance`, and its weight and bias, `scale` and `shift`, are each `[out]`.
+    """
+    output = convolve(features.to(mean.dtype), weight, table)
+    if bias is not None:
+        output += bias
+    output = (output - mean) / (variance + epsilon).sqrt() * scale + shift
+    if relu:
+        output = output.relu()
+    return output.to(features.dtype)
+
+
 def weight_gradient(features: Tensor, gradient: Tensor, table: Tensor) -> Tensor:
     """`[N, in]`, `[M, out]`, `[M, taps]` -> `[taps, in, out]`: for each tap, the sum of its pairs' outer products."""
     padded = _with_zero_row(features)
