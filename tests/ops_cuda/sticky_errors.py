@@ -72,6 +72,7 @@ def check_a_kernel_that_kills_the_device_in_its_self_check_is_left_out(runner):
         assert runner.actions() == [("lost_device", "restart"), ("process_death", "fall_back")]
         assert output.count("falls back to the torch backend") == 1
 
+    with mock.patch("ops_cuda.convolution.convolve_and_normalise", deadly):  # the kernel that inference runs
         new_process()
         flags = *FEW_VOXELS, "RUNTIME.BACKEND", "cuda", "--device", DEVICE, "--workers", 0
         arguments = runner.arguments(*flags, "--ckpt", runner.output / "ckpt" / "checkpoint_epoch_1.pth")
