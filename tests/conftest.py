@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -17,6 +18,11 @@ settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """The guard collects garbage after each lack of memory, and need not walk all that the tests have imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -26,9 +26,9 @@ def test_the_checks_need_only_torch_triton_and_numpy():
     assert not {"numba", "pydantic", "pytest", "yaml", "rich", "filelock", "easydict"} & set(modules)
 
 
-@pytest.mark.parametrize("arguments", [["--quick", "--sm", "90"], pytest.param([], marks=pytest.mark.long, id="all")])
-def test_the_machine_code(arguments):
-    command = [sys.executable, "-m", "benchmarks.kernel_report", *arguments]
+@pytest.mark.long
+def test_the_machine_code():
+    command = [sys.executable, "-m", "benchmarks.kernel_report"]
     result = subprocess.run(command, env=COMPILING, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "wgmma" in result.stdout

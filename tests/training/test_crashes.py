@@ -40,6 +40,7 @@ def test_c_memory_runs_out_at_batch_size_1_with_a_plain_error(runner):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")
+@pytest.mark.long
 def test_c_a_real_allocation_fails(runner):
     result = runner.run(*PLUGIN, "--batch_size", 4, "--epochs", 2, "--set", "MODEL.VFE.NAME", "Hungry")
     assert result.status == 0, result.output

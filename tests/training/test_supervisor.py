@@ -113,6 +113,7 @@ def test_an_ordinary_error_is_not_restarted_and_comes_last(runner):
     assert runner.checkpoint("latest_model")["it"] == 2
 
 
+@pytest.mark.long
 def test_restarts_have_a_limit(runner):
     """The first process asks for its restart, and the second is killed."""
     lost_device = {"kind": "error", "message": "CUDA error: device-side assert triggered", "times": 1}
