@@ -83,22 +83,23 @@ def main() -> None:
     arguments.add_config_arguments(parser)
     experiment = inputs.load_experiment(parser.parse_args())
     settings = parse_settings(OptimizationSettings, experiment.config["OPTIMIZATION"], "OPTIMIZATION")
-    batch = experiment.samples(training=True).load(Request(0, range(settings.batch_size_per_gpu))).batch or {}
     model = experiment.build_model()
+    samples = experiment.samples(training=True).for_model(model)
+    batch = samples.load(Request(0, range(settings.batch_size_per_gpu))).batch or {}
 
     work = WorkCounter()
     with accelerator.plugged_in(), mock.patch.object(Operator, "_run", autospec=True, side_effect=work.run):
         optimizer = torch.optim.SGD(model.to(accelerator.DEVICE).parameters(), 1e-6, foreach=True)
         step = GuardedStep(model, optimizer, max_grad_norm=settings.grad_norm_clip)
         accelerator.operators.clear()
-        accelerator.host_reads.clear()
+        accelerator.stalls.clear()
         step(batch)
 
     upload = sum(value.nbytes for value in batch.values() if isinstance(value, Tensor)) / 1e6
-    print(f"{batch['batch_size']} frames with {len(batch['voxels']):,} voxels, {upload:.1f} MB to upload")
+    print(f"{batch['batch_size']} frames with {len(batch['voxel_coords']):,} voxels, {upload:.1f} MB to upload")
     print_counts("pcdet's launches", work.launches)
     print_counts("torch's", accelerator.operators)
-    print_counts("stalls", accelerator.host_reads)
+    print_counts("stalls", accelerator.stalls)
     shares = [f"{work.useful_work / done:.0%} with the rows {order}" for order, done in work.tile_work.items()]
     print(f"useful tile work: {', '.join(shares)}")
 

@@ -7,6 +7,7 @@ Each measurement is a new process, timed from its start. The first also converts
 
 import argparse
 import contextlib
+import itertools
 import multiprocessing
 import pickle
 import shutil
@@ -18,6 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from pcdet.config import load_config
 from pcdet.datasets.loading.frame_dataset import Request
@@ -26,18 +28,25 @@ from pcdet.datasets.simulated.lidar import scan
 from pcdet.datasets.simulated.street import random_street
 from pcdet.experiment import Experiment
 from pcdet.io.nuscenes_boxes import CLASSES
+from pcdet.training.guard.voxel_budget import VoxelBudget
+from pcdet.training.guard.work import RankWork
+from pcdet.training.settings import GuardSettings
 
 SAMPLES = 28_000
 SWEEPS = 10  # of a sample, its key frame included
 BOXES = 35  # of a sample
 POINTS = 34_700  # of a sweep
 CONFIG = Path(__file__).parents[1] / "cfgs" / "nuscenes_models" / "cbgs_voxel01_res3d_centerpoint.yaml"
+FINE_CONFIG = CONFIG.with_name("cbgs_voxel0075_res3d_centerpoint.yaml")
 INFOS = "nuscenes_infos_10sweeps_train.pkl"
 
 BATCHES = 40
 BATCH_SIZE = 4
 SECONDS_BAR = 15  # until the first batch
 MEGABYTES_BAR = 300  # of a worker's private memory
+BATCH_MEGABYTES_BAR = 25
+BATCH_MILLISECONDS_BAR = 10  # of the training process
+WARM_UP_BATCHES = 6
 
 # A box is x, y, z, length, width, height, heading, and the velocity in x and y.
 _LOWEST_BOX = [-50, -50, -2, 1, 1, 1, -3, 0, 0]
@@ -106,20 +115,50 @@ def measure(root: Path, started: float) -> bool:
     Returns:
         Whether both bars are met.
     """
+    samples = _experiment(root, CONFIG).samples(training=True)
+    with contextlib.closing(load_batches(samples, _requests(), workers=2)) as batches:
+        next(batches)
+        seconds = time.time() - started
+        memory = _follow_workers_memory(batches)
+    print(f"first batch: {seconds:.1f} s; a worker's own MB: median {np.median(memory):.0f}, most {max(memory):.0f}")
+    return seconds < SECONDS_BAR and max(memory) < MEGABYTES_BAR
+
+
+def measure_feed(root: Path, config: Path) -> bool:
+    """Prints a batch's size, and the processor time that it costs the training process until its step is planned.
+
+    Returns:
+        Whether both bars are met.
+    """
+    experiment = _experiment(root, config)
+    samples = experiment.samples(training=True).for_model(experiment.build_model())
+    with contextlib.closing(load_batches(samples, _requests(), workers=2)) as batches:
+        list(itertools.islice(batches, WARM_UP_BATCHES))
+        sizes = []
+        started = time.process_time()  # of all its threads
+        for loaded in batches:
+            work = RankWork(loaded.batch, GuardSettings(), VoxelBudget(), print)
+            sizes.append(sum(value.nbytes for value in work.batch.values() if isinstance(value, torch.Tensor)))
+            if len(sizes) == BATCHES - WARM_UP_BATCHES:  # before the workers are ended
+                break
+        milliseconds = 1000 * (time.process_time() - started) / len(sizes)
+    megabytes = max(sizes) / 1e6
+    print(f"{config.stem}: at most {megabytes:.1f} MB a batch, and {milliseconds:.1f} ms of this process in the mean")
+    return megabytes < BATCH_MEGABYTES_BAR and milliseconds < BATCH_MILLISECONDS_BAR
+
+
+def _experiment(root: Path, config: Path) -> Experiment:
     overrides = [
         ("DATA_CONFIG.DATA_PATH", str(root)),
         ("DATA_CONFIG.INFO_PATH", f"{{train: [{INFOS}]}}"),
         # The database for ground-truth sampling would take a pass over every sample.
         ("DATA_CONFIG.DATA_AUGMENTOR.DISABLE_AUG_LIST", "[gt_sampling]"),
     ]
-    samples = Experiment(load_config(CONFIG, overrides), CONFIG).samples(training=True)
-    requests = (Request(0, range(first, first + BATCH_SIZE)) for first in range(0, BATCHES * BATCH_SIZE, BATCH_SIZE))
-    with contextlib.closing(load_batches(samples, requests, workers=2)) as batches:
-        next(batches)
-        seconds = time.time() - started
-        memory = _follow_workers_memory(batches)
-    print(f"first batch: {seconds:.1f} s; a worker's own MB: median {np.median(memory):.0f}, most {max(memory):.0f}")
-    return seconds < SECONDS_BAR and max(memory) < MEGABYTES_BAR
+    return Experiment(load_config(config, overrides), config)
+
+
+def _requests() -> Iterator[Request]:
+    return (Request(0, range(first, first + BATCH_SIZE)) for first in range(0, BATCHES * BATCH_SIZE, BATCH_SIZE))
 
 
 def _follow_workers_memory(batches: Iterator[object]) -> list[float]:
@@ -161,7 +200,8 @@ def main() -> int:
     shutil.rmtree(args.output / "pcdet_prepared", ignore_errors=True)
     converting_status = _measure_in_new_process(args.output)
     converted_status = _measure_in_new_process(args.output)
-    return max(converting_status, converted_status)
+    feeds_in_time = [measure_feed(args.output, config) for config in (CONFIG, FINE_CONFIG)]
+    return max(converting_status, converted_status, int(not all(feeds_in_time)))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A second torch device, `sim`, that computes on the host. Importing this registers it, once for the process.
 
-Like a GPU it refuses to mix devices and to give arrays, and it counts the reads that would make the host wait.
+Like a GPU it refuses to mix devices and to give arrays, and it counts the stalls: the calls that would make the host
+wait, which are reads and blocking uploads.
 Its errors are sticky, like CUDA's: after `context.fail`, every call fails until `context.renew`.
 """
 
@@ -21,7 +22,7 @@ HOST = torch.device("cpu")
 ALWAYS_WAIT = ("_local_scalar_dense", "is_nonzero", "equal", "nonzero", "masked_select", "bincount")
 INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
 
-host_reads = Counter()  # by the name of torch's operator
+stalls = Counter()  # by the name of torch's operator, after "upload in" for a blocking upload
 launches = Counter()  # of pcdet's kernels, by name
 operators = Counter()  # those of torch that would launch a kernel, by name
 
@@ -117,6 +118,18 @@ def _is_host_read(name, args, kwargs):
     return name in ALWAYS_WAIT or "unique" in name
 
 
+def _is_blocking_upload(name, args, kwargs):
+    """Whether the call copies from the host and waits for the copy, and so for all kernels before it."""
+    if name == "_to_copy":
+        is_upload = not isinstance(args[0], Remote) and getattr(kwargs.get("device"), "type", "") == DEVICE.type
+        return is_upload and not kwargs.get("non_blocking")
+    if name == "copy_":
+        return isinstance(args[0], Remote) and not isinstance(args[1], Remote) and not any(args[2:])
+    if name in INDEXING and isinstance(args[0], Remote):  # torch moves the indices and the value by itself
+        return any(tensor is not None and not isinstance(tensor, Remote) for tensor in [*args[1], *args[2:3]])
+    return False
+
+
 def _refuse_mixed_devices(operator, name, args, tensors):
     """As on a GPU, a copy may cross devices, and indices and scalars may lie on the host."""
     if name == "copy_":
@@ -140,7 +153,9 @@ def execute(operator, args, kwargs):
     if reads_device:
         _refuse_mixed_devices(operator, name, args, tensors)
         if _is_host_read(name, args, kwargs):
-            host_reads[name] += 1
+            stalls[name] += 1
+    if _is_blocking_upload(name, args, kwargs):
+        stalls[f"upload in {name}"] += 1
 
     writes_device = reads_device
     target = kwargs.get("device")
@@ -176,7 +191,7 @@ class FromPython(TorchFunctionMode):
         kwargs = kwargs or {}
         if function is torch.Tensor.new_tensor and isinstance(args[0], Remote):
             return args[0].stored.new_tensor(*args[1:], **kwargs).to(DEVICE)
-        if function is torch.tensor and kwargs.get("device") == DEVICE:
+        if function in (torch.tensor, torch.as_tensor) and kwargs.get("device") == DEVICE:
             return function(*args, **kwargs | {"device": None}).to(DEVICE)
         result = function(*args, **kwargs)
         if function is torch.Tensor.backward:

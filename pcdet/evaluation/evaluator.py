@@ -20,6 +20,7 @@ from pcdet.inference.detection import as_boxes, detect
 from pcdet.io.atomic import write_bytes, write_json
 from pcdet.models import Detections, Detector
 from pcdet.models.postprocess.recall import count_recalled
+from pcdet.runtime.devices import device_of
 from pcdet.runtime.incidents import Incident
 from pcdet.runtime.ranks import Ranks
 from pcdet.structures import Boxes
@@ -45,10 +46,10 @@ class Feed:
         return frozenset()
 
     def open(
-        self, samples: FrameDataset, requests: Iterable[Request], workers: int
+        self, model: Detector, samples: FrameDataset, requests: Iterable[Request], workers: int
     ) -> Generator[LoadedBatch, None, None]:
-        """Start loading the requested batches, in order."""
-        return load_batches(samples, requests, workers)
+        """Start loading the requested batches, in order, with what the model reads."""
+        return load_batches(samples.for_model(model), requests, workers, device=device_of(model))
 
     def next(self, batches: Iterator[LoadedBatch], frames: list[str]) -> LoadedBatch | None:
         """The batch of these frames, or None to give up."""
@@ -131,7 +132,7 @@ class Evaluator:
         self._seconds_per_frame.clear()
 
         shard: _Shard = {}
-        batches = feed.open(self.samples, requests, self._workers)
+        batches = feed.open(self.model, self.samples, requests, self._workers)
         with closing(batches), ProgressBar("Evaluating", len(requests)) as progress:
             for request in requests:
                 loaded = feed.next(batches, self.samples.frames(request))

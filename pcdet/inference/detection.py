@@ -6,11 +6,12 @@ from typing import cast
 import numpy as np
 import torch
 
-from pcdet.models import Batch, Detections, Detector, batch_to_device
+from pcdet.models import Batch, Detections, Detector
 from pcdet.models.batch_parts import frame_names, frame_sizes, select_frames
 from pcdet.runtime.devices import autocast, device_of, free_memory
 from pcdet.runtime.faults import RestartNeeded, examine
 from pcdet.runtime.incidents import Action, Cause, Incident
+from pcdet.runtime.prefetch import to_device
 from pcdet.structures import Boxes
 from pcdet.structures.geometry import Array
 
@@ -64,10 +65,10 @@ def detect(
 @torch.no_grad()
 def _forward(model: Detector, batch: Batch, amp_dtype: torch.dtype | None) -> list[Detections]:
     device = device_of(model)
-    unlabelled = batch.copy()
+    unlabelled = to_device(batch, device)
     unlabelled.pop("gt_boxes", None)  # or the model would count recalls
     with autocast(device, amp_dtype):
-        frames, _ = model(batch_to_device(unlabelled, device))
+        frames, _ = model(unlabelled)
 
     detections = []
     for frame in frames:

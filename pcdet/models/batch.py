@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pcdet.models.nested import map_entries
+from pcdet.ops.transfers import upload
 from pcdet.sparse import SparseConvTensor
 from pcdet.structures import Boxes
 
@@ -83,12 +84,10 @@ def batch_to_device(batch: Batch, device: torch.device | str) -> Batch:
     Returns:
         A new dict. Whatever is not a tensor, or is on the device already, is shared with `batch`.
     """
-    # Only a copy towards a GPU may be left running: the host would read an unfinished one.
-    non_blocking = torch.device(device).type == "cuda"
 
     def move(value: Any) -> Any:
         if isinstance(value, Tensor):
-            return value.to(device, non_blocking=non_blocking)
+            return upload(value, device)
         if isinstance(value, Boxes):
             return value.map(move)
         if isinstance(value, Mapping | list | tuple):

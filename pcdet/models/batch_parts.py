@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pcdet.models.batch import Batch
 from pcdet.models.row_selection import Rows, RowSelection
 from pcdet.structures.fields import Per
+from pcdet.structures.geometry import Array
 
 # The key whose first column gives the frame of each voxel, and of each point.
 _FRAME_COLUMNS: dict[Per, str] = {"voxel": "voxel_coords", "point": "points"}
@@ -26,13 +28,13 @@ def frame_sizes(batch: Batch) -> list[int]:
     if not columns:
         return [1] * batch["batch_size"]
     column = next(iter(columns.values()))
-    return column.long().bincount(minlength=batch["batch_size"]).tolist()
+    return np.bincount(_as_array(column).astype(np.int64), minlength=batch["batch_size"]).tolist()
 
 
 def without_empty_voxels(batch: Batch) -> Batch:
     """Drop the voxels that have no point. Our voxel step makes none, but one that pads to a fixed count does."""
     counts = batch.get("voxel_num_points")
-    if counts is None or (counts > 0).all():
+    if counts is None or (_as_array(counts) > 0).all():
         return batch
     rows = {per: Rows(len(column)) for per, column in _frame_columns(batch).items()}
     rows["voxel"] = Rows(len(counts), kept=(counts > 0).nonzero()[:, 0])
@@ -77,3 +79,8 @@ def select_frames(batch: Batch, frames: Sequence[int], share: float = 1.0) -> Ba
 def _frame_columns(batch: Mapping[str, Any]) -> dict[Per, Tensor]:
     """The frame of each voxel, and then of each point, as far as the batch has them."""
     return {per: batch[key][:, 0] for per, key in _FRAME_COLUMNS.items() if batch.get(key) is not None}
+
+
+def _as_array(column: Tensor) -> Array:
+    """For the little that every step looks at. torch would wake all its threads, which then spin beside the loader."""
+    return column.detach().cpu().numpy()

@@ -6,6 +6,8 @@ from pcdet.datasets.loading.frame_dataset import FrameDataset, LoadedBatch, Requ
 from pcdet.datasets.loading.workers import load_batches
 from pcdet.errors import TrainingStopped
 from pcdet.evaluation.evaluator import Feed
+from pcdet.models import Detector
+from pcdet.runtime.devices import device_of
 from pcdet.runtime.incidents import Action, Cause, Incident
 from pcdet.training.diagnostics.heartbeat import Progress
 from pcdet.training.diagnostics.incident_recorder import IncidentRecorder
@@ -24,10 +26,11 @@ class WatchedFeed(Feed):
         self._patience = _WORKER_PATIENCE * hang_timeout
 
     def open(
-        self, dataset: FrameDataset, requests: Iterable[Request], workers: int
+        self, model: Detector, samples: FrameDataset, requests: Iterable[Request], workers: int
     ) -> Generator[LoadedBatch, None, None]:
         """Start loading. New workers get the watchdog's whole time for their batch."""
-        return load_batches(dataset, requests, workers, self._patience, self._recorder.heartbeat.renew)
+        renew = self._recorder.heartbeat.renew
+        return load_batches(samples.for_model(model), requests, workers, self._patience, renew, device_of(model))
 
     def next(self, batches: Iterator[LoadedBatch], frames: list[str]) -> LoadedBatch | None:
         """The next batch, or None once a signal has come."""

@@ -166,7 +166,7 @@ class Trainer:
         total_steps = self.schedule.total_steps
         feed = WatchedFeed(self.recorder, self.interruption, self.settings.guard.hang_timeout)
         requests = map(self._request, range(self.step, total_steps))
-        batches = feed.open(self.dataset, requests, self.options.workers)
+        batches = feed.open(self.model, self.dataset, requests, self.options.workers)
         epoch_losses: list[float] = []
 
         with closing(batches), ProgressBar("step", total_steps, self.step, self.options.steps_between_lines) as bar:

@@ -6,7 +6,7 @@ from unittest import mock
 
 import torch
 
-from harness.accelerator import DEVICE, host_reads, plugged_in
+from harness.accelerator import DEVICE, plugged_in, stalls
 from harness.shrunk import SHIPPED, shrunk
 from pcdet.inference.detection import detect
 from pcdet.ops.boxes import NMS_SORTED
@@ -29,11 +29,11 @@ for path in SHIPPED:
     incidents = []
     with plugged_in():
         step = GuardedStep(model.to(DEVICE), torch.optim.SGD(model.parameters(), 1e-6), on_incident=incidents.append)
-        host_reads.clear()
+        stalls.clear()
         # The reference waits for the device, and the GPU kernel does not.
         with mock.patch.dict(NMS_SORTED.implementations, torch=NMS_SORTED.implementations["cuda"]):
             step(batch)
-        reads[path.stem] = host_reads.total(), budget(model)
+        reads[path.stem] = stalls.total(), budget(model)
         detect(model.eval(), batch, incidents.append)
     assert not incidents, (path, incidents)
 print(json.dumps(reads))

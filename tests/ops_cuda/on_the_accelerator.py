@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 import torch
 
-from harness.accelerator import DEVICE, host_reads, launches, plugged_in
+from harness.accelerator import DEVICE, launches, plugged_in, stalls
 from harness.runs import FEW_VOXELS, Runner
 from pcdet.training import GuardedStep
 
@@ -16,9 +16,9 @@ from pcdet.training import GuardedStep
 def check_the_accelerator_itself():
     x = torch.arange(4.0).to(DEVICE)
     for read in (x.cpu, x.tolist, x.unique, x.sum().item, x.nonzero, lambda: x[x > 1], lambda: bool(x[0])):
-        host_reads.clear()
+        stalls.clear()
         read()
-        assert host_reads.total() == 1, (read, host_reads)
+        assert stalls.total() == 1, (read, stalls)
     with pytest.raises(RuntimeError, match="same device"):
         x + torch.ones(4)
     with pytest.raises((RuntimeError, TypeError)):
@@ -30,9 +30,9 @@ def main(data, folder, backend):
     step = GuardedStep.__call__
 
     def counted(*arguments):
-        host_reads.clear()
+        stalls.clear()
         result = step(*arguments)
-        steps.append(dict(host_reads))
+        steps.append(dict(stalls))
         return result
 
     runner = Runner(Path(data), Path(folder))

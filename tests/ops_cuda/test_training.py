@@ -76,7 +76,7 @@ def test_sticky_errors_on_the_simulated_accelerator(two_frames, tmp_path):
 
 
 @pytest.mark.long
-def test_every_shipped_model_stays_within_the_budget_of_host_reads():
+def test_every_shipped_model_stays_within_the_budget_of_stalls():
     result = subprocess.run(
         [sys.executable, "-m", "tests.ops_cuda.every_model"], cwd=ROOT, capture_output=True, text=True
     )

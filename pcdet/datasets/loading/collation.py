@@ -4,7 +4,7 @@ All copying is done by numpy: collation runs on a loader's thread, where torch w
 """
 
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -13,8 +13,13 @@ import torch
 from pcdet.datasets.scene import Scene
 from pcdet.errors import DataError
 from pcdet.models import Batch
+from pcdet.models.inputs import ModelInputs
+from pcdet.models.vfe.mean import average_voxels
 from pcdet.structures.fields import FieldDeclaration, declaration_of
 from pcdet.structures.geometry import Array
+
+Frame = dict[str, Any]  # what one scene adds to a batch, under the batch's keys
+Allocator = Callable[[tuple[int, ...], np.dtype], Array]  # like `np.empty`
 
 _TENSOR_KINDS = "biufc"  # of numpy's types, those that torch has too
 
@@ -34,9 +39,37 @@ def collate(scenes: Iterable[Scene], class_names: Sequence[str]) -> Batch:
     Raises:
         DataError: If only some scenes have a field, or its shapes do not fit together.
     """
-    frames = [_batch_values(scene, class_names) for scene in scenes]
+    return join_frames([as_frame(scene, class_names, ModelInputs()) for scene in scenes])
+
+
+def as_frame(scene: Scene, class_names: Sequence[str], inputs: ModelInputs) -> Frame:
+    """What one scene adds to a batch, less the large arrays that the model does not read."""
+    frame: Frame = {
+        "frame_id": scene.frame_id,
+        "gt_boxes": scene.boxes_with_classes(class_names).astype(np.float32, copy=False),
+    }
+    if scene.image_from_lidar is not None:
+        frame["image_from_lidar"] = np.asarray(scene.image_from_lidar, np.float32)
+    has_point_fields = any(declaration_of(name).per == "point" for name in scene.fields)
+    if inputs.points or has_point_fields or scene.voxels is None:  # splitting a batch finds those rows by `points`
+        frame["points"] = scene.points
+    if scene.voxels is not None:
+        voxels = scene.voxels
+        if inputs.averaged_voxels is None:
+            frame["voxels"] = voxels.points.numpy()
+        else:
+            frame["voxel_features"] = average_voxels(voxels.points, voxels.counts, inputs.averaged_voxels).numpy()
+        frame["voxel_coords"] = voxels.coords.numpy()
+        frame["voxel_num_points"] = voxels.counts.numpy()
+    frame.update(scene.fields)
+    return frame
+
+
+def join_frames(frames: Sequence[Frame], allocate: Allocator = np.empty) -> Batch:
+    """The rest of `collate`. The arrays with a row for each point or voxel lie in memory from `allocate`."""
     if not frames:
         raise ValueError("a batch needs at least one scene")
+    frames = [frame.copy() for frame in frames]
     if not all("image_from_lidar" in frame for frame in frames):  # a model that needs a camera says so
         for frame in frames:
             frame.pop("image_from_lidar", None)
@@ -44,7 +77,7 @@ def collate(scenes: Iterable[Scene], class_names: Sequence[str]) -> Batch:
 
     batch: dict[str, Any] = {"batch_size": len(frames), "frame_id": [frame.pop("frame_id") for frame in frames]}
     for name in frames[0]:
-        joined = _join(declaration_of(name), [frame[name] for frame in frames])
+        joined = _join(declaration_of(name), [frame[name] for frame in frames], allocate)
         if isinstance(joined, np.ndarray) and joined.dtype.kind in _TENSOR_KINDS:
             batch[name] = torch.from_numpy(joined)
         else:
@@ -52,12 +85,15 @@ def collate(scenes: Iterable[Scene], class_names: Sequence[str]) -> Batch:
     return cast(Batch, batch)
 
 
-def with_frame_column(frames: Sequence[Array]) -> Array:
+def with_frame_column(frames: Sequence[Array], allocate: Allocator = np.empty) -> Array:
     """Concatenate each frame's `[rows, C]` into `[all rows, 1 + C]`, whose first column is the frame's position."""
     sizes = [len(frame) for frame in frames]
-    rows = np.empty((sum(sizes), 1 + frames[0].shape[1]), np.result_type(*frames))
-    rows[:, 0] = np.arange(len(frames), dtype=rows.dtype).repeat(sizes)
-    np.concatenate(frames, out=rows[:, 1:])
+    rows = allocate((sum(sizes), 1 + frames[0].shape[1]), np.result_type(*frames))
+    parts = np.split(rows, np.cumsum(sizes)[:-1])
+    for position, (part, frame) in enumerate(zip(parts, frames, strict=True)):
+        part[:, 0] = position
+        for column, values in enumerate(frame.T, start=1):  # numpy is slow at copying many short rows
+            part[:, column] = values
     return rows
 
 
@@ -66,24 +102,7 @@ def padded(frames: Sequence[Array]) -> Array:
     return _copy_into(np.zeros(_padded_shape(frames), np.float32), frames)
 
 
-def _batch_values(scene: Scene, class_names: Sequence[str]) -> dict[str, Any]:
-    """What one scene adds to a batch, under the batch's keys."""
-    values = {
-        "frame_id": scene.frame_id,
-        "gt_boxes": scene.boxes_with_classes(class_names).astype(np.float32, copy=False),
-    }
-    if scene.image_from_lidar is not None:
-        values["image_from_lidar"] = np.asarray(scene.image_from_lidar, np.float32)
-    values["points"] = scene.points
-    if scene.voxels is not None:
-        values["voxels"] = scene.voxels.points.numpy()
-        values["voxel_coords"] = scene.voxels.coords.numpy()
-        values["voxel_num_points"] = scene.voxels.counts.numpy()
-    values.update(scene.fields)
-    return values
-
-
-def _check_same_fields(frames: Sequence[dict[str, Any]]) -> None:
+def _check_same_fields(frames: Sequence[Frame]) -> None:
     first = frames[0]
     for frame in frames[1:]:
         differing = sorted(first.keys() ^ frame.keys())
@@ -94,23 +113,28 @@ def _check_same_fields(frames: Sequence[dict[str, Any]]) -> None:
             )
 
 
-def _join(field: FieldDeclaration, frames: list[Any]) -> Array | list[Any]:
+def _join(field: FieldDeclaration, frames: list[Any], allocate: Allocator) -> Array | list[Any]:
     """One field's values for the whole batch."""
     if field.frame_column:
-        return _join_with_frame_column(field, frames)
+        return _join_with_frame_column(field, frames, allocate)
     if field.per == "frame":
         return _stack(field, frames)
     samples = _frames_with_rows(field, frames)
     if field.per in ("point", "voxel"):
-        return np.concatenate(samples)
+        return _concatenate(samples, allocate)
     return _pad(field, frames, samples)
 
 
-def _join_with_frame_column(field: FieldDeclaration, frames: list[Array]) -> Array:
+def _concatenate(frames: list[Array], allocate: Allocator) -> Array:
+    shape = (sum(map(len, frames)), *frames[0].shape[1:])
+    return np.concatenate(frames, out=allocate(shape, np.result_type(*frames)))
+
+
+def _join_with_frame_column(field: FieldDeclaration, frames: list[Array], allocate: Allocator) -> Array:
     if any(np.ndim(frame) != 2 for frame in frames):
         raise DataError(f"the field `{field.name}` has a frame column", fix="give it the shape [rows, C] in a scene")
     _check_same_shape(field, [frame.shape[1:] for frame in frames])
-    return with_frame_column(frames)
+    return with_frame_column(frames, allocate)
 
 
 def _stack(field: FieldDeclaration, frames: list[Any]) -> Array | list[Any]:

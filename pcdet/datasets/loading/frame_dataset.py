@@ -4,6 +4,7 @@ Nothing depends on what was loaded before, or by which process. Exact resuming, 
 are the same for any number of workers all follow from that.
 """
 
+import copy
 import gc
 import time
 from collections.abc import Callable, Sequence
@@ -13,12 +14,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.random import Generator
 
-from pcdet.datasets.loading.collation import collate
+from pcdet.datasets.loading.collation import Allocator, Frame, as_frame, join_frames
 from pcdet.datasets.pipeline import Pipeline
 from pcdet.datasets.scene import Scene, within
 from pcdet.datasets.source import PointCounts, Source
 from pcdet.errors import DataError
-from pcdet.models import Batch
+from pcdet.models import Batch, Detector
+from pcdet.models.inputs import ModelInputs, inputs_of
 from pcdet.ops.backend import on_the_host
 from pcdet.runtime.faults import classify, describe
 from pcdet.runtime.incidents import Action, Cause, Incident
@@ -46,7 +48,7 @@ class Request(NamedTuple):
 class Sample(NamedTuple):
     """What one position of an epoch gave."""
 
-    scene: Scene | None  # None if the frame is left out
+    frame: Frame | None  # None if it is left out
     incidents: list[Incident]
 
 
@@ -86,6 +88,7 @@ class FrameDataset:
         self.pipeline = pipeline
         self.seed = seed
         self._fade = fade or Fade()
+        self._inputs = ModelInputs()
         if pipeline.training:
             self._indices = source.training_indices(np.random.default_rng([seed, _BALANCE_STREAM]))
         else:
@@ -93,6 +96,12 @@ class FrameDataset:
 
     def __len__(self) -> int:
         return len(self._indices)
+
+    def for_model(self, model: Detector) -> "FrameDataset":
+        """The same frames, whose batches leave out the large arrays that this model does not read."""
+        dataset = copy.copy(self)
+        dataset._inputs = inputs_of(model)
+        return dataset
 
     def load(self, request: Request) -> LoadedBatch:
         """Load a batch. Frames that are unreadable or have no voxels are left out, with an incident each."""
@@ -103,35 +112,38 @@ class FrameDataset:
         frames = self.frames(request._replace(positions=[position]))
         incidents: list[Incident] = []
 
-        def attempt() -> Scene | None:
+        def attempt() -> Frame | None:
             with on_the_host():
-                return self._draw(request, position, incidents)
+                scene = self._draw(request, position, incidents)
+            if scene is None:
+                return None
+            return as_frame(scene, self.pipeline.layout.class_names, self._inputs)
 
         try:
-            scene = _retry_while_out_of_memory(attempt, frames, incidents)
+            frame = _retry_while_out_of_memory(attempt, frames, incidents)
         except Exception as error:
             if classify(error) is not Cause.OUT_OF_MEMORY:
                 raise
             action = self._action_for_lost_frame(Action.SKIP)
             incidents.append(Incident(Cause.OUT_OF_MEMORY, action, frames, detail=f"in loading: {describe(error)}"))
             return Sample(None, incidents)
-        return Sample(scene, incidents)
+        return Sample(frame, incidents)
 
-    def assemble(self, request: Request, samples: Sequence[Sample]) -> LoadedBatch:
+    def assemble(self, request: Request, samples: Sequence[Sample], allocate: Allocator = np.empty) -> LoadedBatch:
         """Collate `samples`, which has an entry for each of the request's positions."""
         positions = []
-        scenes = []
+        frames = []
         incidents = []
         for position, sample in zip(request.positions, samples, strict=True):
             incidents += sample.incidents
-            if sample.scene is not None:
+            if sample.frame is not None:
                 positions.append(position)
-                scenes.append(sample.scene)
-        if not scenes:
+                frames.append(sample.frame)
+        if not frames:
             return LoadedBatch(request, None, positions, incidents)
 
-        frames = [scene.frame_id for scene in scenes]
-        batch = _retry_while_out_of_memory(lambda: collate(scenes, self.pipeline.layout.class_names), frames, incidents)
+        frame_ids = [frame["frame_id"] for frame in frames]
+        batch = _retry_while_out_of_memory(lambda: join_frames(frames, allocate), frame_ids, incidents)
         return LoadedBatch(request, batch, positions, incidents)
 
     def frames(self, request: Request) -> list[str]:

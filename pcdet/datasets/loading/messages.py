@@ -7,20 +7,14 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
-import torch
-
-from pcdet.ops import Voxels
-from pcdet.structures.geometry import Array
 
 
 class ArrayPickler(pickle.Pickler):
-    """Pickles an array that maps a whole file as that file's name, and voxels as arrays."""
+    """Pickles an array that maps a whole file as that file's name."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.memmap) and isinstance(value.base, mmap.mmap):
             return np.load, (value.filename, "r")
-        if isinstance(value, Voxels):
-            return _voxels_from_arrays, (value.points.numpy(), value.coords.numpy(), value.counts.numpy())
         return NotImplemented
 
 
@@ -44,7 +38,3 @@ def receive(pipe: Connection) -> Any:
         if len(buffer):
             pipe.recv_bytes_into(buffer)
     return pickle.loads(outline, buffers=buffers)
-
-
-def _voxels_from_arrays(points: Array, coords: Array, counts: Array) -> Voxels:
-    return Voxels(torch.from_numpy(points), torch.from_numpy(coords), torch.from_numpy(counts))

@@ -1,7 +1,8 @@
 """What runs inside a loader worker.
 
 The worker receives the declarations of fields and the data set, once. Then it answers each request with one message
-for each of its positions, so that its memory does not grow with the batch.
+for each of its positions, so that its memory does not grow with the batch. The large arrays go into the
+shared buffer.
 """
 
 import contextlib
@@ -16,6 +17,7 @@ import torch
 
 from pcdet.datasets.loading.frame_dataset import FrameDataset, Request, Sample
 from pcdet.datasets.loading.messages import receive, send
+from pcdet.datasets.loading.shared_buffer import SharedBuffer
 from pcdet.errors import PcdetError
 from pcdet.streams import forgiving_standard_streams
 from pcdet.structures.fields import add_declarations
@@ -26,7 +28,7 @@ _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 
 
-def serve(pipe: Connection) -> None:
+def serve(pipe: Connection, buffer: SharedBuffer) -> None:
     """Answer requests until the pipe closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides when to stop
     torch.set_num_threads(1)
@@ -38,18 +40,22 @@ def serve(pipe: Connection) -> None:
         dataset = receive(pipe)
         while True:
             request = pipe.recv()
+            buffer.start_batch()
             for position in request.positions:
-                send(pipe, _sample_or_error(dataset, request, position))
+                send(pipe, _sample_or_error(dataset, request, position, buffer))
 
 
-def _sample_or_error(dataset: FrameDataset, request: Request, position: int) -> Sample | Exception:
+def _sample_or_error(
+    dataset: FrameDataset, request: Request, position: int, buffer: SharedBuffer
+) -> Sample | Exception:
     """An error is sent to the parent, which raises it. Pickling drops a traceback, so a bug's goes as text."""
     try:
-        return dataset.draw(request, position)
+        sample = dataset.draw(request, position)
     except PcdetError as error:
         return error
     except Exception:
         return RuntimeError(f"in a loader worker:\n{traceback.format_exc().rstrip()}")
+    return sample._replace(frame=sample.frame and buffer.stow(sample.frame))
 
 
 def _die_with_parent() -> None:

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pcdet.models import Batch, batch_to_device
+from pcdet.models import Batch
 from pcdet.models.batch_parts import select_frames
 from pcdet.runtime.devices import autocast, device_of
+from pcdet.runtime.prefetch import to_device
 from pcdet.runtime.ranks import Ranks
 from pcdet.training.guard.micro_batches import MicroBatch, MicroBatchPlan
 from pcdet.training.guard.recompute import recomputing
@@ -61,7 +62,7 @@ class MicroBatchRunner:
             FloatingPointError: before backward, if the loss is not finite.
         """
         selected = select_frames(batch, micro_batch.frames, micro_batch.share)
-        loss, terms = self._forward(batch_to_device(selected, self.device), micro_batch.recompute)
+        loss, terms = self._forward(to_device(selected, self.device), micro_batch.recompute)
         values = _read_on_host({**terms, "loss": loss})
         # Backward through a NaN can turn it into an index, and on a GPU that kills the process.
         if not self.all_agree(math.isfinite(values["loss"])):
