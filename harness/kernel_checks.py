@@ -213,10 +213,11 @@ def check_tables(device):
 def check_boxes(device):
     for operator, rows in itertools.product((INTERSECTION_AREA, NMS_SORTED, POINTS_IN_BOXES), (0, 1, 32, 300)):
         assert_agrees_on_probe(operator, (), device, rows)
-    boxes, _ = NMS_SORTED.probe.arguments(rows=300)
-    boxes[:, :2] *= 8  # far apart, so that late boxes survive too
-    assert_agrees(NMS_SORTED, (boxes, 0.01), device)
+    groups, counts, _ = NMS_SORTED.probe.arguments(rows=300)
+    groups[..., :2] *= 8  # far apart, so that late boxes survive too
+    assert_agrees(NMS_SORTED, (groups, counts, 0.01), device)
 
+    boxes = groups[0]
     are_apart = intersection_area(*torch.broadcast_tensors(boxes[:9, None], boxes)) == 0
     boxes = boxes.to(device)
     with kernels_only():

@@ -38,7 +38,7 @@ def intersection_area(a: Tensor, b: Tensor) -> Tensor:
     return areas
 
 
-def nms_sorted(boxes: Tensor, threshold: float) -> Tensor:
+def nms_sorted(boxes: Tensor, counts: Tensor, threshold: float) -> Tensor:
     """Greedy non-maximum suppression by the IoU of the footprints, with no host read.
 
     `_suppression` compares all pairs in parallel, and keeps one bit for each. `_sweep` then makes the greedy choice.
@@ -46,21 +46,23 @@ def nms_sorted(boxes: Tensor, threshold: float) -> Tensor:
     Reference: `pcdet.ops.reference.boxes.nms_sorted`.
 
     Args:
-        boxes: `[N, 7]`, sorted best first.
+        boxes: `[G, N, 7]`: groups that do not affect each other, each sorted best first.
+        counts: `[G]` int64: how many of each group's rows are boxes. The rest costs no work.
         threshold: A box is dropped if its IoU with a better box that is kept is above this.
 
     Returns:
-        `[N]` bool: which boxes are kept.
+        `[G, N]` bool: which boxes are kept.
     """
-    box_count = len(boxes)
-    words = blocks(box_count, _WORD)
-    suppresses = boxes.new_empty(words, box_count, dtype=torch.int32)
-    kept = boxes.new_empty(box_count, dtype=torch.int8)
-    _suppression((words, words), boxes.contiguous(), suppresses, box_count, float(threshold), _WORD, num_warps=8)
-
-    programs = min(1, box_count)
-    # One stage, so that no load is moved ahead into an earlier round, before its value is written.
-    _sweep((programs,), suppresses, kept, box_count, _WORD, _BLOCK, num_warps=8, num_stages=1)
+    groups, rows, _ = boxes.shape
+    words = blocks(rows, _WORD)
+    counts = counts.contiguous()
+    suppresses = boxes.new_empty(groups, words, rows, dtype=torch.int32)
+    kept = boxes.new_zeros(groups, rows, dtype=torch.int8)
+    grid = (words, words, groups)
+    _suppression(grid, boxes.contiguous(), counts, suppresses, rows, float(threshold), _WORD, num_warps=8)
+    if rows:
+        # One stage, so that no load is moved ahead into an earlier round, before its value is written.
+        _sweep((groups,), suppresses, counts, kept, rows, _WORD, _BLOCK, num_warps=8, num_stages=1)
     return kept.view(torch.bool)
 
 
@@ -113,18 +115,24 @@ def _shared_areas(
 
 @Kernel
 def _suppression(
-    boxes: tl.tensor,  # [box_count, 7]
-    suppresses: tl.tensor,  # out: [words, box_count]
-    box_count: tl.int64,
+    boxes: tl.tensor,  # [groups, rows, 7]
+    counts: tl.tensor,  # [groups]
+    suppresses: tl.tensor,  # out: [groups, words, rows]
+    rows: tl.int64,
     threshold: float,
     WORD: tl.constexpr,
 ) -> None:
     """One program compares `[WORD, WORD]` pairs, better boxes by worse ones, and packs each row into an int32.
 
-    Bit j of `suppresses[word, i]` says that box i, if it is kept, suppresses the later box word * WORD + j. Programs
-    below the diagonal have no such pairs. They write nothing, and `_sweep` never reads their entries.
+    Bit j of `suppresses[group, word, i]` says that box i, if it is kept, suppresses the later box word * WORD + j.
+    Programs below the diagonal or in the padding have no such pairs. They write nothing, and `_sweep` never reads
+    their entries.
     """
-    if program(1) >= program(0):
+    group = program(2)
+    box_count = tl.load(counts + group)
+    boxes += group * rows * 7
+    suppresses += group * tl.cdiv(rows, WORD) * rows
+    if (program(1) >= program(0)) & (program(1) * WORD < box_count):
         better = block(0, WORD)
         worse = block(1, WORD)
         a = _load_footprint(boxes + better[:, None] * 7, 1, better[:, None] < box_count)  # [WORD, 1]
@@ -135,25 +143,31 @@ def _suppression(
         is_later = better[:, None] < worse[None, :]
         is_suppressed = is_later & (intersection > 0) & (intersection > threshold * union)
         bits = tl.sum(is_suppressed.to(tl.int32) << tl.arange(0, WORD)[None, :], axis=1)
-        tl.store(suppresses + program(1) * box_count + better, bits, mask=better < box_count)
+        tl.store(suppresses + program(1) * rows + better, bits, mask=better < box_count)
 
 
 @Kernel
 def _sweep(
-    suppresses: tl.tensor,  # [words, box_count], from `_suppression`
-    kept: tl.tensor,  # out: [box_count], which later rounds read back
-    box_count: tl.int64,
+    suppresses: tl.tensor,  # [groups, words, rows], from `_suppression`
+    counts: tl.tensor,  # [groups]
+    kept: tl.tensor,  # out: [groups, rows], zeros at first, which later rounds read back
+    rows: tl.int64,
     WORD: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A single program makes the greedy choice, since each decision depends on those before it.
+    """A single program makes the greedy choice for a group, since each decision depends on those before it.
 
     A round decides `WORD` boxes, whose flags are the bits of one int32, `dropped`.
     """
+    group = program(0)
+    box_count = tl.load(counts + group)
+    suppresses += group * tl.cdiv(rows, WORD) * rows
+    kept += group * rows
+
     bit = tl.arange(0, WORD)
     for word in range(tl.cdiv(box_count, WORD)):
         first_box = word * WORD
-        victims = suppresses + word * box_count  # by box: those of this word that it suppresses
+        victims = suppresses + word * rows  # by box: those of this word that it suppresses
 
         # The boxes of earlier words are decided, so `[BLOCK]` of them at a time can add their victims.
         dropped_by_lane = tl.zeros((BLOCK,), tl.int32)

@@ -5,9 +5,11 @@ from typing import cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pcdet.models import Batch, Detections, Detector
 from pcdet.models.batch_parts import frame_names, frame_sizes, select_frames
+from pcdet.ops.transfers import download
 from pcdet.runtime.devices import autocast, device_of, free_memory
 from pcdet.runtime.faults import RestartNeeded, examine
 from pcdet.runtime.incidents import Action, Cause, Incident
@@ -70,11 +72,9 @@ def _forward(model: Detector, batch: Batch, amp_dtype: torch.dtype | None) -> li
     with autocast(device, amp_dtype):
         frames, _ = model(unlabelled)
 
-    detections = []
-    for frame in frames:
-        on_cpu = {key: values.cpu() for key, values in frame.items()}
-        detections.append(cast(Detections, on_cpu))
-    return detections
+    tables = cast(list[dict[str, Tensor]], frames)
+    on_cpu = iter(download([values for table in tables for values in table.values()]))
+    return [cast(Detections, {key: next(on_cpu) for key in table}) for table in tables]
 
 
 def as_boxes(detections: Detections | None, class_names: Sequence[str]) -> Boxes[Array]:

@@ -293,7 +293,9 @@ class Detector(nn.Module):
         if progress.with_losses:
             with _full_precision(progress.batch):
                 progress.losses[call.slot] = checked_losses(head.losses(predictions, progress.roi_targets), call.label)
-        progress.boxes = self._lazy_boxes(call, partial(head.decode, predictions, progress.rois))
+        rois = progress.rois
+        proposals = _entries(progress.batch)["candidates"]
+        progress.boxes = self._lazy_boxes(call, lambda: _passing_on_nan(head.decode(predictions, rois), proposals))
 
     def _lazy_boxes(
         self,
@@ -334,6 +336,13 @@ def _provide_needs(call: Call, progress: _Progress) -> None:
     for key in call.unconfirmed:
         if key not in progress.batch:
             raise unmet_need(call, key)
+
+
+def _passing_on_nan(refined: Candidates, proposals: Candidates) -> Candidates:
+    """A proposal with a NaN score is dropped. So that its frame does not merely seem empty, all scores become NaN."""
+    if not isinstance(refined, Candidates):  # the check of a head's results says what is wrong
+        return refined
+    return refined._replace(logits=refined.logits.masked_fill(proposals.logits.isnan().any(), torch.nan))
 
 
 def _total_loss(progress: _Progress) -> tuple[Tensor, dict[str, Any]]:

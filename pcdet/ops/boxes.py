@@ -75,12 +75,24 @@ def nms_bev(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     if threshold < 0:
         raise ValueError(f"the IoU threshold cannot be negative: {threshold}")
     order = scores.argsort(descending=True, stable=True)
-    return order[nms_mask(boxes[order], threshold)]
+    best_first = _first_columns(boxes, 7, "boxes")[order]
+    [is_kept] = nms_mask(best_first[None], order.new_full((1,), len(order)), threshold)
+    return order[is_kept]
 
 
-def nms_mask(boxes: Tensor, threshold: float) -> Tensor:
-    """`nms_bev` for boxes that are sorted best first. Its result is a bool mask `[N]`, which needs no host read."""
-    return NMS_SORTED(_first_columns(boxes, 7, "boxes"), threshold)
+def nms_mask(boxes: Tensor, counts: Tensor, threshold: float) -> Tensor:
+    """`nms_bev` for G groups of boxes at once, such as frames or classes, and with no host read.
+
+    Args:
+        boxes: `[G, N, 7 or more]`, each group sorted best first.
+        counts: `[G]` int64: how many of each group's rows are boxes. The rest is padding.
+        threshold: As for `nms_bev`.
+
+    Returns:
+        `[G, N]` bool: the boxes that are kept. Padding never is.
+    """
+    footprints = _first_columns(boxes.flatten(0, 1), 7, "boxes").unflatten(0, boxes.shape[:2])
+    return NMS_SORTED(footprints, counts, threshold)
 
 
 def points_in_boxes(points: Tensor, boxes: Tensor, margin: float = 0.0) -> Tensor:
@@ -135,7 +147,9 @@ def _probe_intersection_area(inputs: ProbeInputs) -> Arguments:
 
 
 def _probe_nms_sorted(inputs: ProbeInputs) -> Arguments:
-    return inputs.boxes(inputs.rows), 0.2
+    """A full group, an empty one, and one with padding."""
+    boxes = inputs.boxes(3 * inputs.rows).view(3, inputs.rows, 7)
+    return boxes, torch.tensor([inputs.rows, 0, inputs.rows // 3]), 0.2
 
 
 def _probe_points_in_boxes(inputs: ProbeInputs) -> Arguments:
@@ -147,8 +161,8 @@ def _fake_intersection_area(a: Tensor, b: Tensor) -> Tensor:
     return a.new_empty(a.shape[:2])
 
 
-def _fake_nms_sorted(boxes: Tensor, threshold: float) -> Tensor:
-    return boxes.new_empty(boxes.shape[0], dtype=torch.bool)
+def _fake_nms_sorted(boxes: Tensor, counts: Tensor, threshold: float) -> Tensor:
+    return boxes.new_empty(boxes.shape[:2], dtype=torch.bool)
 
 
 def _fake_points_in_boxes(points: Tensor, boxes: Tensor, margin: float) -> Tensor:

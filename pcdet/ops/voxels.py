@@ -9,6 +9,7 @@ from torch import Tensor
 from pcdet.ops.declaration import Implementation, Operator
 from pcdet.ops.probe import Arguments, Probe, ProbeInputs
 from pcdet.ops.reference import voxels as reference
+from pcdet.ops.transfers import upload
 from pcdet.ops.window import Shape
 
 
@@ -72,7 +73,7 @@ def voxelize(points: Tensor, grid: VoxelGrid, max_points: int, max_voxels: int) 
         raise ValueError(f"points must have shape [N, 3 or more], not {list(points.shape)}")
     if max_points < 1 or max_voxels < 1:
         raise ValueError(f"max_points and max_voxels must be positive, not {max_points} and {max_voxels}")
-    low, size = torch.tensor([grid.point_range[:3], grid.voxel_size], dtype=torch.float32).to(points.device)
+    low, size = upload(torch.tensor([grid.point_range[:3], grid.voxel_size], dtype=torch.float32), points.device)
     return Voxels(*VOXELIZE(points.detach().float(), low, size, grid.cells, max_points, max_voxels))
 
 

@@ -13,6 +13,7 @@ from pcdet.models.postprocess.settings import BoxFusionSettings
 from pcdet.models.roi_heads.local_frame import into_frame, out_of_frame
 from pcdet.models.roi_heads.proposals import Rois, RoITargets, match, propose, sample
 from pcdet.models.roi_heads.settings import ProposalNmsSettings, RoISamplingSettings
+from pcdet.ops import boxes_iou_bev
 
 
 def cars(*places):
@@ -24,7 +25,7 @@ def test_proposals_are_the_best_that_survive_and_then_padding():
     boxes = cars((0, 0), (0.1, 0), (10, 0), (math.inf, 0))
     logits = torch.tensor([[1.0, 0], [0, 2], [3, 0], [9, 0]])
     rois = propose(
-        Candidates(boxes[None], logits[None]), ProposalNmsSettings(NMS_THRESH=0.7, NMS_POST_MAXSIZE=3), check=True
+        Candidates(boxes[None], logits[None]), ProposalNmsSettings(NMS_THRESH=0.7, NMS_POST_MAXSIZE=3)
     )
     assert rois.labels.tolist() == [[1, 2, 0]]
     assert torch.equal(rois.boxes[0], torch.cat([boxes[[2, 1]], torch.zeros(1, 7)]))
@@ -71,7 +72,7 @@ def test_a_label_in_its_rois_frame_is_the_same_box(rng):
 
 def test_box_fusion_averages_what_coincides_and_drops_what_only_overlaps():
     boxes = cars((0, math.pi - 0.01), (0.1, 0.03 - math.pi), (2, 0), (20, 0), (0.05, 0))
-    leaders, fused = fuse(boxes, BoxFusionSettings())
+    leaders, fused = fuse(boxes, boxes_iou_bev(boxes, boxes), BoxFusionSettings())
     assert leaders.tolist() == [0, 3]
     torch.testing.assert_close(fused, cars((0.05, math.pi + 0.01), (20, 0)))  # the half turn has no say in the heading
-    assert fuse(boxes[:0], BoxFusionSettings())[1].shape == (0, 7)
+    assert fuse(boxes[:0], torch.zeros(0, 0), BoxFusionSettings())[1].shape == (0, 7)

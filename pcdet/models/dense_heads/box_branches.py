@@ -7,6 +7,7 @@ The head trains these itself: the heatmap at every site, and the parts as one co
 from torch import Tensor, nn
 
 from pcdet.models.dense_heads.branch import Branch, register_branch
+from pcdet.ops.transfers import constant
 
 _PRIOR_LOGIT = -2.19  # a score of 0.1
 
@@ -42,7 +43,7 @@ class _PlanarVector(BoxBranch):
     channels = 2
 
     def unmirror(self, output: Tensor, signs: tuple[int, int]) -> Tensor:
-        return output * output.new_tensor(signs)
+        return output * constant(signs, like=output)
 
 
 @register_branch("center")

@@ -14,7 +14,7 @@ from pcdet.models.dense_heads.box_branches import BoxBranch, Heatmap
 from pcdet.models.dense_heads.branch import BRANCHES, Branch, BranchSettings, MatchedObjects
 from pcdet.models.layers.blocks import kaiming_
 from pcdet.models.layout import Layout
-from pcdet.models.postprocess.selection import Detections
+from pcdet.models.postprocess.selection import Detections, split_by_frame
 from pcdet.models.targets.centers import Centers, decode_centers
 
 Outputs = Mapping[str, Tensor]  # each branch's `[..., channels]`, by its name
@@ -182,11 +182,29 @@ class BranchSet:
             _check_shape(scores, labels.shape, f"the scores of the branch {name}")
         return scores
 
-    def detections(self, outputs: Outputs, boxes: Tensor, scores: Tensor, labels: Tensor) -> Detections:
-        """A frame's N detections, with the fields that the extra branches add from their `outputs` for those."""
-        detections: Any = {"pred_boxes": boxes, "pred_scores": scores, "pred_labels": labels}
+    def detections(
+        self, outputs: Outputs, boxes: Tensor, scores: Tensor, labels: Tensor, is_kept: Tensor, has_nan: Tensor
+    ) -> list[Detections]:
+        """Each frame's detections, with the fields that the extra branches add. It takes one host read.
+
+        Args:
+            outputs: At least the extra branches' predictions for the boxes, each `[B, K, channels]`.
+            boxes: `[B, K, 7 or 9]`.
+            scores: `[B, K]`.
+            labels: `[B, K]`, counted from 1.
+            is_kept: `[B, K]` bool: the boxes that are reported.
+            has_nan: A bool scalar: whether any score was NaN, which is an error.
+        """
+        fields = {"pred_boxes": boxes, "pred_scores": scores, "pred_labels": labels}
+        frames = split_by_frame(joined(fields, {name: outputs[name] for name in self.extra}), is_kept, has_nan)
+        return [self._with_extra_fields(frame) for frame in frames]
+
+    def _with_extra_fields(self, frame: dict[str, Tensor]) -> Detections:
+        """Replace the extra branches' outputs in one frame's detections by their fields."""
+        boxes = frame["pred_boxes"]
+        detections: Any = {key: values for key, values in frame.items() if key not in self.extra}
         for name, branch in self.extra.items():
-            for key, values in branch.fields(outputs[name], boxes).items():
+            for key, values in branch.fields(frame[name], boxes).items():
                 _check_shape(values, (len(boxes), *values.shape[1:]), f"the field {key} of the branch {name}")
                 detections = joined(detections, {key: values})
         return detections

@@ -3,8 +3,8 @@
 Both see a map as a list of R sites, which are all cells of a dense map or the active ones of a sparse map.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple, cast
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt, model_validator
@@ -17,10 +17,11 @@ from pcdet.models.batch import Batch
 from pcdet.models.component import DenseHead
 from pcdet.models.dense_heads.branch_set import BranchedHeadSettings, BranchSet, MakeLayers, Outputs, joined
 from pcdet.models.layout import Layout
-from pcdet.models.postprocess.selection import Detections, refuse_nan, suppress
+from pcdet.models.postprocess.selection import Detections, suppress, take
 from pcdet.models.postprocess.settings import Fraction, NmsSettings
 from pcdet.models.targets.centers import Bounds, Centers, HeatmapSettings, centred_within, decode_centers, find_centers
 from pcdet.models.targets.losses import code_error, code_weights, heatmap_focal_loss, label_boxes
+from pcdet.ops.transfers import constant
 
 
 class CenterAssignerSettings(HeatmapSettings):
@@ -128,6 +129,8 @@ class CenterHeadBase(DenseHead):
     selects_detections = True
     code_weights: Tensor
     heads_list: nn.ModuleList
+    _channel_classes: Tensor  # [all classes]: the class of each channel, with the groups' heatmaps side by side
+    _channel_groups: Tensor  # [all classes]: its group
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
         super().__init__(layout)
@@ -137,6 +140,13 @@ class CenterHeadBase(DenseHead):
         self.branches = BranchSet(settings, layout)
         weights = code_weights(settings.loss_config.loss_weights.code_weights, self.branches.code_size)
         self.register_buffer("code_weights", weights, persistent=False)
+
+        classes = torch.tensor([index for group in self.classes_by_head for index in group])
+        groups = torch.tensor([number for number, group in enumerate(self.classes_by_head) for _ in group])
+        self.register_buffer("_channel_classes", classes, persistent=False)
+        self.register_buffer("_channel_groups", groups, persistent=False)
+        # No buffer, because the normalisers of a split batch are counted on the host.
+        self._class_groups = groups[classes.argsort()].tolist()
 
     def build_heads(self, make_layers: MakeLayers) -> None:
         """Build every group's branches. `make_layers(channels, layers)` builds one."""
@@ -156,95 +166,147 @@ class CenterHeadBase(DenseHead):
         """Draw the heatmap at `sites: [R, 3]`, and choose the site that predicts each object's box."""
         raise NotImplementedError
 
-    def centers(self, gt_boxes: Tensor) -> tuple[Centers, list[Tensor]]:
-        """All objects, and for each group a mask `[B, M]` of those that it learns."""
+    def centers(self, gt_boxes: Tensor) -> tuple[Centers, Tensor]:
+        """All objects, and a mask `[B, M, groups]` of those that each group learns."""
         assigner = self.settings.target_assigner_config
         gt_boxes = label_boxes(gt_boxes, self.settings.separate_head_cfg.box_columns)
         centers = find_centers(gt_boxes, assigner, self.layout)
-        masks = []
-        for classes in self.classes_by_head:
-            in_group = centers.used & torch.stack([centers.classes == index for index in classes]).any(0)
-            masks.append(in_group & (in_group.cumsum(1) <= assigner.num_max_objs))
-        return centers._replace(used=torch.stack(masks).any(0)), masks
+        classes = len(self.layout.class_names)
+        is_known = centers.used & (centers.classes < classes)
+        class_groups = constant(self._class_groups, like=centers.classes)
+        in_group = self._one_hot(class_groups[centers.classes.clamp(0, classes - 1)]) & is_known[..., None]
+        learns = in_group & (in_group.cumsum(1) <= assigner.num_max_objs)
+        return centers._replace(used=learns.any(2)), learns
+
+    def _one_hot(self, groups: Tensor) -> Tensor:
+        """`[..., groups]` bool, from the numbers of `groups: [...]`."""
+        return groups[..., None] == torch.arange(len(self.classes_by_head), device=groups.device)
 
     def normalisers(self, gt_boxes: Tensor) -> dict[str, Tensor]:
         """For each group, the heatmap's peaks and the objects in an average frame."""
-        centers, masks = self.centers(gt_boxes)
-        peaks = centers.peaks()
-        counts = {}
-        for group, in_group in enumerate(masks):
-            counts[f"hm_loss_head_{group}"] = (in_group & peaks).sum()
-            counts[f"loc_loss_head_{group}"] = in_group.sum()
-        return {name: count.clamp(min=1) / len(gt_boxes) for name, count in counts.items()}
+        per_frame = _count_targets(*self.centers(gt_boxes))
+        return dict(zip(self._normaliser_names(), per_frame.flatten(), strict=True))
+
+    def _normaliser_names(self) -> list[str]:
+        return [f"{loss}_head_{group}" for loss in ("hm_loss", "loc_loss") for group in range(len(self.heads_list))]
 
     def losses(self, predictions: CenterPredictions, batch: Batch) -> dict[str, Tensor]:
-        """For each group, the heatmap's loss for each peak, and the box's and the extra branches' for each object."""
-        gt_boxes = batch["gt_boxes"]
-        frames = len(gt_boxes)
-        per_frame: Mapping[str, Tensor | float] = batch.get("loss_normalisers") or self.normalisers(gt_boxes)
+        """For each group, the heatmap's loss for each peak, and the box's and the extra branches' for each object.
 
-        centers, masks = self.centers(gt_boxes)
+        All groups go through each formula together, since a GPU would spend more on the launches than on the work.
+        """
+        gt_boxes = batch["gt_boxes"]
+        centers, learns = self.centers(gt_boxes)
+        given = batch.get("loss_normalisers")
+        if given:
+            per_frame = constant([given[name] for name in self._normaliser_names()], self.code_weights).view(2, -1)
+        else:
+            per_frame = _count_targets(centers, learns)
+        peaks, objects = per_frame * len(gt_boxes)
+
         heatmap, rows = self.targets(centers, predictions.sites)
         origins = _at_objects(predictions.sites[:, 1:], rows)
-        target_codes = centers.codes(origins)
-        has_site = rows < len(predictions.sites)
+        valid = learns & (rows < len(predictions.sites))[..., None]
+        codes = _at_objects(self._codes(predictions), rows).unflatten(2, (len(self.heads_list), -1))
+        heatmap_losses = (self._heatmap_losses(predictions, heatmap) / peaks).unbind()
+        box_losses = (self._box_losses(codes, centers.codes(origins), valid) / objects).unbind()
 
         terms: dict[str, Tensor] = {}
         for group, outputs in enumerate(predictions.outputs):
-            valid = masks[group] & has_site
-            codes = _at_objects(self.branches.codes(outputs), rows)
             extra_outputs = {name: _at_objects(outputs[name], rows) for name in self.branches.extra}
-            sums = {
-                "hm_loss": self._heatmap_loss(self.branches.logits(outputs), heatmap, group),
-                "loc_loss": self._box_loss(codes, target_codes, valid),
-            }
-            sums = joined(sums, self.branches.extra_losses(extra_outputs, codes, origins, centers, valid))
-
-            peaks = per_frame[f"hm_loss_head_{group}"] * frames
-            objects = per_frame[f"loc_loss_head_{group}"] * frames
-            terms[f"hm_loss_head_{group}"] = sums.pop("hm_loss") / peaks
-            for name, total in sums.items():
-                terms[f"{name}_head_{group}"] = total / objects
+            sums = self.branches.extra_losses(extra_outputs, codes[:, :, group], origins, centers, valid[..., group])
+            extra_losses = {name: total / objects[group] for name, total in sums.items()}
+            group_terms = joined({"hm_loss": heatmap_losses[group], "loc_loss": box_losses[group]}, extra_losses)
+            terms |= {f"{name}_head_{group}": term for name, term in group_terms.items()}
         return terms
 
-    def _heatmap_loss(self, logits: Tensor, heatmap: Tensor, group: int) -> Tensor:
-        """The weighted focal loss of a group's `logits`, summed over its classes and all sites."""
-        group_heatmap = torch.stack([heatmap[:, index] for index in self.classes_by_head[group]], dim=1)
-        return self.settings.loss_config.loss_weights.cls_weight * heatmap_focal_loss(logits, group_heatmap).sum()
+    def _codes(self, predictions: CenterPredictions) -> Tensor:
+        """`[R, groups * code size]`: the groups' box codes, side by side."""
+        box_branches = self.settings.separate_head_cfg.box_branches
+        return torch.cat([outputs[name] for outputs in predictions.outputs for name in box_branches], dim=1)
 
-    def _box_loss(self, codes: Tensor, target_codes: Tensor, valid: Tensor) -> Tensor:
-        """The weighted L1 loss of `codes: [B, M, code size]`, summed over the `valid` objects."""
-        errors = code_error(codes, target_codes).abs() * self.code_weights
-        return self.settings.loss_config.loss_weights.loc_weight * errors.sum(2).where(valid, 0).sum()
+    def _logits(self, predictions: CenterPredictions) -> Tensor:
+        """`[R, all classes]`: the groups' heatmaps, side by side."""
+        return torch.cat([self.branches.logits(outputs) for outputs in predictions.outputs], dim=1)
+
+    def _heatmap_losses(self, predictions: CenterPredictions, heatmap: Tensor) -> Tensor:
+        """`[groups]`: the weighted focal loss, summed over each group's classes and all sites."""
+        by_channel = heatmap_focal_loss(self._logits(predictions), heatmap[:, self._channel_classes]).sum(0)
+        by_group = by_channel[:, None].where(self._one_hot(self._channel_groups), 0).sum(0)
+        return self.settings.loss_config.loss_weights.cls_weight * by_group
+
+    def _box_losses(self, codes: Tensor, target_codes: Tensor, valid: Tensor) -> Tensor:
+        """`[groups]`: the weighted L1 loss of `codes: [B, M, groups, code size]`, summed over the `valid` objects."""
+        errors = code_error(codes, target_codes[:, :, None]).abs() * self.code_weights
+        return self.settings.loss_config.loss_weights.loc_weight * errors.sum(3).where(valid, 0).sum((0, 1))
 
     def decode(self, predictions: CenterPredictions) -> list[Detections]:
-        """Each frame's detections, one group of classes after another."""
-        detections = []
-        for frame in range(predictions.batch_size):
-            rows = (predictions.sites[:, 0] == frame).nonzero()[:, 0]
-            by_group = [self._decode_group(predictions, group, rows) for group in range(len(self.heads_list))]
-            detections.append(_concatenate(by_group))
-        return detections
-
-    def _decode_group(self, predictions: CenterPredictions, group: int, frame_rows: Tensor) -> Detections:
-        """One group's detections in one frame. As in OpenPCDet, NMS alone removes a peak's neighbours."""
+        """Each frame's detections, one group after another. As in OpenPCDet, NMS alone removes a peak's neighbours."""
         settings = self.settings.post_processing
-        classes = self.classes_by_head[group]
+        frames = predictions.batch_size
+        groups = len(self.heads_list)
+        logits, rows, labels = self._best_scores(predictions)  # [B, groups, K]
+        has_nan = self._logits(predictions).isnan().any()
 
-        logits = refuse_nan(self.branches.logits(predictions.outputs[group])[frame_rows]).flatten()
-        logits, places = logits.topk(min(settings.max_obj_per_sample, len(logits)))
-        rows = frame_rows[places // len(classes)]
-        labels = places.new_tensor(classes)[places % len(classes)] + 1
+        def at_rows(side_by_side: Tensor) -> Tensor:
+            """`[R, groups * C]` -> `[B, groups, K, C]`: each group's values at its own rows."""
+            return side_by_side.unflatten(1, (groups, -1))[rows, torch.arange(groups, device=rows.device)[:, None]]
 
-        outputs = {name: output[rows] for name, output in predictions.outputs[group].items()}
-        boxes = decode_centers(self.branches.codes(outputs), predictions.sites[rows, 1:], self.layout)
+        boxes = decode_centers(at_rows(self._codes(predictions)), predictions.sites[rows, 1:], self.layout)
         wanted = (logits.sigmoid() > settings.score_thresh) & centred_within(boxes, settings.post_center_limit_range)
-        if self.branches.extra:
-            logits = refuse_nan(self.rescored_logits(outputs, logits, labels))
+        outputs = {}
+        for name in self.branches.extra:
+            outputs[name] = at_rows(torch.cat([group[name] for group in predictions.outputs], dim=1))
+        if outputs:
+            as_rows = {name: output.flatten(0, 2) for name, output in outputs.items()}
+            logits = self.rescored_logits(as_rows, logits.flatten(), labels.flatten()).view_as(labels)
+            has_nan |= (logits.isnan() & wanted).any()
 
-        kept = suppress(boxes, logits, wanted, settings.nms_config)
-        kept_outputs = {name: outputs[name][kept] for name in self.branches.extra}
-        return self.branches.detections(kept_outputs, boxes[kept], logits[kept].sigmoid(), labels[kept])
+        kept = suppress(boxes.flatten(0, 1), logits.flatten(0, 1), wanted.flatten(0, 1), settings.nms_config)
+
+        def best_first(values: Tensor) -> Tensor:
+            """`[B, groups, K, ...]` -> `[B, groups * places, ...]`, in the order of the NMS."""
+            return take(values.flatten(0, 1), kept.rows).unflatten(0, (frames, groups)).flatten(1, 2)
+
+        outputs = {name: best_first(output) for name, output in outputs.items()}
+        is_kept = kept.is_chosen.unflatten(0, (frames, groups)).flatten(1)
+        scores = best_first(logits).sigmoid()
+        return self.branches.detections(outputs, best_first(boxes), scores, best_first(labels), is_kept, has_nan)
+
+    def _best_scores(self, predictions: CenterPredictions) -> tuple[Tensor, Tensor, Tensor]:
+        """The highest logits of each frame and group, with their sites and their classes counted from 1.
+
+        All are `[B, groups, K]`. A group that has fewer than K is filled up with logits of minus infinity.
+        """
+        by_group = [self.logits_by_frame(self.branches.logits(outputs), predictions) for outputs in predictions.outputs]
+        most = max(logits[0].numel() for logits, _ in by_group)
+        count = min(self.settings.post_processing.max_obj_per_sample, most)
+
+        best_logits = []
+        rows = []
+        channels = []
+        first_channel = 0
+        for logits, first_rows in by_group:
+            classes = logits.shape[2]
+            best, places = logits.flatten(1).topk(min(count, logits[0].numel()))
+            if best.shape[1] < count:
+                places = functional.pad(places, (0, count - best.shape[1]))
+                best = functional.pad(best, (0, count - best.shape[1]), value=-torch.inf)
+            best_logits.append(best)
+            rows.append(first_rows + places // classes)
+            channels.append(first_channel + places % classes)
+            first_channel += classes
+        labels = self._channel_classes[torch.stack(channels, dim=1)] + 1
+        return torch.stack(best_logits, dim=1), torch.stack(rows, dim=1), labels
+
+    def logits_by_frame(self, logits: Tensor, predictions: CenterPredictions) -> tuple[Tensor, Tensor | int]:
+        """Lay out `logits: [R, C]` as `[B, N, C]`, for N sites in a row. Also gives each frame's first, `[B, 1]`.
+
+        Here every frame gets all sites, with minus infinity at those of other frames.
+        """
+        frames = torch.arange(predictions.batch_size, device=logits.device)
+        is_in_frame = predictions.sites[:, 0] == frames[:, None]
+        return logits.where(is_in_frame[..., None], -torch.inf), 0
 
     def rescored_logits(self, outputs: Outputs, logits: Tensor, labels: Tensor) -> Tensor:
         """The `logits: [N]` after the extra branches' corrections. Scores of 0 and 1 get finite ones."""
@@ -259,10 +321,10 @@ def _at_objects(values: Tensor, rows: Tensor) -> Tensor:
     return padded.index_select(0, rows.flatten()).unflatten(0, rows.shape)
 
 
-def _concatenate(parts: list[Detections]) -> Detections:
-    """Join detections key by key, with whatever fields the branches added."""
-    tables = cast(list[dict[str, Tensor]], parts)
-    return cast(Detections, {key: torch.cat([table[key] for table in tables]) for key in tables[0]})
+def _count_targets(centers: Centers, learns: Tensor) -> Tensor:
+    """`[2, groups]`: the heatmap's peaks and the objects in an average frame, from `learns: [B, M, groups]`."""
+    counts = torch.stack([learns & centers.peaks()[..., None], learns]).sum((1, 2))
+    return counts.clamp(min=1) / len(learns)
 
 
 def _classes_by_head(settings: CenterHeadBase.Settings, class_names: tuple[str, ...]) -> list[list[int]]:

@@ -63,6 +63,12 @@ class CenterHead(CenterHeadBase):
         heatmap = centers.heatmap(len(self.layout.class_names), height, width)
         return CenterTargets(_as_rows(heatmap), rows=(frames * height + y) * width + x)
 
+    def logits_by_frame(self, logits: Tensor, predictions: CenterPredictions) -> tuple[Tensor, Tensor]:
+        """Every frame has equally many sites, so each gets just its own."""
+        by_frame = logits.unflatten(0, (predictions.batch_size, -1))
+        first_rows = torch.arange(0, len(logits), by_frame.shape[1], device=logits.device)
+        return by_frame, first_rows[:, None]
+
     def candidates(self, predictions: CenterPredictions) -> Candidates:
         """A box for every cell and group of classes."""
         by_frame = (predictions.batch_size, -1)

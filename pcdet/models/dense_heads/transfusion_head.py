@@ -15,7 +15,7 @@ from pcdet.models.dense_heads.branch_set import BranchSet, joined
 from pcdet.models.dense_heads.query_decoder import QueryDecoder
 from pcdet.models.dense_heads.transfusion_settings import TransFusionSettings
 from pcdet.models.layout import Layout
-from pcdet.models.postprocess.selection import Detections, refuse_nan
+from pcdet.models.postprocess.selection import Detections
 from pcdet.models.targets.centers import Centers, centred_within, decode_centers, find_centers
 from pcdet.models.targets.hungarian import UNMATCHED, assign, matching_costs
 from pcdet.models.targets.losses import code_error, code_weights, heatmap_focal_loss, label_boxes, sigmoid_focal_loss
@@ -209,21 +209,19 @@ class TransFusionHead(DenseHead):
     def decode(self, predictions: QueryPredictions) -> list[Detections]:
         """A query keeps its peak's class, and scores the product of its own score for that class and the peak's."""
         settings = self.settings.post_processing
-        class_logits = refuse_nan(predictions.logits).gather(2, predictions.classes[..., None])[..., 0]
+        class_logits = predictions.logits.gather(2, predictions.classes[..., None])[..., 0]
         scores = class_logits.sigmoid() * predictions.heat
         boxes = decode_centers(predictions.codes, predictions.origins, self.layout)
         wanted = (scores > settings.score_thresh) & centred_within(boxes, settings.post_center_range)
         wanted &= boxes.isfinite().all(2)
 
-        detections = []
-        for frame, kept in enumerate(wanted):
-            outputs = {name: output[frame, kept] for name, output in predictions.extra_outputs.items()}
-            labels = predictions.classes[frame, kept] + 1
-            kept_scores = scores[frame, kept]
-            if self.branches.extra:
-                kept_scores = refuse_nan(self.branches.rescore(outputs, kept_scores, labels))
-            detections.append(self.branches.detections(outputs, boxes[frame, kept], kept_scores, labels))
-        return detections
+        labels = predictions.classes + 1
+        has_nan = predictions.logits.isnan().any()
+        if self.branches.extra:
+            outputs = {name: output.flatten(0, 1) for name, output in predictions.extra_outputs.items()}
+            scores = self.branches.rescore(outputs, scores.flatten(), labels.flatten()).view_as(labels)
+            has_nan |= (scores.isnan() & wanted).any()
+        return self.branches.detections(predictions.extra_outputs, boxes, scores, labels, wanted, has_nan)
 
 
 def _swap_sine_and_cosine(codes: Tensor) -> Tensor:

@@ -4,28 +4,29 @@ import torch
 from torch import Tensor
 
 from pcdet.models.postprocess.settings import BoxFusionSettings
-from pcdet.ops import boxes_iou_bev
+from pcdet.ops.transfers import upload
 from pcdet.structures.geometry import wrap_angle
 
 _WIDEST_TURN = 1.5  # radians from a cluster's best box, for a heading that counts
 
 
-def fuse(boxes: Tensor, settings: BoxFusionSettings) -> tuple[Tensor, Tensor]:
+def fuse(boxes: Tensor, ious: Tensor, settings: BoxFusionSettings) -> tuple[Tensor, Tensor]:
     """Cluster a frame's boxes by their overlap from above, and average each cluster.
 
     Args:
         boxes: `[N, 7 or more]`, best first.
+        ious: `[N, N]` on the host: their bird's-eye IoUs.
         settings: The overlaps at which a box joins a cluster, or is dropped.
 
     Returns:
         The row of each cluster's best box, `[K]`, and the cluster's mean box, `[K, 7 or more]`.
     """
-    clusters = _cluster(boxes_iou_bev(boxes, boxes).tolist(), settings)
-    leaders = torch.tensor(list(clusters), dtype=torch.int64).to(boxes.device)
+    clusters = _cluster(ious.tolist(), settings)
+    leaders = upload(torch.tensor(list(clusters), dtype=torch.int64), boxes.device)
     is_member = torch.zeros(len(clusters), len(boxes), dtype=boxes.dtype)
     for cluster, rows in enumerate(clusters.values()):
         is_member[cluster, rows] = 1
-    is_member = is_member.to(boxes.device)
+    is_member = upload(is_member, boxes.device)
 
     fused = (is_member[..., None] * boxes).sum(1) / is_member.sum(1, keepdim=True)
 

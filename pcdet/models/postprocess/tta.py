@@ -7,6 +7,7 @@ from torch.nn import functional
 from pcdet.models.batch import Batch
 from pcdet.models.layout import Layout
 from pcdet.ops import voxelize
+from pcdet.ops.transfers import constant
 
 
 def mirrored(batch: Batch, signs: tuple[int, int], layout: Layout) -> Batch:
@@ -21,7 +22,7 @@ def mirrored(batch: Batch, signs: tuple[int, int], layout: Layout) -> Batch:
         A batch with the mirrored points and their voxels, and without labels.
     """
     points = batch["points"].clone()
-    points[:, 1:3] *= points.new_tensor(signs)
+    points[:, 1:3] *= constant(signs, like=points)
     return from_points(points, batch["batch_size"], layout)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pcdet.models.postprocess.selection import Candidates, refuse_nan
+from pcdet.models.postprocess.selection import Candidates, take
 from pcdet.models.roi_heads.settings import ProposalNmsSettings, RoISamplingSettings
 from pcdet.ops import boxes_iou_3d
 from pcdet.ops.boxes import nms_mask
@@ -46,19 +46,16 @@ class RoITargets(NamedTuple):
 
 
 @torch.no_grad()
-def propose(candidates: Candidates, nms: ProposalNmsSettings, check: bool) -> Rois:
+def propose(candidates: Candidates, nms: ProposalNmsSettings) -> Rois:
     """Keep the best candidates that survive NMS, best first and then padding. Boxes that are not finite are dropped.
 
     Args:
         candidates: The first stage's boxes.
         nms: The NMS.
-        check: Whether to raise on NaN scores, which in evaluation must not pass for an empty frame.
 
     Returns:
         At most NMS_POST_MAXSIZE RoIs for each frame.
     """
-    if check:
-        refuse_nan(candidates.logits)
     logits, classes = candidates.logits.max(2)
     is_usable = candidates.boxes.isfinite().all(2) & logits.isfinite()
     count = min(nms.nms_pre_maxsize, logits.shape[1])
@@ -66,17 +63,11 @@ def propose(candidates: Candidates, nms: ProposalNmsSettings, check: bool) -> Ro
 
     is_box = logits.isfinite()
     boxes = take(candidates.boxes[..., :7], rows).where(is_box[..., None], 0)
-    survives = torch.stack([nms_mask(frame_boxes, nms.nms_thresh) for frame_boxes in boxes]) & is_box
+    survives = nms_mask(boxes, is_box.sum(1), nms.nms_thresh)
     boxes = boxes * survives[..., None]
     labels = (take(classes, rows) + 1) * survives
     survivors_first = (~survives).to(torch.uint8).argsort(stable=True)[:, : nms.nms_post_maxsize]
     return Rois(take(boxes, survivors_first), take(labels, survivors_first))
-
-
-def take(values: Tensor, rows: Tensor) -> Tensor:
-    """Pick rows in each frame: `values`, `[B, N, ...]`, at `rows`, `[B, R]`."""
-    frames = torch.arange(len(rows), device=rows.device)
-    return values[frames[:, None], rows]
 
 
 def match(rois: Rois, gt_boxes: Tensor, settings: RoISamplingSettings) -> RoITargets:

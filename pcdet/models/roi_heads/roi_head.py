@@ -65,8 +65,8 @@ class RoIHead(Component):
             The RoIs: `boxes`, `[B, R, 7]`, and `labels`, `[B, R]` counted from 1, both padded with zeros.
         """
         if self.training:
-            return propose(candidates, self.settings.nms_config.train, check=False)
-        return propose(candidates, self.settings.nms_config.test, check=True)
+            return propose(candidates, self.settings.nms_config.train)
+        return propose(candidates, self.settings.nms_config.test)
 
     @torch.no_grad()
     def targets(self, rois: Rois, gt_boxes: Tensor) -> RoITargets:

@@ -13,6 +13,7 @@ from torch import Tensor
 from pcdet.config.settings import Settings
 from pcdet.errors import ConfigError
 from pcdet.models.layout import Layout
+from pcdet.ops.transfers import constant
 
 Bounds = tuple[float, float, float, float, float, float]  # the lowest x, y and z, then the highest
 
@@ -163,7 +164,7 @@ def centred_within(boxes: Tensor, bounds: Bounds | None) -> Tensor:
     """Whether the centre of each of `boxes: [..., 7 or 9]` lies within `bounds`. None stands for all of space."""
     if bounds is None:
         bounds = (-torch.inf, -torch.inf, -torch.inf, torch.inf, torch.inf, torch.inf)
-    low, high = boxes.new_tensor(bounds).view(2, 3)
+    low, high = constant(bounds, like=boxes).view(2, 3)
     return ((boxes[..., :3] >= low) & (boxes[..., :3] <= high)).all(-1)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from pcdet.config.settings import LowerCaseSettings
 from pcdet.models.targets.losses import sigmoid_focal_loss
 from pcdet.ops import VoxelGrid, boxes_iou_3d
+from pcdet.ops.transfers import upload
 
 UNMATCHED = -1
 _WORST_COST = 1e6  # stands for a cost that is not finite
@@ -90,7 +91,7 @@ def assign(costs: Tensor, used: Tensor) -> Tensor:
         gt_rows = np.flatnonzero(np.isfinite(frame_costs[0]))
         queries, columns = linear_sum_assignment(frame_costs[:, gt_rows])
         chosen[frame, queries] = gt_rows[columns]
-    return torch.from_numpy(chosen).to(costs.device)
+    return upload(torch.from_numpy(chosen), costs.device)
 
 
 def _focal_cost(logits: Tensor, settings: FocalCostSettings) -> Tensor:

@@ -19,9 +19,12 @@ def intersection_area(a: Tensor, b: Tensor) -> Tensor:
     return areas
 
 
-def nms_sorted(boxes: Tensor, threshold: float) -> Tensor:
-    """`[N]` bool: which of `boxes: [N, 7]`, sorted best first, greedy suppression keeps."""
-    return torch.from_numpy(_nms_sorted(boxes.double().contiguous().numpy(), float(threshold)))
+def nms_sorted(boxes: Tensor, counts: Tensor, threshold: float) -> Tensor:
+    """`[G, N]` bool: which of the first `counts: [G]` of `boxes: [G, N, 7]`, sorted best first, suppression keeps."""
+    kept = np.zeros(boxes.shape[:2], bool)
+    for group, count in enumerate(counts.tolist()):
+        kept[group, :count] = _nms_sorted(boxes[group, :count].double().contiguous().numpy(), float(threshold))
+    return torch.from_numpy(kept)
 
 
 def points_in_boxes(points: Tensor, boxes: Tensor, margin: float) -> Tensor:

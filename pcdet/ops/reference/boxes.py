@@ -4,6 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcdet.ops.transfers import upload
+from pcdet.structures.geometry import Array
+
 _PAIRS_AT_ONCE = 1 << 20  # bounds the temporaries
 
 
@@ -73,14 +76,22 @@ def _mean_clamped(low: Tensor, high: Tensor, bound: Tensor) -> Tensor:
     return torch.where(high > low, integral / (left + inner + right), inner_low)
 
 
-def nms_sorted(boxes: Tensor, threshold: float) -> Tensor:
-    """`[N]` bool: which of `boxes: [N, 7]`, sorted best first, greedy suppression keeps."""
-    suppresses = _suppression_matrix(boxes, threshold).cpu().numpy()
-    dropped = np.zeros(len(boxes), bool)
-    for position, row in enumerate(suppresses):  # each decision depends on those before it
+def nms_sorted(boxes: Tensor, counts: Tensor, threshold: float) -> Tensor:
+    """`[G, N]` bool: which of the first `counts: [G]` of `boxes: [G, N, 7]`, sorted best first, suppression keeps."""
+    kept = np.zeros(boxes.shape[:2], bool)
+    for group, count in enumerate(counts.tolist()):
+        if count:
+            kept[group, :count] = _choose_greedily(_suppression_matrix(boxes[group, :count], threshold).cpu().numpy())
+    return upload(torch.from_numpy(kept), boxes.device)
+
+
+def _choose_greedily(suppresses: Array) -> Array:
+    """On the host, since each decision depends on those before it."""
+    dropped = np.zeros(len(suppresses), bool)
+    for position, row in enumerate(suppresses):
         if not dropped[position]:
             dropped |= row
-    return torch.from_numpy(~dropped).to(boxes.device)
+    return ~dropped
 
 
 def _suppression_matrix(boxes: Tensor, threshold: float) -> Tensor:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from pcdet.ops.transfers import constant
 from pcdet.ops.window import Shape
 
 
@@ -11,7 +12,7 @@ def voxelize(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The fields of `Voxels`. The grid has the corner `low`, cells of `size`, and `cells` of them, each by x, y, z."""
     position = ((points[:, :3] - low) / size).floor()
-    in_grid = ((position >= 0) & (position < low.new_tensor(cells))).all(1)
+    in_grid = ((position >= 0) & (position < constant(cells, like=low))).all(1)
     usable = in_grid & points.isfinite().all(1)
     points = points[usable]
     cell = position[usable].long()

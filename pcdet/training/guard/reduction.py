@@ -14,6 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from pcdet.ops.transfers import constant
 from pcdet.runtime.ranks import Ranks
 from pcdet.training.guard.buffer_average import BufferAverage
 from pcdet.training.guard.snapshot import BufferSnapshot
@@ -138,7 +139,7 @@ class GradientReducer:
         if self._ranks.is_main:  # another kind of GPU could round them otherwise, and then decide otherwise
             self._weight_norms.copy_(weight_norms(self._parameters))
         row = self._statuses[self._ranks.rank]
-        row.copy_(torch.tensor(status, dtype=row.dtype), non_blocking=True)
+        row.copy_(constant(status, like=row))
         row[_FINITE_COLUMN] = is_finite
         row[_CALM_COLUMN] = measured.is_calm
 

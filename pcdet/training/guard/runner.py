@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from pcdet.models import Batch
 from pcdet.models.batch_parts import select_frames
+from pcdet.ops.transfers import upload
 from pcdet.runtime.devices import autocast, device_of
 from pcdet.runtime.prefetch import to_device
 from pcdet.runtime.ranks import Ranks
@@ -74,7 +75,7 @@ class MicroBatchRunner:
         """Whether this rank may go on. In lockstep that takes every rank to be ready, and otherwise only this one."""
         if not self.in_lockstep:
             return is_ready
-        objections = torch.tensor([float(not is_ready)]).to(self.device)
+        objections = upload(torch.tensor([float(not is_ready)]), self.device)
         self._ranks.all_reduce(objections)
         return objections.item() == 0
 
