@@ -21,6 +21,7 @@ from ops_cuda.launch import Kernel
 from pcdet.cli import arguments, inputs
 from pcdet.config.settings import parse_settings
 from pcdet.datasets.loading.frame_dataset import Request
+from pcdet.models.memory_format import place_model
 from pcdet.ops import Operator
 from pcdet.ops.convolution import CONVOLVE
 from pcdet.training import GuardedStep
@@ -41,7 +42,7 @@ class WorkCounter:
         self.useful_work = 0
         self.tile_work = Counter[str]()
 
-    def run(self, operator: Operator[..., Any], *inputs: Any) -> Tensor:
+    def run(self, operator: Operator[..., Any], *inputs: Any) -> Any:
         """Runs the GPU's launcher without its kernels, and takes the values from the CPU."""
 
         def count_launch(kernel: Kernel, *_: object, **__: object) -> None:
@@ -54,7 +55,7 @@ class WorkCounter:
             if operator is CONVOLVE:
                 self._add_tile_work(*inputs)
             backend = operator.backends_on(accelerator.HOST)[0]
-            return accelerator.Remote(operator.kernel(backend)(*inputs))
+            return accelerator.map_tensors(accelerator.Remote, operator.kernel(backend)(*inputs))
 
     def _add_tile_work(self, features: Tensor, weight: Tensor, table: Tensor) -> None:
         """A tile visits a tap, and does its work for all its rows, if one of them has that neighbour."""
@@ -89,7 +90,7 @@ def main() -> None:
 
     work = WorkCounter()
     with accelerator.plugged_in(), mock.patch.object(Operator, "_run", autospec=True, side_effect=work.run):
-        optimizer = torch.optim.SGD(model.to(accelerator.DEVICE).parameters(), 1e-6, foreach=True)
+        optimizer = torch.optim.SGD(place_model(model, accelerator.DEVICE).parameters(), 1e-6, foreach=True)
         step = GuardedStep(model, optimizer, max_grad_norm=settings.grad_norm_clip)
         accelerator.operators.clear()
         accelerator.stalls.clear()

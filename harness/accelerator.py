@@ -2,6 +2,7 @@
 
 Like a GPU it refuses to mix devices and to give arrays, and it counts the stalls: the calls that would make the host
 wait, which are reads and blocking uploads.
+Like Apple's GPUs, it has no float64.
 Its errors are sticky, like CUDA's: after `context.fail`, every call fails until `context.renew`.
 """
 
@@ -65,6 +66,8 @@ class Remote(torch.Tensor):
 
     @staticmethod
     def __new__(cls, values):
+        if values.dtype == torch.float64:
+            raise TypeError("the device has no float64")
         layout = {"strides": values.stride(), "storage_offset": values.storage_offset(), "dtype": values.dtype}
         tensor = torch.Tensor._make_wrapper_subclass(cls, values.shape, device=DEVICE, **layout)
         tensor.stored = values

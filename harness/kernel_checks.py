@@ -26,6 +26,7 @@ from ops_cuda.pooling import max_pool
 from ops_cuda.work_lists import pairs_of, visits_of
 from pcdet import sparse
 from pcdet.ops import Operator, boxes_iou_bev, declared_operators, use_backend
+from pcdet.ops.anchors import MATCH_ANCHORS
 from pcdet.ops.backend import load_backend
 from pcdet.ops.boxes import INTERSECTION_AREA, NMS_SORTED, POINTS_IN_BOXES
 from pcdet.ops.convolution import CONVOLVE, CONVOLVE_AND_NORMALISE, WEIGHT_GRADIENT
@@ -313,6 +314,26 @@ def check_sampling_queries_and_grouping(device):
             assert_agrees_on_probe(operator, (dtype, 5), device, rows)
     assert_agrees_on_probe(FARTHEST_POINTS, (), device, 4000)  # more than one block
     assert_agrees_on_probe(SUM_ROWS, (torch.float32, 96), device, 50)
+
+
+def check_a_ball_query_at_any_place_and_scale(device):
+    """Around the origin, across the grid's edges and beyond them, and with points that are not finite."""
+    for shift, radius in ((-1, 0.3), (-4095 * 1.01, 0.5), (4094 * 1.01, 0.5), (1e5, 0.5), (0, 50), (0, 1e-9)):
+        points, starts, centres, _, slots = BALL_QUERY.probe.arguments((5,), 90)
+        points[::13, 0] = math.nan
+        points[::17, 1] = math.inf
+        centres[:, 0, 2] = math.nan
+        centres[:, 1] = points[-1]
+        whole_metres = round(shift)  # which keeps the lattice exact
+        assert_agrees(BALL_QUERY, (points + whole_metres, starts, centres + whole_metres, radius, slots), device)
+
+
+def check_anchors(device):
+    """Off the lattice too, where only the same rounding finds the same best anchors."""
+    for rows in (0, 1, 200):
+        x_spans, y_spans, bounds, *others = MATCH_ANCHORS.probe.arguments(rows=rows)
+        assert_agrees(MATCH_ANCHORS, (x_spans, y_spans, bounds, *others), device)
+        assert_agrees(MATCH_ANCHORS, (x_spans * 1.07, y_spans * 0.93, bounds * 1.01, *others), device)
 
 
 def check_the_tensors_own_device_and_stream(device):

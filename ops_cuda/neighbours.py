@@ -14,9 +14,12 @@ from ops_cuda.launch import Kernel, block, blocks, program
 from ops_cuda.tables import Shape, lower_bound
 
 _SAMPLING_POINTS = 2048  # for one step of `_farthest`
-# The tile of distances in one step of `_balls`.
-_BALL_QUERIES = 16
-_BALL_POINTS = 128
+_KEYED_POINTS = 256  # for one program of `_ball_keys`
+_BALL_QUERIES = 8  # for one program of `_balls`
+# A ball query's grid has this many cells along each axis, around the origin. Its outermost cells reach to infinity.
+_GRID_CELLS = tl.constexpr(1 << 14)
+_CELL_MARGIN = 1.01  # a cell is this much wider than the radius, so that rounding cannot hide a neighbour
+_NO_ROW = tl.constexpr(2**31 - 1)
 _VOXEL_QUERIES = 128  # for one program of `_windows`
 # The tile of features in `_gather` and `_sum`.
 _ROWS = 32
@@ -44,7 +47,9 @@ def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
 
 
 def ball_query(points: Tensor, starts: Tensor, centres: Tensor, radius: float, slots: int) -> Tensor:
-    """Finds the first points of its frame that lie around each centre, by brute force.
+    """Finds the first points of its frame that lie around each centre.
+
+    The points are sorted into cubic cells of about the radius, so each centre looks into only 27 of those.
 
     Reference: `pcdet.ops.reference.neighbours.ball_query`.
 
@@ -60,9 +65,18 @@ def ball_query(points: Tensor, starts: Tensor, centres: Tensor, radius: float, s
     """
     frames, queries, _ = centres.shape
     rows = starts.new_full((frames, queries, slots), -1, dtype=torch.int32)
+    points = points.contiguous()
+    count = len(points)
+    cells_per_metre = 1 / max(_CELL_MARGIN * abs(radius), 1e-6)
+
+    keys = starts.new_empty(count)
+    inputs = (points, starts.contiguous(), count, frames + 1, (frames + 1).bit_length())
+    _ball_keys((blocks(count, _KEYED_POINTS),), keys, *inputs, cells_per_metre, _KEYED_POINTS)
+    keys, order = keys.sort(stable=True)  # so each cell's rows ascend
+
     grid = (blocks(queries, _BALL_QUERIES), frames)
-    inputs = (points.contiguous(), starts.contiguous(), centres.contiguous())
-    _balls(grid, rows, *inputs, queries, radius**2, slots, _BALL_QUERIES, _BALL_POINTS)
+    sorted_points = (keys, order, points, count, count.bit_length())
+    _balls(grid, rows, *sorted_points, centres.contiguous(), queries, cells_per_metre, radius**2, slots, _BALL_QUERIES)
     return _fill_spare_slots(rows)
 
 
@@ -185,42 +199,69 @@ def _farthest(
 
 
 @Kernel
-def _balls(
-    rows: tl.tensor,  # out: [frames, queries, SLOTS], -1 at first
+def _ball_keys(
+    keys: tl.tensor,  # out: [P]
     points: tl.tensor,  # [P, 3]
     starts: tl.tensor,  # [frames + 1]
+    point_count: tl.int64,
+    start_count: tl.int64,
+    halvings: tl.int64,
+    cells_per_metre: float,
+    BLOCK: tl.constexpr,
+) -> None:
+    """One program finds the frames and the cells of `[BLOCK]` points."""
+    row = block(0, BLOCK)
+    is_point = row < point_count
+    frame = lower_bound(starts, start_count, halvings, row + 1, is_point) - 1
+    tl.store(keys + row, _cell_key(frame, _load_points(points, row, is_point), cells_per_metre), mask=is_point)
+
+
+@Kernel
+def _balls(
+    rows: tl.tensor,  # out: [frames, queries, SLOTS], -1 at first
+    keys: tl.tensor,  # [P], sorted
+    order: tl.tensor,  # [P]: the row of each key
+    points: tl.tensor,  # [P, 3]
+    point_count: tl.int64,
+    halvings: tl.int64,
     centres: tl.tensor,  # [frames, queries, 3]
     queries: tl.int64,
+    cells_per_metre: float,
     squared_radius: float,
     SLOTS: tl.constexpr,
     QUERIES: tl.constexpr,
-    POINTS: tl.constexpr,
 ) -> None:
-    """One program serves `QUERIES` centres of one frame, which share each load of points.
+    """One program serves `QUERIES` centres of one frame. Each centre has a lane for each of the 27 cells around it.
 
-    It goes through the frame with `[QUERIES, POINTS]` distances at a time, until all the slots are full. A prefix sum
-    along the points gives each hit its slot, so the neighbours keep the order of the rows.
+    The neighbours must come in the order of their rows, so the cells' lists are merged. In a round, every lane looks at
+    the next point of its cell, and passes it if it is too far. A point that is near waits until no lane has a lower
+    row, and then takes the next slot.
     """
     query_in_frame = block(0, QUERIES)[:, None]
-    is_query = query_in_frame < queries
     frame = program(1)
     query = frame * queries + query_in_frame
-    centre = _load_points(centres, query, is_query)
+    centre = _load_points(centres, query, query_in_frame < queries)
 
-    found = tl.zeros((QUERIES, 1), tl.int64)  # hits so far, which may be more than the slots
-    start = tl.load(starts + frame)
-    end = tl.load(starts + frame + 1)
-    # A lane past the last query counts as full.
-    while (start < end) & (tl.min(tl.where(is_query, found, SLOTS)) < SLOTS):
-        row = (tl.arange(0, POINTS).to(tl.int64) + start)[None, :]
-        is_pair = is_query & (row < end)
-        point = _load_points(points, row, row < end)
-        is_hit = is_pair & (_squared_distance(point, centre) < squared_radius)
+    lane = tl.arange(0, 32).to(tl.int64)[None, :]
+    step = ((lane // 9 - 1) * _GRID_CELLS + lane // 3 % 3 - 1) * _GRID_CELLS + lane % 3 - 1
+    key = _cell_key(frame, centre, cells_per_metre) + step
+    has_cell = (query_in_frame < queries) & (lane < 27)
+    cursor = lower_bound(keys, point_count, halvings, key, has_cell)
+    end = lower_bound(keys, point_count, halvings, key + 1, has_cell)
 
-        slot = found + tl.cumsum(is_hit.to(tl.int32), axis=1).to(tl.int64) - 1
-        tl.store(rows + query * SLOTS + slot, row.to(tl.int32), mask=is_hit & (slot < SLOTS))
-        found += tl.sum(is_hit.to(tl.int32), axis=1)[:, None].to(tl.int64)
-        start += POINTS
+    found = tl.zeros((QUERIES, 1), tl.int64)
+    is_looking = has_cell & (cursor < end)
+    while tl.max(is_looking.to(tl.int32)) > 0:
+        row = tl.load(order + cursor, mask=is_looking, other=_NO_ROW)
+        is_near = is_looking & (_squared_distance(_load_points(points, row, is_looking), centre) < squared_radius)
+        is_next = is_near & (row == tl.min(row, axis=1)[:, None])
+        slot = tl.broadcast_to(query * SLOTS + found, (QUERIES, 32))
+        tl.store(rows + slot, row.to(tl.int32), mask=is_next)
+
+        found += tl.sum(is_next.to(tl.int64), axis=1)[:, None]
+        is_waiting = is_near & ~is_next
+        cursor += tl.where(is_waiting, 0, 1).to(tl.int64)
+        is_looking &= (cursor < end) & (found < SLOTS)
 
 
 @Kernel
@@ -334,6 +375,23 @@ def _load_points(points: tl.tensor, row: tl.tensor, mask: tl.tensor) -> tl.tuple
     y = tl.load(point + 1, mask=mask, other=0)
     z = tl.load(point + 2, mask=mask, other=0)
     return x, y, z
+
+
+@triton.jit
+def _cell_key(frame: tl.tensor, point: tl.tuple, cells_per_metre: tl.tensor) -> tl.tensor:
+    """The int64 key of the ball query's cell that holds each point: by frame, z, y and x."""
+    x = _cell(point[0] * cells_per_metre)
+    y = _cell(point[1] * cells_per_metre)
+    z = _cell(point[2] * cells_per_metre)
+    return ((frame * _GRID_CELLS + z) * _GRID_CELLS + y) * _GRID_CELLS + x
+
+
+@triton.jit
+def _cell(position: tl.tensor) -> tl.tensor:
+    """Along one axis. A cell stays free at either end, so that every point has cells on both sides."""
+    limit = _GRID_CELLS // 2 - 2
+    position = tl.where(position == position, position, 0.0)  # only a NaN differs from itself
+    return tl.floor(tl.minimum(tl.maximum(position, -limit), limit)).to(tl.int64) + _GRID_CELLS // 2
 
 
 @triton.jit

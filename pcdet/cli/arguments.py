@@ -139,6 +139,12 @@ def add_predictor_arguments(parser: argparse.ArgumentParser, default_threshold: 
     )
     add_config_arguments(parser, required=False)
     add_device_argument(parser)
+    parser.add_argument(
+        "--precision",
+        choices=("float32", "float16", "bfloat16"),
+        default="float32",
+        help="the type in which the layers compute; the half ones are meant for a GPU (default: %(default)s)",
+    )
 
     group = parser.add_argument_group("for scans unlike the training data")
     group.add_argument(

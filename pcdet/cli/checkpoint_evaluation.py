@@ -17,6 +17,7 @@ from pcdet.evaluation.checkpoint_watcher import unevaluated
 from pcdet.evaluation.evaluator import Evaluator
 from pcdet.experiment import Experiment
 from pcdet.io.checkpoints import read_checkpoint
+from pcdet.models.memory_format import place_model
 from pcdet.models.weights import apply_weights, read_overlay
 from pcdet.ops.backend import serving_backend
 from pcdet.runtime.devices import amp_dtype, describe_device
@@ -134,7 +135,7 @@ class CheckpointEvaluation:
         frames = self._experiment.samples(training=False)
         check_scans(frames)
         return Evaluator(
-            self._model.to(self._device),
+            place_model(self._model, self._device),
             frames,
             self._choose_batch_size(),
             self._options.workers,

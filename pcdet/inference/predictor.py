@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -13,23 +13,26 @@ from pcdet.config.settings import parse_settings
 from pcdet.datasets import Scene, collate
 from pcdet.datasets.conventions import ScanSettings
 from pcdet.datasets.scene import finite_points, within
-from pcdet.errors import CheckpointError, PcdetError
+from pcdet.errors import CheckpointError, ConfigError, PcdetError
 from pcdet.experiment import Experiment
 from pcdet.inference.detection import as_boxes, detect
 from pcdet.io.checkpoints import read_checkpoint
 from pcdet.io.scans import Cloud, read_cloud
 from pcdet.models import Detections
+from pcdet.models.memory_format import place_model
 from pcdet.models.weights import apply_weights
 from pcdet.ops.backend import on_the_host
-from pcdet.runtime.devices import choose_device, device_of
+from pcdet.runtime.devices import amp_dtype, choose_device, device_of
 from pcdet.runtime.incidents import Incident
 from pcdet.structures import Boxes
 from pcdet.structures.geometry import Array, wrap_angle
 
 Threshold = float | Literal["suggested"] | None
+Precision = Literal["float32", "float16", "bfloat16"]
 USUAL_THRESHOLD = 0.3  # for a class that has no suggested one
 
 _BYTES_PER_VALUE = 4  # in a .bin file
+_WARM_UP_POINTS = 20_000
 
 
 class UnfamiliarScanWarning(PcdetError, UserWarning):
@@ -66,6 +69,7 @@ class Predictor:
         checkpoint: The content of the checkpoint.
         path: Its file, for messages.
         device: Where the model is to run.
+        precision: The type in which its layers compute.
 
     Attributes:
         model: The detector, in evaluation mode.
@@ -75,7 +79,21 @@ class Predictor:
             has none.
     """
 
-    def __init__(self, experiment: Experiment, checkpoint: Mapping[str, Any], path: Path, device: torch.device) -> None:
+    def __init__(
+        self,
+        experiment: Experiment,
+        checkpoint: Mapping[str, Any],
+        path: Path,
+        device: torch.device,
+        precision: Precision = "float32",
+    ) -> None:
+        if precision not in get_args(Precision):
+            raise ConfigError(
+                f"there is no precision {precision!r}", fix=f"use one of {', '.join(get_args(Precision))}"
+            )
+        self._amp_dtype = None
+        if precision != "float32":
+            self._amp_dtype = amp_dtype(device, precision)
         self.experiment = experiment
         self.class_names = experiment.class_names
         self._pipeline = experiment.pipelines[False]
@@ -84,7 +102,7 @@ class Predictor:
 
         self.model = experiment.build_model()
         apply_weights(self.model, checkpoint["model_state"], path)
-        self.model.to(device).eval()
+        place_model(self.model, device).eval()
 
         self._training_profile = checkpoint.get("scan_profile", {})
         self.suggested_thresholds = dict.fromkeys(self.class_names, USUAL_THRESHOLD) | checkpoint.get("thresholds", {})
@@ -99,10 +117,11 @@ class Predictor:
         origin: tuple[float, float, float] | Literal["each_scan"] | None = None,
         intensity_range: tuple[float, float] | None = None,
         columns: int | None = None,
+        precision: Precision = "float32",
     ) -> "Predictor":
         """Load a trained model. Neither its config file nor its data is needed.
 
-        The last three arguments are for scans that are unlike the training data. They replace those of
+        `origin`, `intensity_range` and `columns` are for scans that are unlike the training data. They replace those of
         DATA_CONFIG.SCANS.
 
         Args:
@@ -113,20 +132,22 @@ class Predictor:
                 each scan's middle, at the height of its ground.
             intensity_range: The intensities that become 0 and 1.
             columns: How many values a point has in a `.bin` file.
+            precision: `float16` or `bfloat16` runs the layers in half precision, which is meant for a GPU. `float16`
+                rounds less. Decoding and NMS stay in float32.
 
         Returns:
             The predictor.
 
         Raises:
             CheckpointError: If the checkpoint is unreadable, has no config, or does not fit the model.
-            ConfigError: If the config or one of the last three arguments is malformed.
+            ConfigError: If the config or another argument is malformed.
         """
         path = Path(path)
         checkpoint = read_checkpoint(path)
         config = config or checkpoint.get("config")
         if not isinstance(config, Mapping):
             raise CheckpointError("the checkpoint carries no config", path=path, fix="give the model's YAML with --cfg")
-        predictor = cls(Experiment(config, path), checkpoint, path, choose_device(device))
+        predictor = cls(Experiment(config, path), checkpoint, path, choose_device(device), precision)
 
         scan_keys = predictor._scan_settings.model_dump(by_alias=True)
         overrides = {"ORIGIN": origin, "INTENSITY_RANGE": intensity_range, "COLUMNS": columns}
@@ -163,6 +184,20 @@ class Predictor:
             warning = UnfamiliarScanWarning(f"unlike the training data: {problem}", path=path, fix=fix)
             warnings.warn(warning, stacklevel=2)
         return self.detect(points, origin, score_threshold, path)
+
+    def warm_up(self) -> None:
+        """Run the model once on random points, so that the first real scan is no slower than the later ones.
+
+        The first run compiles and checks the kernels, and on a GPU lets cuDNN time its algorithms.
+
+        Raises:
+            PcdetError: If the model fails, as when memory runs out.
+        """
+        point_range = self.data_settings.point_cloud_range
+        features = self.data_settings.point_feature_encoding.src_feature_list
+        points = np.zeros((_WARM_UP_POINTS, len(features)), np.float32)
+        points[:, :3] = np.random.default_rng(0).uniform(point_range[:3], point_range[3:], (_WARM_UP_POINTS, 3))
+        self._run_model(points, path=None)
 
     def read(self, path: Path) -> Cloud:
         """Read a scan file. A `.bin` file's columns are those of the training data, if its size allows.
@@ -234,7 +269,7 @@ class Predictor:
             scene = Scene("scan", points, np.zeros((0, 7), np.float32), np.zeros(0, str))
             with on_the_host():
                 scene = self._pipeline(scene, np.random.default_rng(0))
-            [detections] = detect(self.model, collate([scene], self.class_names), incidents.append)
+            [detections] = detect(self.model, collate([scene], self.class_names), incidents.append, self._amp_dtype)
         if detections is None:
             problem = f"the model failed on this scan: {incidents[-1].detail}"
             raise PcdetError(problem, path=path, fix="free some memory, or use --device cpu")

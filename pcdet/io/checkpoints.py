@@ -44,7 +44,7 @@ def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
 def on_cpu(value: Any) -> Any:
     """Move the tensors in nested dicts to the CPU, so that their file opens on a machine without the device."""
     if isinstance(value, torch.Tensor):
-        return value.cpu()
+        return value.cpu().contiguous()
     if isinstance(value, dict):
         moved = copy.copy(value)  # keeps a state dict's module versions
         moved.update({key: on_cpu(item) for key, item in value.items()})

@@ -25,7 +25,8 @@ class ModelInputs(NamedTuple):
 
 def inputs_of(model: nn.Module) -> ModelInputs:
     """What a model reads. One with a class, a `forward` or a hook that is not pcdet's might read anything."""
-    if type(model) is not Detector or _has_global_hooks() or not all(map(_is_built_in, model.modules())):
+    has_users_code = any(is_hooked(module) or not is_built_in(module) for module in model.modules())
+    if has_users_code or _has_global_hooks() or type(model) is not Detector:
         return ModelInputs()
 
     components = list(model.children())
@@ -41,11 +42,11 @@ def _readers(components: list[nn.Module], key: str) -> list[nn.Module]:
     return [component for component in components if key in getattr(component, "needs", ())]
 
 
-def _is_built_in(module: nn.Module) -> bool:
-    """The adapters in `pcdet.compat` do not count, since they wrap users' classes."""
+def is_built_in(module: nn.Module) -> bool:
+    """Whether its class and its `forward` are pcdet's or torch's. The adapters around users' classes do not count."""
     origins = (type(module).__module__, getattr(module.forward, "__module__", ""))
     is_known = all(origin.startswith(("pcdet.", "torch.nn.")) for origin in origins)
-    return is_known and not origins[0].startswith("pcdet.compat.") and not is_hooked(module)
+    return is_known and not origins[0].startswith("pcdet.compat.")
 
 
 def _has_global_hooks() -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -114,6 +115,15 @@ def load_optimizer_state(model: nn.Module, optimizer: Optimizer, checkpoint: Map
         if position in states and _shapes(states[position]) != _shapes(fresh_state):
             raise _another_kind_of_optimizer(path)
     optimizer.load_state_dict({"state": fresh["state"] | states, "param_groups": fresh["param_groups"]})
+    _match_strides(optimizer)
+
+
+def _match_strides(optimizer: torch.optim.Optimizer) -> None:
+    """A fused optimiser pairs a weight with its moments by their places in memory, which channels-last changes."""
+    for parameter, state in optimizer.state.items():
+        for name, value in state.items():
+            if isinstance(value, Tensor) and value.shape == parameter.shape and value.stride() != parameter.stride():
+                state[name] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
 
 
 def _fitting_weights(model: nn.Module, stored: Weights, path: Path, *, partial: bool) -> tuple[Weights, str]:

@@ -18,6 +18,7 @@ from pcdet.errors import PcdetError, TrainingStopped
 from pcdet.evaluation.evaluator import Evaluator
 from pcdet.experiment import Experiment
 from pcdet.models import Detector
+from pcdet.models.memory_format import place_model
 from pcdet.ops.self_check import SelfCheckWatcher, watching_self_checks
 from pcdet.runtime.devices import device_of, seed_everything
 from pcdet.runtime.faults import RestartNeeded, describe, examine
@@ -47,7 +48,7 @@ def train(experiment: Experiment, options: RunOptions, device: torch.device, pla
     """
     settings = parse_settings(OptimizationSettings, experiment.config.get("OPTIMIZATION", {}), "OPTIMIZATION")
     seed_everything(options.seed)
-    model = experiment.build_model().to(device)
+    model = place_model(experiment.build_model(), device)
     if options.sync_batch_norm and placement.world_size > 1:
         synchronise_batch_norm(model)
     incidents = IncidentLog(options.output, placement.rank)

@@ -24,9 +24,7 @@ def cars(*places):
 def test_proposals_are_the_best_that_survive_and_then_padding():
     boxes = cars((0, 0), (0.1, 0), (10, 0), (math.inf, 0))
     logits = torch.tensor([[1.0, 0], [0, 2], [3, 0], [9, 0]])
-    rois = propose(
-        Candidates(boxes[None], logits[None]), ProposalNmsSettings(NMS_THRESH=0.7, NMS_POST_MAXSIZE=3)
-    )
+    rois = propose(Candidates(boxes[None], logits[None]), ProposalNmsSettings(NMS_THRESH=0.7, NMS_POST_MAXSIZE=3))
     assert rois.labels.tolist() == [[1, 2, 0]]
     assert torch.equal(rois.boxes[0], torch.cat([boxes[[2, 1]], torch.zeros(1, 7)]))
 

@@ -1,4 +1,4 @@
-"""Each shipped model takes a step and detects on the simulated accelerator. Prints its host reads, and its budget."""
+"""Each shipped model takes a step and detects on the simulated accelerator. Prints its stalls, and their budgets."""
 
 import json
 from collections import Counter
@@ -9,31 +9,52 @@ import torch
 from harness.accelerator import DEVICE, plugged_in, stalls
 from harness.shrunk import SHIPPED, shrunk
 from pcdet.inference.detection import detect
+from pcdet.models.memory_format import place_model
 from pcdet.ops.boxes import NMS_SORTED
-from pcdet.training import GuardedStep
+from pcdet.training import GuardedStep, GuardSettings
 
 
-def budget(model):
-    """The loss and the gradients; each strided layer, sparse tensor, dynamic encoder and Hungarian matching."""
+def features_budget(model):
+    """Each strided layer, sparse tensor and dynamic encoder."""
     kinds = Counter(type(module).__name__ for module in model.modules())
     layers = kinds["SparseConv2d"] + kinds["SparseConv3d"]
     encoders = kinds["DynPillarVFE"] + kinds["DynamicPillarVFESimple2D"]
     in_image = kinds["NoiseResistantBlock"]
-    return 2 + in_image + layers + (layers > 0) + kinds["VoxelNeXtHead"] + encoders + kinds["TransFusionHead"]
+    return in_image + layers + (layers > 0) + kinds["VoxelNeXtHead"] + encoders
 
 
-reads = {}
-for path in SHIPPED:
+def count_stalls(function, *arguments):
+    stalls.clear()
+    function(*arguments)
+    return stalls.total()
+
+
+def measure(path):
+    """The stalls and their budget: of a step, of a step in two micro-batches, and of a batch's detections."""
     model, make_batch = shrunk(path)
     batch = make_batch((100, 2), (50, 1))
+    forward = features_budget(model)
+    loss = 1 + (type(model.dense_head).__name__ == "TransFusionHead")  # and the Hungarian matching
+    gradients = 1
+    selection_and_download = 2
     incidents = []
-    with plugged_in():
-        step = GuardedStep(model.to(DEVICE), torch.optim.SGD(model.parameters(), 1e-6), on_incident=incidents.append)
-        stalls.clear()
-        # The reference waits for the device, and the GPU kernel does not.
-        with mock.patch.dict(NMS_SORTED.implementations, torch=NMS_SORTED.implementations["cuda"]):
-            step(batch)
-        reads[path.stem] = stalls.total(), budget(model)
-        detect(model.eval(), batch, incidents.append)
+
+    def guard(settings):
+        return GuardedStep(model, torch.optim.SGD(model.parameters(), 1e-6), settings, on_incident=incidents.append)
+
+    # The reference waits for the device, and the GPU kernel does not.
+    with plugged_in(), mock.patch.dict(NMS_SORTED.implementations, torch=NMS_SORTED.implementations["cuda"]):
+        place_model(model, DEVICE)
+        whole = count_stalls(guard(None), batch)
+        split = count_stalls(guard(GuardSettings(frames_per_pass=1)), batch)
+        model.dense_head.mirrors = ()  # each mirror image is a batch of its own
+        detection = count_stalls(detect, model.eval(), batch, incidents.append)
     assert not incidents, (path, incidents)
-print(json.dumps(reads))
+    return {
+        "step": (whole, forward + loss + gradients),
+        "split step": (split, 2 * (forward + loss) + gradients),
+        "detection": (detection, forward + selection_and_download),
+    }
+
+
+print(json.dumps({path.stem: measure(path) for path in SHIPPED}))

@@ -10,6 +10,7 @@ import torch
 
 from harness.accelerator import DEVICE, launches, plugged_in, stalls
 from harness.runs import FEW_VOXELS, Runner
+from pcdet.ops.transfers import download, upload
 from pcdet.training import GuardedStep
 
 
@@ -19,6 +20,24 @@ def check_the_accelerator_itself():
         stalls.clear()
         read()
         assert stalls.total() == 1, (read, stalls)
+    uploads = (
+        lambda: torch.ones(2).to(DEVICE),
+        lambda: torch.tensor([1], device=DEVICE),
+        lambda: x.new_tensor([1]),
+        lambda: x.copy_(torch.ones(4)),
+        lambda: x[torch.tensor([0, 1])],
+    )
+    for blocking_upload in uploads:
+        stalls.clear()
+        blocking_upload()
+        assert stalls.total() == 1, (uploads.index(blocking_upload), stalls)
+    stalls.clear()
+    upload(torch.ones(2), DEVICE)
+    assert not stalls
+
+    values = [torch.tensor(True), torch.arange(6.0).view(2, 3).T, torch.zeros(0, 7), torch.arange(3)]
+    torch.testing.assert_close(download([upload(tensor, DEVICE) for tensor in values]), values)
+    assert stalls.total() == 1
     with pytest.raises(RuntimeError, match="same device"):
         x + torch.ones(4)
     with pytest.raises((RuntimeError, TypeError)):

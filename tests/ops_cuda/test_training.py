@@ -81,8 +81,9 @@ def test_every_shipped_model_stays_within_the_budget_of_stalls():
         [sys.executable, "-m", "tests.ops_cuda.every_model"], cwd=ROOT, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
-    for name, (reads, budget) in json.loads(result.stdout).items():
-        assert reads == budget, name
+    for model, counts in json.loads(result.stdout).items():
+        for job, (stalls, budget) in counts.items():
+            assert stalls == budget, (model, job)
 
 
 def test_a_wrong_kernel_and_one_that_fails_are_caught_and_training_goes_on(

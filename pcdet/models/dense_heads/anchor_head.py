@@ -12,7 +12,7 @@ from pcdet.models.dense_heads.anchor_settings import AnchorHeadSettings
 from pcdet.models.layers.side_by_side import side_by_side
 from pcdet.models.layout import Layout
 from pcdet.models.postprocess.selection import Candidates
-from pcdet.models.targets.anchors import BACKGROUND, IGNORED, Anchors
+from pcdet.models.targets.anchors import Anchors
 from pcdet.models.targets.box_coder import decode_boxes, direction_bin, encode_boxes, turn_into_bin
 from pcdet.models.targets.losses import (
     code_error,
@@ -22,6 +22,7 @@ from pcdet.models.targets.losses import (
     smooth_l1_loss,
     worth_computing,
 )
+from pcdet.ops.reference.anchors import BACKGROUND, IGNORED
 
 PRIOR_LOGIT = -math.log(99)  # every anchor scores 0.01 before training
 

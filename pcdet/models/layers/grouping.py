@@ -18,6 +18,7 @@ from pcdet.config.settings import Settings
 from pcdet.models.layers.blocks import kaiming_
 from pcdet.ops import VoxelGrid
 from pcdet.ops.neighbours import ball_query, group_rows, voxel_query
+from pcdet.sparse.fused_norm import is_hooked
 from pcdet.sparse.single_row import safe_for_batch_norm
 
 _FAR = 1 << 24  # cells; beyond any grid
@@ -97,7 +98,7 @@ class SetAbstraction(nn.Module):
     def __init__(self, settings: BallQuerySettings, c_in: int) -> None:
         super().__init__()
         self.settings = settings
-        self.mlps = nn.ModuleList(_pointwise_stack((3 + c_in, *widths)) for widths in settings.mlps)
+        self.mlps = nn.ModuleList(_SlotNetwork(*_pointwise_layers((3 + c_in, *widths))) for widths in settings.mlps)
         kaiming_(self.mlps)
 
     def forward(self, points: Tensor, features: Tensor, starts: Tensor, centres: Tensor) -> Tensor:
@@ -116,8 +117,7 @@ class SetAbstraction(nn.Module):
         for mlp, radius, slots in zip(self.mlps, self.settings.pool_radius, self.settings.nsample, strict=True):
             rows = ball_query(points, starts, centres, radius, slots).flatten(0, 1)  # [B * Q, slots]
             offsets = _offsets(points, rows, centres.flatten(0, 1))
-            grouped = torch.cat([offsets, group_rows(features, rows)], dim=2)
-            maxima = mlp(_as_image(grouped)).max(3).values  # [1, C, B * Q]
+            maxima = mlp(offsets, features, rows).max(3).values  # [1, C, B * Q]
             pooled.append(maxima[0].T)
         return torch.cat(pooled, dim=1)
 
@@ -201,14 +201,37 @@ class VoxelPool(nn.Module):
         return torch.cat([frames, cells], dim=2).flatten(0, 1)
 
 
-def _pointwise_stack(widths: Sequence[int]) -> nn.Sequential:
+class _SlotNetwork(nn.Sequential):
+    """The network that runs on each neighbour's offset and features.
+
+    Its first layer is linear. So wide features go through their part of it once for each point, and only the narrower
+    result is gathered for every slot. The gathered features, which would be the largest tensor, never exist.
+    """
+
+    def forward(self, offsets: Tensor, features: Tensor, rows: Tensor) -> Tensor:  # type: ignore[override]
+        """`[1, C, Q, slots]`, from `offsets: [Q, slots, 3]` and the `rows: [Q, slots]` of `features: [P, c_in]`."""
+        first, *others = self
+        is_plain = type(first) is nn.Conv2d and first.bias is None and not is_hooked(first)
+        if not is_plain or features.shape[1] < first.get_parameter("weight").shape[0]:
+            return super().forward(_as_image(torch.cat([offsets, group_rows(features, rows)], dim=2)))
+
+        offset_weight, feature_weight = first.get_parameter("weight").flatten(1).T.split([3, features.shape[1]])
+        feature_terms = group_rows(features @ feature_weight, rows)
+        terms = feature_terms.flatten(0, 1).addmm(offsets.flatten(0, 1), offset_weight)
+        x = _as_image(terms.view_as(feature_terms))
+        for layer in others:
+            x = layer(x)
+        return x
+
+
+def _pointwise_layers(widths: Sequence[int]) -> list[nn.Module]:
     """Blocks of 1x1 convolution, BatchNorm and ReLU, from the first of these channels to the last."""
     layers: list[nn.Module] = []
     for in_channels, out_channels in itertools.pairwise(widths):
         layers.append(nn.Conv2d(in_channels, out_channels, 1, bias=False))
         layers.append(nn.BatchNorm2d(out_channels))
         layers.append(nn.ReLU())
-    return nn.Sequential(*layers)
+    return layers
 
 
 def _offsets(points: Tensor, rows: Tensor, centres: Tensor) -> Tensor:

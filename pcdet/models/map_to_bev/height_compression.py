@@ -1,12 +1,14 @@
 """From a sparse 3D backbone's output to a bird's-eye map."""
 
 from pydantic import PositiveInt
+from torch import Tensor
 
 from pcdet.config import settings as config
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
 from pcdet.models.component import Component, keeps_forward_of, register
 from pcdet.models.layout import Layout
+from pcdet.sparse import SparseConvTensor
 
 _DEEPEST_GRID = 4096  # cells; bounds the search for depths that fit
 
@@ -17,6 +19,9 @@ class HeightCompression(Component):
 
     It reads `encoded_spconv_tensor`, with C channels on a grid of `[D, H, W]`, and gives `spatial_features`,
     `[B, C * D, H, W]`.
+
+    Attributes:
+        channels_last: Whether the map has its channels last in memory.
     """
 
     class Settings(config.Settings):
@@ -27,6 +32,7 @@ class HeightCompression(Component):
 
     needs = ("encoded_spconv_tensor", "encoded_spconv_tensor_stride")
     gives = ("spatial_features", "spatial_features_stride")
+    channels_last = False
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
         stated = settings.num_bev_features
@@ -48,9 +54,22 @@ class HeightCompression(Component):
         super().__init__(output)
 
     def forward(self, batch: Batch) -> Batch:
-        batch["spatial_features"] = batch["encoded_spconv_tensor"].dense().flatten(1, 2)
+        if self.channels_last:
+            batch["spatial_features"] = _map_with_channels_last(batch["encoded_spconv_tensor"])
+        else:
+            batch["spatial_features"] = batch["encoded_spconv_tensor"].dense().flatten(1, 2)
         batch["spatial_features_stride"] = batch["encoded_spconv_tensor_stride"]
         return batch
+
+
+def _map_with_channels_last(x: SparseConvTensor) -> Tensor:
+    """`x.dense().flatten(1, 2)`, written straight into memory of the order `[B, H, W, C, D]`."""
+    x = x.coalesce("mean")
+    depth, height, width = x.spatial_shape
+    frame, z, y, column = x.indices.unbind(1)
+    volume = x.features.new_zeros(x.batch_size, height, width, x.features.shape[1], depth)
+    volume[frame, y, column, :, z] = x.features
+    return volume.flatten(3).permute(0, 3, 1, 2)
 
 
 def _map_channels(layout: Layout, grid_depth: int) -> int:

@@ -14,6 +14,9 @@ class PointPillarScatter(Component):
     """Puts each pillar's features in its cell of a map of zeros (PointPillars; Lang et al., 2019).
 
     It reads `pillar_features`, `[V, C]`, and gives `spatial_features`, `[B, C, y, x]`.
+
+    Attributes:
+        channels_last: Whether the map has its channels last in memory.
     """
 
     class Settings(config.Settings):
@@ -24,6 +27,7 @@ class PointPillarScatter(Component):
 
     needs = ("pillar_features", "pillar_coords")
     gives = ("spatial_features", "spatial_features_stride")
+    channels_last = False
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
         stated = settings.num_bev_features
@@ -36,8 +40,13 @@ class PointPillarScatter(Component):
         features = batch["pillar_features"]
         frame, y, x = batch["pillar_coords"].long().unbind(1)
         nx, ny, _ = self.layout.grid.cells
-        canvas = features.new_zeros(batch["batch_size"], features.shape[1], ny, nx)
-        canvas[frame, :, y, x] = features
+        if self.channels_last:
+            canvas = features.new_zeros(batch["batch_size"], ny, nx, features.shape[1])
+            canvas[frame, y, x] = features
+            canvas = canvas.permute(0, 3, 1, 2)
+        else:
+            canvas = features.new_zeros(batch["batch_size"], features.shape[1], ny, nx)
+            canvas[frame, :, y, x] = features
         batch["spatial_features"] = canvas
         batch["spatial_features_stride"] = 1
         return batch

@@ -13,12 +13,10 @@ from pcdet.config.settings import LowerCaseSettings
 from pcdet.errors import ConfigError
 from pcdet.models.layout import Layout
 from pcdet.models.postprocess.settings import Fraction
-from pcdet.models.targets.losses import worth_computing
+from pcdet.ops.anchors import MATCH_ANCHORS
+from pcdet.ops.reference.anchors import LEAST_UNION
 from pcdet.structures.geometry import wrap_angle
 
-BACKGROUND = 0
-IGNORED = -1
-_LEAST_UNION = 1e-6  # square metres
 _WHERE = "MODEL.DENSE_HEAD.ANCHOR_GENERATOR_CONFIG"
 
 
@@ -96,10 +94,14 @@ class Anchors(nn.Module):
         Returns:
             Each anchor's class and box.
         """
+        bounds = torch.cat(_upright_bounds(gt_boxes), dim=2)
+        bounds = bounds.where(bounds.isfinite().all(2, keepdim=True), 0)  # a broken label overlaps nothing
+        classes = gt_boxes[..., -1].long()
+
         labels_by_class = []
         rows_by_class = []
         for group in self._groups():
-            class_labels, class_rows = group.match(gt_boxes)
+            class_labels, class_rows = group.match(bounds, classes)
             labels_by_class.append(class_labels)
             rows_by_class.append(class_rows)
         labels = torch.cat(labels_by_class, dim=3).flatten(1)
@@ -113,9 +115,11 @@ class Anchors(nn.Module):
 
 
 class _ClassAnchors(nn.Module):
-    """The anchors of one entry in the config. They are a buffer, so they follow the model to its device."""
+    """The anchors of one entry in the config. They are buffers, so they follow the model to its device."""
 
     boxes: Tensor  # [y, x, anchors per cell, 7]
+    x_spans: Tensor  # [x, anchors per cell, 2]: the lowest and highest x
+    y_spans: Tensor  # [y, anchors per cell, 2]
 
     def __init__(self, settings: AnchorSettings, layout: Layout) -> None:
         super().__init__()
@@ -128,39 +132,14 @@ class _ClassAnchors(nn.Module):
         boxes[..., 1] = y[:, None, None]
         self.register_buffer("boxes", boxes, persistent=False)
 
-    def match(self, gt_boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """Each anchor's label and best row of `gt_boxes`, both `[B, y, x, anchors per cell]`."""
-        gt_rows = torch.arange(gt_boxes.shape[1], device=gt_boxes.device)
-        has_class = (gt_boxes[..., -1] == self.label).any(0)
-        gt_rows = gt_rows[worth_computing(has_class | (gt_rows == 0))]  # a maximum needs at least one
-        iou = self._iou(gt_boxes[:, gt_rows])
+        spans = torch.stack(_upright_bounds(boxes), dim=-1)
+        self.register_buffer("x_spans", spans[0, :, :, 0].clone(), persistent=False)
+        self.register_buffer("y_spans", spans[:, 0, :, 1].clone(), persistent=False)
 
-        best_iou, best_rows = iou.max(dim=1)
-        # A label claims its best anchors even below the threshold, provided that they overlap it at all.
-        best_for_label = iou.amax(dim=(2, 3, 4), keepdim=True)
-        is_claimed = (iou == best_for_label.where(best_for_label > 0, -1)).any(1)
-        is_positive = is_claimed | (best_iou >= self.settings.matched_threshold)
-
-        labels = torch.where(best_iou < self.settings.unmatched_threshold, BACKGROUND, IGNORED)
-        return labels.masked_fill(is_positive, self.label), gt_rows[best_rows]
-
-    def _iou(self, gt_boxes: Tensor) -> Tensor:
-        """`upright_iou` of all labels and anchors, `[B, M, y, x, anchors per cell]`. It is 0 for other classes."""
-        low, high = _upright_bounds(self.boxes)
-        gt_low, gt_high = _upright_bounds(gt_boxes[:, :, None, None])
-
-        # Upright boxes overlap by a width that depends on x alone, times a height that depends on y alone.
-        width = high[0, ..., 0].minimum(gt_high[..., 0]) - low[0, ..., 0].maximum(gt_low[..., 0])
-        height = high[:, 0, :, 1].minimum(gt_high[..., 1]) - low[:, 0, :, 1].maximum(gt_low[..., 1])
-        is_same_class = (gt_boxes[..., -1] == self.label)[..., None, None]
-        width = width.clamp(min=0).where(is_same_class, 0)
-        height = height.clamp(min=0)
-        intersection = width[:, :, None] * height[:, :, :, None]
-
-        # In place, because these are the largest tensors of the matching.
-        union = (high - low).prod(-1) + (gt_high - gt_low).prod(-1)[..., None]
-        union.sub_(intersection).clamp_(min=_LEAST_UNION)
-        return intersection.div_(union)
+    def match(self, bounds: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+        """Each anchor's label and best row of `bounds: [B, M, 4]`, both `[B, y, x, anchors per cell]`."""
+        thresholds = (self.settings.matched_threshold, self.settings.unmatched_threshold)
+        return MATCH_ANCHORS(self.x_spans, self.y_spans, bounds, classes, self.label, *thresholds)
 
 
 def nearest_anchors(xy: Tensor, settings: AnchorSettings, layout: Layout) -> Tensor:
@@ -180,7 +159,7 @@ def upright_iou(a: Tensor, b: Tensor) -> Tensor:
     low_b, high_b = _upright_bounds(b)
     intersection = (high_a.minimum(high_b) - low_a.maximum(low_b)).clamp(min=0).prod(-1)
     union = (high_a - low_a).prod(-1) + (high_b - low_b).prod(-1) - intersection
-    return intersection / union.clamp(min=_LEAST_UNION)
+    return intersection / union.clamp(min=LEAST_UNION)
 
 
 def _cell_anchors(settings: AnchorSettings) -> Tensor:

@@ -15,6 +15,7 @@ from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.errors import PcdetError
 from pcdet.experiment import Experiment
 from pcdet.models import Batch, Detector, batch_to_device
+from pcdet.models.memory_format import place_model
 from pcdet.models.weights import apply_weights
 from pcdet.runtime.devices import autocast, seed_everything
 from pcdet.runtime.incident_log import FILE_NAME, Entry, parse_lines
@@ -62,7 +63,7 @@ def replay(
         experiment = Experiment(config, incident_file)
         settings = parse_settings(OptimizationSettings, config["OPTIMIZATION"], "OPTIMIZATION")
         seed_everything(seed)
-        model = experiment.build_model().to(device)
+        model = place_model(experiment.build_model(), device)
     if weights is not None:
         apply_weights(model, weights.content["model_state"], weights.path)
     log.info(_describe_weights(weights, kept_weights, step))

@@ -44,6 +44,7 @@ class MicroBatchRunner:
         self.device = device_of(model)
         self.in_lockstep = in_lockstep
         self._model = model
+        self._parameters = list(model.parameters())
         self._loss_fn = loss_fn
         self._amp_dtype = amp_dtype
         self._ranks = ranks
@@ -91,12 +92,27 @@ class MicroBatchRunner:
 
     def _backward(self, loss: Tensor, recompute: bool) -> None:
         if not recompute:
-            loss.backward()
+            _add_gradients(loss, self._parameters)
             return
         # Recomputation runs BatchNorm again, which would count this micro-batch twice in its statistics.
         after_forward = BufferSnapshot(self._model)
-        loss.backward()
+        _add_gradients(loss, self._parameters)
         after_forward.restore()
+
+
+def _add_gradients(loss: Tensor, parameters: list[nn.Parameter]) -> None:
+    """`loss.backward()`, with one addition for all the gradients. Autograd would launch one for each parameter."""
+    totals = [(parameter, parameter.grad) for parameter in parameters if parameter.grad is not None]
+    for parameter, _ in totals:
+        parameter.grad = None
+    try:
+        loss.backward()
+        reached = [(total, parameter.grad) for parameter, total in totals if parameter.grad is not None]
+    finally:
+        for parameter, total in totals:
+            parameter.grad = total
+    if reached:
+        torch._foreach_add_([total for total, _ in reached], [gradient for _, gradient in reached])
 
 
 def _read_on_host(values: LossTerms) -> dict[str, float]:
