@@ -21,6 +21,7 @@ from pcdet.cli import arguments, inputs
 from pcdet.config.settings import parse_settings
 from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.models import Batch, batch_to_device
+from pcdet.models.memory_format import place_model
 from pcdet.ops import use_backend
 from pcdet.runtime.devices import autocast, choose_device, describe_device
 from pcdet.sparse import SparseConvolution, SparseConvTensor
@@ -138,14 +139,15 @@ def main() -> None:
     device = choose_device(args.device)
     settings = parse_settings(OptimizationSettings, experiment.config["OPTIMIZATION"], "OPTIMIZATION")
 
+    torch.backends.cudnn.benchmark = not experiment.runtime.deterministic
     samples = experiment.samples(training=True)
-    model = experiment.build_model().to(device)
-    host_batch = samples.load(Request(0, range(settings.batch_size_per_gpu))).batch or {}
+    model = place_model(experiment.build_model(), device)
+    host_batch = samples.for_model(model).load(Request(0, range(settings.batch_size_per_gpu))).batch or {}
     batch = model.get_submodule("vfe")(batch_to_device(host_batch, device))
     frames = "frames"
     if samples.source.simulated:
         frames = "simulated frames"
-    print(f"{describe_device(device)}; {batch['batch_size']} {frames} with {len(batch['voxels']):,} voxels")
+    print(f"{describe_device(device)}; {batch['batch_size']} {frames} with {len(batch['voxel_coords']):,} voxels")
     peer = with_spconv(model, batch)
     layers = layer_inputs(model.backbone_3d, batch)
 

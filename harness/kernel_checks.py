@@ -1,6 +1,6 @@
 """The GPU kernels' checks, on any device. They need only torch, triton and numpy, so pytest is not used here.
 
-    python -m harness.kernel_checks cuda
+    python -m harness.kernel_checks cuda [SHARE SHARES]
 
 Every function named `check_...` is one. The first covers whatever operators are declared; the others go after what
 can go wrong in one kernel.
@@ -353,10 +353,10 @@ CHECKS = {name.removeprefix("check_"): value for name, value in globals().copy()
 GPU_ONLY = "the_tensors_own_device_and_stream"
 
 
-def main(device):
-    """Runs every check, and returns the exit status."""
+def main(device, share=0, shares=1):
+    """Runs every check, or one of several shares of them, and returns the exit status."""
     failures = 0
-    for name, check in CHECKS.items():
+    for name, check in list(CHECKS.items())[share::shares]:
         if name == GPU_ONLY and device.type != "cuda":
             print(f"skip {name}: it needs a GPU")
             continue
@@ -371,4 +371,4 @@ def main(device):
 
 
 if __name__ == "__main__":
-    sys.exit(main(torch.device(sys.argv[1])))
+    sys.exit(main(torch.device(sys.argv[1]), *map(int, sys.argv[2:])))

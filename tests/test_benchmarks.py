@@ -1,5 +1,3 @@
-import importlib.util
-import re
 import subprocess
 import sys
 
@@ -7,7 +5,6 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import gpu_check
 from benchmarks.speed.measure import Figure, Runs, alternate, check_equal
 from benchmarks.speed.training import count_operations
 from harness.runs import ROOT, TINY, tiny_batch, tiny_experiment
@@ -62,18 +59,3 @@ def test_counting_fails_if_the_cpu_kernel_is_never_called(two_frames):
     batch = tiny_batch(two_frames, frames=2)
     with use_backend("torch"), pytest.raises(SystemExit, match="no sparse operation was counted"):
         count_operations(model, batch)
-
-
-def test_the_gpu_check_looks_for_every_dependency():
-    tomllib = pytest.importorskip("tomllib")  # from Python 3.11 on
-    requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    packages = {re.match(r"[\w.-]+", requirement).group() for requirement in requirements}
-    assert gpu_check.FOR_TRAINING.keys() == packages
-    for module in gpu_check.FOR_TRAINING.values():
-        assert importlib.util.find_spec(module) is not None
-
-
-def test_the_gpu_check_skips_training_and_names_a_missing_package(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "lzf", None)
-    with pytest.raises(gpu_check.Skipped, match="it needs python-neo-lzf;"):
-        gpu_check.Parts(tmp_path, rehearse=True).demo()

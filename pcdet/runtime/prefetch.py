@@ -29,6 +29,11 @@ class StagedBatch(dict[str, Any]):
 
     _upload: _Upload | None = None
 
+    @property
+    def is_uploading(self) -> bool:
+        """Whether an upload has begun, and has not been taken."""
+        return self._upload is not None
+
     def start_upload(self, device: torch.device) -> None:
         """Queue the copies on the GPU's side stream."""
         with contextlib.suppress(RuntimeError):

@@ -11,6 +11,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from harness.runs import pcdet
+from pcdet.errors import ConfigError
 from pcdet.inference import Cloud, Predictor, UnfamiliarScanWarning
 from pcdet.ops import voxelize
 
@@ -80,3 +81,21 @@ def test_the_exported_model_gives_the_predictors_best_box(checkpoint, predictor,
         assert scores.max() == pytest.approx(prediction.scores[0], abs=1e-5)
         errors = np.abs(boxes[:, :6] + np.pad(origin, (0, 3)) - prediction.boxes[0, :6]).max(1)
         assert errors.min() < 1e-3
+
+
+def test_half_precision_gives_nearly_the_same_scores_and_warming_up_changes_nothing(checkpoint, predictor, own_data):
+    scan = next((own_data / "points").iterdir())
+    expected = predictor(scan)
+    half = Predictor.from_checkpoint(checkpoint, "cpu", precision="bfloat16")
+    types = []
+    half.model.dense_head.conv_cls.register_forward_hook(lambda _, __, output: types.append(output.dtype))
+    half.warm_up()
+    found = half(scan)
+    assert types == [torch.bfloat16] * 2
+    assert found.scores.dtype == np.float32
+    assert found.scores[0] == pytest.approx(expected.scores[0], rel=0.1)
+
+    predictor.warm_up()
+    np.testing.assert_equal(predictor(scan), expected)
+    with pytest.raises(ConfigError, match="float16"):
+        Predictor.from_checkpoint(checkpoint, "cpu", precision="half")

@@ -11,6 +11,7 @@ from pcdet.errors import ConfigError
 from pcdet.experiment import Experiment
 from pcdet.io.checkpoints import write_checkpoint
 from pcdet.models import load_weights
+from pcdet.models.batch_parts import select_frames
 from pcdet.models.roi_heads.proposals import Rois
 from pcdet.training import GuardedStep, GuardSettings
 from pcdet.training.settings import OptimizationSettings
@@ -129,3 +130,24 @@ def test_openpcdets_configs_take_a_step_and_ours_have_their_weights(shared, name
 def test_a_config_of_a_model_that_is_missing_names_its_components(shared):
     with pytest.raises(ConfigError, match=r"(?s)UNetV2.*PointIntraPartOffsetHead.*PartA2FCHead"):
         shrunk(shared / "data" / "openpcdet_cfgs" / "cfgs" / "kitti_models" / "PartA2.yaml")
+
+
+@every_model
+def test_a_frame_has_the_same_detections_in_any_batch_and_nan_scores_are_refused(path):
+    model, make_batch = shrunk(path)
+    batch = make_batch((300, 2), (0, 0), (200, 1))
+    del batch["gt_boxes"]
+    batch |= {key: batch[key].double() for key in ("points", "voxels", "image_from_lidar") if key in batch}
+    model.dense_head.mirrors = ()  # their voxels are float32
+    with torch.no_grad():
+        for parameter in model.dense_head.parameters():
+            parameter[parameter < -2] = 1  # the biases that make all scores start low
+        together, _ = model.double().eval()(batch)
+        [alone], _ = model(select_frames(batch, [2]))
+        assert len(alone["pred_scores"])
+        torch.testing.assert_close(alone["pred_scores"], together[2]["pred_scores"])
+
+        for parameter in model.dense_head.parameters():
+            parameter.fill_(torch.nan)
+        with pytest.raises(FloatingPointError, match="NaN"):
+            model(batch)

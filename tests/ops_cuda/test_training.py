@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 
+from benchmarks.gpu_check.parts import PARTS
 from harness import dense
 from harness.runs import FEW_VOXELS, ROOT, pcdet, tiny_experiment
 from pcdet.datasets.loading.frame_dataset import Request
@@ -156,4 +157,5 @@ def test_gpu_check_is_rehearsed(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "benchmarks.gpu_check", "--rehearse", "--output", tmp_path], cwd=ROOT, check=True
     )
-    assert "FAILED" not in (tmp_path / "report.md").read_text()
+    report = (tmp_path / "report.md").read_text()
+    assert report.count("| passed") == len(PARTS), report

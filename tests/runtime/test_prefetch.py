@@ -1,4 +1,4 @@
-"""The order of the calls to CUDA's streams, which are stand-ins. `harness.gpu_feed` checks the real ones."""
+"""The order of the calls to CUDA's streams, which are stand-ins. `make gpu-check` checks the real ones."""
 
 import contextlib
 from unittest import mock

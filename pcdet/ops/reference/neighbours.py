@@ -66,10 +66,12 @@ def gather_rows(features: Tensor, rows: Tensor) -> Tensor:
 
 def sum_rows(values: Tensor, rows: Tensor, count: int) -> Tensor:
     """`[M, C]` -> `[count, C]`, the transpose of `gather_rows`. It sorts: on a GPU, adding in place has no order."""
+    widened = values.to(torch.promote_types(values.dtype, torch.float32))
+    if rows.device.type not in ("cpu", "cuda"):  # such as Apple's GPUs, which lack `segment_reduce`
+        return widened.new_zeros(count + 1, values.shape[1]).index_add_(0, rows + 1, widened)[1:].to(values.dtype)
     sorted_rows, order = rows.long().sort(stable=True)
     starts = torch.searchsorted(sorted_rows, torch.arange(-1, count + 1, device=rows.device))
-    widened = values[order].to(torch.promote_types(values.dtype, torch.float32))
-    sums = torch.segment_reduce(widened, "sum", lengths=starts.diff(), unsafe=True)
+    sums = torch.segment_reduce(widened[order], "sum", lengths=starts.diff(), unsafe=True)
     return sums[1:].to(values.dtype)  # the first is that of row -1
 
 
