@@ -2,6 +2,7 @@ import importlib.util
 import math
 import os
 import re
+import subprocess
 import sys
 
 import pytest
@@ -76,3 +77,14 @@ def test_a_process_that_runs_out_of_time_is_ended(tmp_path, monkeypatch):
         bench.run(["timeit", "import time; time.sleep(3600)"])
     with pytest.raises(ProcessLookupError):
         os.kill(started[0].pid, 0)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", [part.name for part in parts.PARTS])
+def test_each_part_is_rehearsed(name, tmp_path):
+    pytest.importorskip("triton")
+    command = [sys.executable, "-m", "benchmarks.gpu_check", "--rehearse", "--parts", name, "--output", tmp_path]
+    status = subprocess.run(command, cwd=ROOT).returncode
+    report = tmp_path / "report.md"
+    assert status == 0, report.read_text()
+    assert outcomes(report)[name].startswith("passed")

@@ -134,9 +134,10 @@ def _probe_convolve_and_normalise(
 ) -> Arguments:
     bias, mean, deviation, scale, shift = inputs.normal(torch.float32, 5, c_out)
     norm = [values.clone() for values in (mean, deviation.square(), scale, shift)]  # aligned, as a layer's are
-    if not has_bias:
-        return *_probe_convolve(inputs, dtype, taps, c_in, c_out), None, *norm, 0.1, relu
-    return *_probe_convolve(inputs, dtype, taps, c_in, c_out), bias, *norm, 0.1, relu
+    given_bias = None
+    if has_bias:
+        given_bias = bias
+    return *_probe_convolve(inputs, dtype, taps, c_in, c_out), given_bias, *norm, 0.1, relu
 
 
 def _variant_with_norm(features: Tensor, weight: Tensor, table: Tensor, bias: Tensor | None, *norm: Any) -> Variant:

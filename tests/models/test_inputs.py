@@ -3,7 +3,7 @@ import torch
 from torch.nn.modules.module import register_module_forward_hook
 
 from harness.runs import tiny_experiment
-from harness.shrunk import SHIPPED
+from harness.shrunk import SHIPPED, shrunk
 from pcdet.config import load_config
 from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.experiment import Experiment
@@ -40,6 +40,21 @@ def test_a_lean_batch_gives_the_same_bits_whole_and_split(scenes, max_of_last):
     for frames in ([0, 1, 2], [0, 2]):
         losses = [model(select_frames(batch, frames))[0]["loss"] for batch in (lean, whole)]
         assert torch.equal(*losses)
+
+
+@pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
+def test_no_shipped_model_reads_what_it_has_not_declared(path):
+    model, make_batch = shrunk(path)
+    batch = make_batch((50, 1))
+    inputs = inputs_of(model)
+    if not inputs.points:
+        del batch["points"]
+    if inputs.averaged_voxels:
+        batch = model.vfe(batch)
+        del batch["voxels"]
+    with torch.no_grad():
+        assert model(batch)[0]["loss"].isfinite()
+        assert len(model.eval()(batch)[0]) == 1
 
 
 class Encoder(MeanVFE):

@@ -7,7 +7,6 @@ import sys
 import pytest
 import torch
 
-from benchmarks.gpu_check.parts import PARTS
 from harness import dense
 from harness.runs import FEW_VOXELS, ROOT, pcdet, tiny_experiment
 from pcdet.datasets.loading.frame_dataset import Request
@@ -150,12 +149,3 @@ def test_amds_gpus_get_neither_tf32_nor_a_limit_on_registers(monkeypatch):
     tile, precision = tiles.choose(tiles.FORWARD, 64, torch.zeros(1))
     assert precision == "ieee"
     assert "maxnreg" not in tile.options
-
-
-@pytest.mark.long
-def test_gpu_check_is_rehearsed(tmp_path):
-    subprocess.run(
-        [sys.executable, "-m", "benchmarks.gpu_check", "--rehearse", "--output", tmp_path], cwd=ROOT, check=True
-    )
-    report = (tmp_path / "report.md").read_text()
-    assert report.count("| passed") == len(PARTS), report

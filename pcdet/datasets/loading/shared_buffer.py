@@ -4,8 +4,10 @@ It is an anonymous file, so it does not count against `/dev/shm`, which is small
 last process that has it open. It is used again for every batch, since fresh pages would cost more than the copy.
 """
 
+import ctypes
 import mmap
 import os
+import sys
 from multiprocessing import reduction
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from pcdet.structures.fields import find_declaration
 from pcdet.structures.geometry import Array
 
 _ALIGNMENT = 64  # bytes
+_MFD_CLOEXEC = 1  # from Linux's headers
 
 
 class _Place(NamedTuple):
@@ -27,25 +30,26 @@ class _Place(NamedTuple):
 
 
 class SharedBuffer:
-    """Give it to a worker as that starts. Where the system has no such files, the arrays stay in their frames.
+    """Make one with `create`, and give it to a worker as that starts.
 
     Args:
-        handle: The file of another process's buffer, as unpickling gives it.
+        descriptor: The file. Without one, the arrays stay in their frames.
     """
 
-    def __init__(self, handle: Any = None) -> None:
-        self._descriptor: int | None = None
-        if handle is not None:
-            self._descriptor = handle.detach()
-        elif hasattr(os, "memfd_create"):
-            self._descriptor = os.memfd_create("pcdet batch")
+    def __init__(self, descriptor: int | None) -> None:
+        self._descriptor = descriptor
         self._used = 0  # bytes
         self._mapping: mmap.mmap | bytes = b""
 
+    @classmethod
+    def create(cls) -> "SharedBuffer":
+        """A new, empty buffer."""
+        return cls(_anonymous_file())
+
     def __reduce__(self) -> tuple[Any, ...]:
         if self._descriptor is None:
-            return SharedBuffer, ()
-        return SharedBuffer, (reduction.DupFd(self._descriptor),)
+            return SharedBuffer, (None,)
+        return _inherited_buffer, (reduction.DupFd(self._descriptor),)
 
     def close(self) -> None:
         """Let go of the file."""
@@ -85,6 +89,23 @@ class SharedBuffer:
         if len(self._mapping) < os.fstat(self._descriptor).st_size:
             self._mapping = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
         return np.ndarray(place.shape, place.dtype, self._mapping, place.offset)
+
+
+def _inherited_buffer(handle: Any) -> SharedBuffer:
+    return SharedBuffer(handle.detach())
+
+
+def _anonymous_file() -> int | None:
+    """Its descriptor, if the system can make one. The C library is asked, since conda's Python lacks this call."""
+    if sys.platform != "linux":
+        return None
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    if create is None:
+        return None
+    descriptor = int(create(b"pcdet batch", _MFD_CLOEXEC))
+    if descriptor < 0:
+        return None
+    return descriptor
 
 
 def _is_bulk(name: str, value: Any) -> bool:

@@ -109,7 +109,7 @@ class _Worker:
     def __init__(self, dataset: FrameDataset, gpu: torch.device | None) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, worker_end = context.Pipe()
-        self._buffer = SharedBuffer()
+        self._buffer = SharedBuffer.create()
         self._process = context.Process(target=serve, args=(worker_end, self._buffer), daemon=True)
         self._process.start()
         worker_end.close()  # so that the pipe closes when the process dies

@@ -1,6 +1,6 @@
 import contextlib
-import os
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -12,12 +12,12 @@ from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.datasets.loading.shared_buffer import SharedBuffer
 from pcdet.datasets.loading.workers import load_batches
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="the arrays go through the pipe here")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the arrays go through the pipe here")
 
 
 @pytest.fixture
 def buffer():
-    with contextlib.closing(SharedBuffer()) as buffer:
+    with contextlib.closing(SharedBuffer.create()) as buffer:
         yield buffer
 
 
@@ -53,3 +53,10 @@ def test_a_batch_outlasts_the_next_ones_and_the_workers(scenes):
         expected = samples.load(loaded.request).batch
         assert loaded.batch.pop("frame_id") == expected.pop("frame_id")
         torch.testing.assert_close(loaded.batch, expected, rtol=0, atol=0)
+
+
+def test_without_such_a_file_the_arrays_go_through_the_pipe(scenes, monkeypatch):
+    monkeypatch.setattr("pcdet.datasets.loading.shared_buffer._anonymous_file", lambda: None)
+    samples = tiny_experiment(scenes).samples(training=True)
+    [loaded] = load_batches(samples, [Request(0, [0, 1])], workers=1)
+    assert torch.equal(loaded.batch["voxels"], samples.load(loaded.request).batch["voxels"])
