@@ -40,6 +40,10 @@ class _SumIntoSites(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, order: RowOrder) -> Tensor:
         ctx.order = order
+        if order.rows_per_site is not None and features.device.type not in ("cpu", "cuda"):
+            # Such as Apple's GPUs, which lack `segment_reduce`.
+            sums = features.new_zeros(len(order.rows_per_site), *features.shape[1:])
+            return sums.index_add_(0, order.site_of_row, features)
         by_site = features.index_select(0, order.rows_by_site)
         if order.rows_per_site is None:
             return by_site
