@@ -103,7 +103,7 @@ def test_a_full_standard_output_ends_no_training_but_fails_a_command_that_prints
 
 def test_a_passing_shortage_in_the_loader_changes_no_bit(runner, clean_run, monkeypatch):
     monkeypatch.setattr(frame_dataset.FrameDataset, "_process", failing(frame_dataset.FrameDataset._process, {5}))
-    monkeypatch.setattr(frame_dataset, "collate", failing(frame_dataset.collate, {7}))
+    monkeypatch.setattr(frame_dataset, "join_frames", failing(frame_dataset.join_frames, {7}))
     assert runner.train().status == 0
     assert runner.actions() == [("out_of_memory", "retry")] * 2
     assert same_tensors(runner.weights(), clean_run.weights())

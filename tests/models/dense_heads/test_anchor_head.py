@@ -104,8 +104,7 @@ def test_the_losses_are_the_same_where_a_device_computes_every_anchor(rng):
         return terms, torch.autograd.grad(sum(terms.values()), outputs)
 
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("targets.anchors", "dense_heads.anchor_head"):
-            patch.setattr(f"pcdet.models.{module}.worth_computing", lambda mask: ...)
+        patch.setattr(torch.Tensor, "is_cpu", False)
         expected = losses_and_gradients()
     torch.testing.assert_close(losses_and_gradients(), expected)
 
