@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from pcdet.ops.backend import requested_backend, use_backend
 from pcdet.ops.declaration import Implementation, Operator
+from pcdet.ops.derivatives import first_derivative_only
 from pcdet.ops.probe import FLOAT_TYPES, Arguments, Probe, ProbeInputs, Variant
 from pcdet.ops.reference import convolution as reference
 from pcdet.ops.tables import Neighbours
@@ -91,7 +91,7 @@ class _Convolution(torch.autograd.Function):
         return CONVOLVE(features, weight, neighbours.table)
 
     @staticmethod
-    @once_differentiable
+    @first_derivative_only
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         features, weight = ctx.saved_tensors
         gradient = gradient.contiguous()

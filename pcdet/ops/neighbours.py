@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.nn import functional
 
 from pcdet.ops.backend import requested_backend, use_backend
 from pcdet.ops.declaration import Implementation, Operator
+from pcdet.ops.derivatives import first_derivative_only
 from pcdet.ops.probe import FLOAT_TYPES, Arguments, Probe, ProbeInputs
 from pcdet.ops.reference import neighbours as reference
 from pcdet.ops.tables import SUBMANIFOLD_WINDOW, probe_sites
@@ -35,6 +36,7 @@ def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
     Returns:
         `[B, count]` int32 rows of `points`. A frame with too few points repeats them, and one with none gives -1.
     """
+    _check_starts(starts, points)
     rows = FARTHEST_POINTS(_as_positions(points), starts, count)
     frame_sizes = starts.diff().clamp(min=1)
     wrapped = torch.arange(count, device=rows.device) % frame_sizes[:, None]
@@ -54,6 +56,9 @@ def ball_query(points: Tensor, starts: Tensor, centres: Tensor, radius: float, s
     Returns:
         `[B, Q, slots]` int32 rows of `points`. Spare slots repeat the first neighbour. Without any, all are -1.
     """
+    if len(starts) != len(centres) + 1:
+        raise ValueError(f"centres of {len(centres)} frames need {len(centres) + 1} starts, not {len(starts)}")
+    _check_starts(starts, points)
     return BALL_QUERY(_as_positions(points), starts, _as_positions(centres), radius, slots)
 
 
@@ -90,9 +95,32 @@ def group_rows(features: Tensor, rows: Tensor) -> Tensor:
 
     Returns:
         `[..., C]`, with zeros for -1.
+
+    Raises:
+        IndexError: If a row is out of bounds. On a GPU that is a device-side assert, as it is for indexing.
     """
+    _check_bounds(((rows >= -1) & (rows < len(features))).all(), f"rows must be from -1 to {len(features) - 1}")
+    return group_valid_rows(features, rows)
+
+
+def group_valid_rows(features: Tensor, rows: Tensor) -> Tensor:
+    """`group_rows` without its check, for rows that a query among these very features has given."""
     grouped = _Grouping.apply(features, rows.flatten().int())
     return grouped.view(*rows.shape, features.shape[1])
+
+
+def _check_starts(starts: Tensor, points: Tensor) -> None:
+    """The kernels read whatever rows these name."""
+    bounds = functional.pad(functional.pad(starts, (1, 0)), (0, 1), value=len(points))
+    _check_bounds((bounds.diff() >= 0).all(), f"starts must rise from 0 to at most the {len(points)} points")
+
+
+def _check_bounds(is_within: Tensor, problem: str) -> None:
+    """Without a host read."""
+    if not is_within.is_cpu or torch.compiler.is_compiling():
+        torch._assert_async(is_within, problem)
+    elif not is_within:
+        raise IndexError(problem)
 
 
 def _as_positions(points: Tensor) -> Tensor:
@@ -110,7 +138,7 @@ class _Grouping(torch.autograd.Function):
         return GATHER_ROWS(features, rows)
 
     @staticmethod
-    @once_differentiable
+    @first_derivative_only
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         [rows] = ctx.saved_tensors
         with use_backend(ctx.backend):

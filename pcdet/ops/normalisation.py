@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from pcdet.ops.backend import requested_backend, use_backend
 from pcdet.ops.declaration import Implementation, Operator
+from pcdet.ops.derivatives import first_derivative_only
 from pcdet.ops.probe import Arguments, Probe, ProbeInputs
 from pcdet.ops.reference import normalisation as reference
 
@@ -39,14 +39,14 @@ class NormRelu(torch.autograd.Function):
     ) -> Tensor:
         features = features.contiguous()
         affine = torch.stack([mean, weight / deviation, bias])
-        ctx.save_for_backward(features, affine, deviation, counts)
+        ctx.save_for_backward(features, affine, deviation, counts, weight)  # the last only for `first_derivative_only`
         ctx.backend = requested_backend()
         return NORM_RELU(features, affine)
 
     @staticmethod
-    @once_differentiable
+    @first_derivative_only
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        features, affine, deviation, counts = ctx.saved_tensors
+        features, affine, deviation, counts, _ = ctx.saved_tensors
         gradient = gradient.contiguous()
         with use_backend(ctx.backend):
             bias_gradient, scale_gradient = NORM_RELU_SUMS(features, affine, gradient)

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from pcdet.ops.backend import requested_backend, use_backend
 from pcdet.ops.declaration import Implementation, Operator
+from pcdet.ops.derivatives import first_derivative_only
 from pcdet.ops.probe import FLOAT_TYPES, Arguments, Probe, ProbeInputs
 from pcdet.ops.reference import pooling as reference
 from pcdet.ops.tables import Neighbours
@@ -30,7 +30,7 @@ class _MaxPool(torch.autograd.Function):
         return maxima
 
     @staticmethod
-    @once_differentiable
+    @first_derivative_only
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         [winners] = ctx.saved_tensors
         with use_backend(ctx.backend):

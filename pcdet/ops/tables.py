@@ -42,6 +42,11 @@ def output_keys(keys: Tensor, shape: Shape, window: Window) -> Tensor:
     return OUTPUT_KEYS(keys, shape, window)
 
 
+def covered_keys(keys: Tensor, shape: Shape, window: Window) -> Tensor:
+    """The sorted keys of all cells of `window.input_shape(shape)` that the outputs `keys` read. One host read."""
+    return reference.distinct_keys(reference.keys_under_taps(keys, shape, window.input_shape(shape), window))
+
+
 def neighbour_table(keys: Tensor, shape: Shape, out_keys: Tensor, out_shape: Shape, window: Window) -> Tensor:
     """The table `[outputs, taps]` between two sets of sorted, unique keys, each with the shape of its grid."""
     return NEIGHBOUR_TABLE(keys, shape, out_keys, out_shape, window)

@@ -38,6 +38,14 @@ class Window(NamedTuple):
             sizes.append((size + 2 * padding - span) // stride + 1)
         return tuple(sizes)
 
+    def input_shape(self, shape: Shape) -> Shape:
+        """The smallest input grid that has this output grid. It is the output grid of a transposed convolution."""
+        sizes = []
+        for size, kernel, stride, padding, dilation in zip(shape, *self, strict=True):
+            span = dilation * (kernel - 1) + 1
+            sizes.append((size - 1) * stride + span - 2 * padding)
+        return tuple(sizes)
+
 
 def encode_keys(batch: Tensor, z: Tensor, y: Tensor, x: Tensor, shape: Shape) -> Tensor:
     """The int64 keys of positions in a grid. The four tensors broadcast against each other."""

@@ -1,5 +1,7 @@
 """What tells a sparse layer from an ordinary one."""
 
+import enum
+
 from torch import nn
 
 
@@ -15,3 +17,11 @@ class SparseModule(nn.Module):
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
         self.name = name
+
+
+class ConvAlgo(enum.Enum):
+    """spconv's choice of kernels. Layers take it as `algo`, where it has no effect."""
+
+    Native = 0
+    MaskImplicitGemm = 1
+    MaskSplitImplicitGemm = 2

@@ -1,6 +1,6 @@
 """Sparse convolution layers. Like torch's they are cross-correlations, and a bias applies at active sites only.
 
-The three kinds differ only in where their outputs are, and so in the neighbour table that they hand to one operator.
+The four kinds differ only in where their outputs are, and so in the neighbour table that they hand to one operator.
 """
 
 import math
@@ -34,6 +34,7 @@ class SparseConvolution(WindowedLayer):
         indice_key: The name under which an inverse layer finds a strided one. Neighbour tables are shared without it.
         algo: Tunes spconv's kernels, and has no effect.
         fp32_accum: Has no effect: sums are always kept in float32 or better.
+        record_voxel_count: Serves spconv's export to TensorRT, and has no effect.
         large_kernel_fast_algo: Tunes spconv's kernels, and has no effect.
         name: A label of your choice.
 
@@ -51,6 +52,8 @@ class SparseConvolution(WindowedLayer):
     """Whether this is a submanifold layer."""
     inverse: ClassVar[bool] = False
     """Whether this is an inverse layer."""
+    transposed: ClassVar[bool] = False
+    """Whether this is a transposed layer."""
 
     def __init__(
         self,
@@ -66,6 +69,7 @@ class SparseConvolution(WindowedLayer):
         algo: object = None,
         fp32_accum: bool | None = None,
         *,
+        record_voxel_count: bool = False,
         large_kernel_fast_algo: bool = False,
         name: str | None = None,
     ) -> None:
@@ -344,3 +348,56 @@ class SparseInverseConv3d(_InverseConvolution):
     """
 
     _axes = 3
+
+
+class _TransposedConvolution(SparseConvolution):
+    """A transposed layer spreads each input over its window, so its table is a regular one read backwards."""
+
+    transposed = True
+
+    def _indice_pair(self, source: Coordinates) -> IndicePair:
+        target, neighbours = source.transposed(self._window)
+        return IndicePair(source, target, self._window, neighbours)
+
+
+class SparseConvTranspose3d(_TransposedConvolution):
+    """A transposed convolution over z, y and x, which usually has a stride and upsamples.
+
+    Unlike an inverse layer it needs no partner: every cell that an input's window covers becomes active. The output
+    grid is that of `torch.nn.ConvTranspose3d`, and the rows are sorted by batch, z, y and x.
+
+    The arguments are described under `SparseConvolution`. The padding is cut from both ends of the output.
+    """
+
+    _axes = 3
+
+
+class SparseConvTranspose2d(_TransposedConvolution):
+    """`SparseConvTranspose3d` over y and x."""
+
+    _axes = 2
+
+
+class SparseConvTranspose1d(_TransposedConvolution):
+    """`SparseConvTranspose3d` over one axis."""
+
+    _axes = 1
+
+
+class SparseConv1d(SparseConvolution):
+    """`SparseConv2d` over one axis."""
+
+    _axes = 1
+
+
+class SubMConv1d(SparseConvolution):
+    """`SubMConv2d` over one axis."""
+
+    _axes = 1
+    subm = True
+
+
+class SparseInverseConv1d(_InverseConvolution):
+    """`SparseInverseConv2d` over one axis."""
+
+    _axes = 1

@@ -11,7 +11,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pcdet.ops.tables import Neighbours, neighbour_table, output_keys
+from pcdet.ops.tables import Neighbours, covered_keys, neighbour_table, output_keys
 from pcdet.ops.window import Shape, Window, decode_keys, encode_keys
 from pcdet.sparse.row_order import RowOrder
 
@@ -24,7 +24,7 @@ class SparseTensorError(ValueError):
 
 
 def as_three_axes(values: Sequence[int], fill: int) -> Shape:
-    """Values for z, y and x. If there are only two, z gets `fill`."""
+    """Values for z, y and x. If there are fewer, the first get `fill`."""
     missing = 3 - len(values)
     return (fill,) * missing + tuple(values)
 
@@ -104,17 +104,10 @@ class Coordinates:
     def indices(self) -> Tensor:
         """int32 `[rows, 1 + axes]`: the batch index, then (z,) y, x. Layers need only keys, so it is made on demand."""
         columns = decode_keys(self.to_rows(self.keys), self.grid).int()
-        if len(self.spatial_shape) == 3:
+        axes = len(self.spatial_shape)
+        if axes == 3:
             return columns
-        return torch.cat([columns[:, :1], columns[:, 2:]], dim=1)  # without z
-
-    @property
-    def indices_were_edited(self) -> bool:
-        """Whether somebody wrote into `indices`, which changes neither the keys nor the tables."""
-        indices = vars(self).get("indices")  # only if they have been made
-        if indices is None or indices.is_inference():  # an inference tensor does not count its writes
-            return False
-        return indices._version > 0
+        return torch.cat([columns[:, :1], columns[:, -axes:]], dim=1)
 
     @property
     def has_duplicates(self) -> bool:
@@ -157,6 +150,22 @@ class Coordinates:
             self._regular[window] = self._build_regular(window)
         return self._regular[window]
 
+    def transposed(self, window: Window) -> tuple["Coordinates", Neighbours]:
+        """Like `regular`, for a transposed convolution: the outputs are all cells that a site's window covers.
+
+        Raises:
+            SparseTensorError: If the padding leaves no output grid.
+        """
+        axes = len(self.spatial_shape)
+        out_grid = window.input_shape(self.grid)
+        if min(out_grid) < 1:
+            raise SparseTensorError(
+                f"a padding of {list(window.padding[-axes:])} leaves nothing of the shape {list(self.spatial_shape)}"
+            )
+        out_keys = covered_keys(self.keys, self.grid, window)
+        backwards = Neighbours(neighbour_table(out_keys, out_grid, self.keys, self.grid, window), len(out_keys))
+        return Coordinates(out_keys, out_grid[-axes:], self.batch_size), backwards.transposed
+
     def _build_regular(self, window: Window) -> tuple["Coordinates", Neighbours]:
         axes = len(self.spatial_shape)
         out_grid = window.output_shape(self.grid)
@@ -173,9 +182,9 @@ class Coordinates:
 
 def _check_layout(indices: Tensor, shape: Shape, batch_size: int) -> None:
     """The checks that need no look at the values, and so no host read."""
-    if len(shape) not in (2, 3) or min(shape) < 1 or batch_size < 1:
+    if len(shape) not in (1, 2, 3) or min(shape) < 1 or batch_size < 1:
         problem = f"got spatial shape {list(shape)} and batch size {batch_size}"
-        raise SparseTensorError(f"a sparse tensor needs two or three axes, and positive sizes: {problem}")
+        raise SparseTensorError(f"a sparse tensor needs one to three axes, and positive sizes: {problem}")
     if batch_size * math.prod(shape) >= _CELL_LIMIT or max(shape) >= _SIDE_LIMIT:
         raise SparseTensorError(f"the grid {list(shape)} is too large: the limits are 2^31 a side and 2^62 cells")
     if indices.ndim != 2 or indices.shape[1] != 1 + len(shape):
@@ -192,10 +201,8 @@ def _is_outside(columns: Sequence[Tensor], sizes: Shape) -> Tensor:
 
 
 def _keys_of_rows(columns: Sequence[Tensor], shape: Shape) -> Tensor:
-    """int64 `[rows]`, from the columns of the indices. A grid with two axes has one slice, at z = 0."""
-    if len(shape) == 3:
-        batch, z, y, x = columns
-    else:
-        batch, y, x = columns
-        z = torch.zeros_like(batch)
+    """int64 `[rows]`, from the columns of the indices. A grid with fewer axes lies at 0 on the first ones."""
+    batch, *position = columns
+    zeros = [torch.zeros_like(batch) for _ in range(3 - len(shape))]
+    z, y, x = *zeros, *position
     return encode_keys(batch, z, y, x, as_three_axes(shape, 1))

@@ -1,12 +1,13 @@
-"""Containers that mix sparse layers with ordinary ones."""
+"""The container that mixes sparse layers with ordinary ones, and small modules to put into it."""
 
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from pcdet.sparse.base import SparseModule
+from pcdet.sparse.conv import SparseConvolution
 from pcdet.sparse.folded_norm import can_fold, folded
 from pcdet.sparse.fused_norm import can_fuse, is_ordinary_relu, norm_relu, suits_cpu_kernels
 from pcdet.sparse.tensor import SparseConvTensor
@@ -85,3 +86,74 @@ def _run_folded(conv: nn.Module, remaining: deque[nn.Module], x: SparseConvTenso
     if has_relu:
         remaining.popleft()
     return folded(conv, norm, x, has_relu)
+
+
+class ToDense(SparseModule):
+    """Ends the sparse part of a network."""
+
+    def forward(self, x: SparseConvTensor) -> Tensor:
+        """`x.dense()`: `[batch, C, *axes]`."""
+        return x.dense()
+
+
+class Identity(SparseModule):
+    """Returns its input, whatever that is. Like torch's, it ignores its `*args` and `**kwargs`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Any) -> Any:
+        """The input itself."""
+        return input
+
+
+SparseIdentity = Identity
+RemoveGrid = Identity  # there is no buffer to free
+
+
+class SparseBatchNorm(nn.BatchNorm1d, SparseModule):
+    """torch's `BatchNorm1d`, which also takes a whole sparse tensor.
+
+    Its arguments are torch's: `num_features`, `eps`, `momentum`, `affine`, `track_running_stats`, `device`, `dtype`
+    and, where torch has that, `bias`.
+    """
+
+    def forward(self, input: Any) -> Any:
+        """Normalise the features, `[rows, C]`."""
+        if isinstance(input, SparseConvTensor):
+            return input.replace_feature(super().forward(input.features))
+        return super().forward(input)
+
+
+class SparseReLU(nn.ReLU, SparseModule):
+    """torch's `ReLU`, which also takes a whole sparse tensor."""
+
+    def forward(self, input: Any) -> Any:
+        """Rectify the features, `[rows, C]`."""
+        if isinstance(input, SparseConvTensor):
+            return input.replace_feature(super().forward(input.features))
+        return super().forward(input)
+
+
+def is_spconv_module(module: nn.Module) -> bool:
+    """Tell whether a container should hand a module the whole sparse tensor.
+
+    Args:
+        module: Any module.
+
+    Returns:
+        False if it should get only the features.
+    """
+    return isinstance(module, SparseModule)
+
+
+def is_sparse_conv(module: nn.Module) -> bool:
+    """Tell whether a module is a sparse convolution.
+
+    Args:
+        module: Any module.
+
+    Returns:
+        True for a regular, submanifold, transposed or inverse one.
+    """
+    return isinstance(module, SparseConvolution)

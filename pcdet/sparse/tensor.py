@@ -2,7 +2,9 @@
 
 import copy
 import math
+import traceback
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import torch
@@ -11,6 +13,7 @@ from torch import Tensor
 from pcdet.ops.tables import Neighbours
 from pcdet.ops.window import Window
 from pcdet.sparse.coordinates import Coordinates, SparseTensorError
+from pcdet.sparse.editable_indices import EditableIndices
 from pcdet.sparse.single_row import safe_for_batch_norm
 
 
@@ -28,11 +31,14 @@ class IndicePair(NamedTuple):
 
 
 class SparseConvTensor:
-    """A batch of 2D or 3D grids that holds features only at its active sites.
+    """A batch of grids with one to three axes that holds features only at its active sites.
 
     The rows may come in any order, and may share a site. The site then stands for their mean, except that the centre
     tap of a submanifold layer reads each row itself. Making a tensor checks and sorts its coordinates, which waits for
     the GPU once. `replace_feature` does not, so use that wherever the coordinates stay.
+
+    `features`, `indices`, `spatial_shape` and `batch_size` may be assigned one after another, or edited in place. They
+    have to fit together again by the time that a layer, `dense`, `coalesce` or `+` uses the tensor.
 
     Args:
         features: `[rows, C]`. There may be no rows.
@@ -46,10 +52,15 @@ class SparseConvTensor:
 
     Attributes:
         indice_dict: What each earlier strided or pooling layer did, by its `indice_key`.
+        grid: As given.
+        voxel_num: As given.
+        benchmark: As given.
 
     Raises:
         SparseTensorError: If the shapes or the devices do not fit together, or a row is outside the grid.
     """
+
+    _indices: EditableIndices
 
     def __init__(
         self,
@@ -62,9 +73,14 @@ class SparseConvTensor:
         indice_dict: Mapping[str, IndicePair] | None = None,
         benchmark: bool = False,
     ) -> None:
-        self._coordinates = Coordinates.from_indices(indices, spatial_shape, batch_size)
-        self.features = features
+        self._lay_on(Coordinates.from_indices(indices, spatial_shape, batch_size))
+        self._features = _checked_features(features)
+        self._mismatched_at = ""
+        self._check_rows()
         self.indice_dict = dict(indice_dict or {})
+        self.grid = grid
+        self.voxel_num = voxel_num
+        self.benchmark = benchmark
 
     @classmethod
     def from_dense(cls, x: Tensor) -> "SparseConvTensor":
@@ -82,38 +98,41 @@ class SparseConvTensor:
 
     @property
     def features(self) -> Tensor:
-        """`[rows, C]`. It may be set to other features with as many rows, on the same device."""
+        """`[rows, C]`."""
         return safe_for_batch_norm(self._features)
 
     @features.setter
     def features(self, features: Tensor) -> None:
-        rows = self._coordinates.rows
-        device = self._coordinates.keys.device
-        if features.ndim != 2:
-            raise SparseTensorError(f"features must have shape [rows, channels], not {list(features.shape)}")
-        if len(features) != rows:
-            raise SparseTensorError(
-                f"there are {len(features)} rows of features, but {rows} rows of coordinates. "
-                "To change the rows, make a new SparseConvTensor from both."
-            )
-        if features.device != device:
-            raise SparseTensorError(f"the features are on {features.device}, but the coordinates on {device}")
-        self._features = features
+        self._features = _checked_features(features)
+        self._note_any_mismatch()
 
     @property
     def indices(self) -> Tensor:
-        """int32 `[rows, 1 + axes]`: the batch index, then (z,) y, x. Read-only: for others, make a new tensor."""
-        return self._coordinates.indices
+        """int32 `[rows, 1 + axes]`: the batch index, then (z,) y, x. It is a copy of what was given or assigned."""
+        return self._indices.tensor
+
+    @indices.setter
+    def indices(self, indices: Tensor) -> None:
+        self._indices = self._indices.replaced_by(indices)
+        self._note_any_mismatch()
 
     @property
     def spatial_shape(self) -> list[int]:
         """The grid in cells, by (z,) y, x."""
-        return list(self._coordinates.spatial_shape)
+        return self._spatial_shape
+
+    @spatial_shape.setter
+    def spatial_shape(self, spatial_shape: Sequence[int]) -> None:
+        self._spatial_shape = [int(size) for size in spatial_shape]
 
     @property
     def batch_size(self) -> int:
         """The number of frames, including those without an active site."""
-        return self._coordinates.batch_size
+        return self._batch_size
+
+    @batch_size.setter
+    def batch_size(self, batch_size: int) -> None:
+        self._batch_size = int(batch_size)
 
     @property
     def spatial_size(self) -> int:
@@ -124,15 +143,52 @@ class SparseConvTensor:
         """Put other features on the same coordinates. This tensor stays as it is.
 
         Args:
-            feature: `[rows, any channels]`, in the order of this tensor's rows.
+            feature: `[rows, any channels]`, in the order of this tensor's rows. For other rows, assign the new
+                tensor's `indices` next.
 
         Returns:
             A new tensor, which shares this one's coordinates and neighbour tables.
 
         Raises:
-            SparseTensorError: If the shape or the device does not fit the coordinates.
+            SparseTensorError: If the features do not have two axes.
         """
-        return self._derive(feature, self._coordinates)
+        replaced = self.shadow_copy()
+        replaced.features = feature
+        return replaced
+
+    def shadow_copy(self) -> "SparseConvTensor":
+        """Another tensor with the same features and indices, whose attributes can be assigned on their own.
+
+        Returns:
+            The new tensor.
+        """
+        return copy.copy(self)
+
+    def select_by_index(self, valid_indices: Tensor) -> "SparseConvTensor":
+        """Keep some rows.
+
+        Args:
+            valid_indices: The rows' numbers, or a mask.
+
+        Returns:
+            A new tensor, which no inverse layer can follow.
+        """
+        self._sites()
+        features = self._features[valid_indices]
+        return SparseConvTensor(features, self.indices[valid_indices], self.spatial_shape, self.batch_size)
+
+    def find_indice_pair(self, key: str | None) -> IndicePair | None:
+        """Look up what an earlier strided or pooling layer did.
+
+        Args:
+            key: Its `indice_key`.
+
+        Returns:
+            The entry of `indice_dict`, or None.
+        """
+        if key is None:
+            return None
+        return self.indice_dict.get(key)
 
     def coalesce(self, how: Literal["sum", "mean"] = "sum") -> "SparseConvTensor":
         """Merge the rows that share a site, and sort them.
@@ -177,7 +233,7 @@ class SparseConvTensor:
         volume.index_copy_(0, sites.keys, values)  # a key is its cell's number in the whole batch
         return volume.view(self.batch_size, *self.spatial_shape, channels)
 
-    def __add__(self, other: "SparseConvTensor | Tensor") -> "SparseConvTensor":
+    def __add__(self, other: "SparseConvTensor | Tensor | float") -> "SparseConvTensor":
         """Add row by row. For tensors whose active sites differ, see `union`.
 
         Args:
@@ -187,27 +243,79 @@ class SparseConvTensor:
         Returns:
             The sum, on this tensor's coordinates.
         """
-        if isinstance(other, Tensor):
-            return self.replace_feature(self._features + other)
-        shares_coordinates = other._coordinates is self._coordinates  # the usual case, which needs no host read
-        if not shares_coordinates and not torch.equal(self.indices, other.indices):
-            raise SparseTensorError("only sparse tensors with the same coordinates can be added; see `union`")
-        return self.replace_feature(self._features + other._features)
+        if isinstance(other, SparseConvTensor):
+            self._check_same_rows(other)
+            other = other._features
+        return self.replace_feature(self._features + other)
+
+    __radd__ = __add__
+
+    def __copy__(self) -> "SparseConvTensor":
+        """With a dict and a list of its own, so that two branches of a model may use one `indice_key`."""
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self), indice_dict=dict(self.indice_dict), _spatial_shape=list(self._spatial_shape))
+        return copied
 
     def __repr__(self) -> str:
         rows, channels = self._features.shape
         return f"SparseConvTensor({rows} x {channels}, batch_size={self.batch_size}, shape={self.spatial_shape})"
 
     def _sites(self) -> Coordinates:
-        """The coordinates, for a layer to use. An edit of `indices` would not reach them, so it is refused."""
-        if self._coordinates.indices_were_edited:
-            raise SparseTensorError("indices were changed in place: change a clone, and make a new tensor from it")
-        return self._coordinates
+        """The coordinates as they are now, for a layer to use."""
+        self._check_rows()
+        return self._indices.coordinates(self.spatial_shape, self.batch_size)
 
     def _derive(self, features: Tensor, coordinates: Coordinates) -> "SparseConvTensor":
-        """A tensor that continues this one, on coordinates that are checked already."""
-        derived = copy.copy(self)
-        derived._coordinates = coordinates
-        derived.indice_dict = dict(self.indice_dict)  # a copy, so that two branches of a model may use one key
+        """A tensor that continues this one, on other coordinates that are checked already."""
+        derived = self.shadow_copy()
+        derived._lay_on(coordinates)
         derived.features = features
         return derived
+
+    def _lay_on(self, coordinates: Coordinates) -> None:
+        self._indices = EditableIndices(coordinates)
+        self.spatial_shape = list(coordinates.spatial_shape)
+        self.batch_size = coordinates.batch_size
+
+    def _check_same_rows(self, other: "SparseConvTensor") -> None:
+        shares_coordinates = other._sites() is self._sites()  # the usual case, which needs no host read
+        if not shares_coordinates and not torch.equal(self.indices, other.indices):
+            raise SparseTensorError("only sparse tensors with the same coordinates can be joined; see `union`")
+
+    def _mismatch(self) -> str:
+        """How the features do not fit the indices, if they do not."""
+        if len(self._features) != self._indices.rows:
+            return f"there are {len(self._features)} rows of features, but {self._indices.rows} rows of coordinates"
+        if self._features.device != self._indices.device:
+            return f"the features are on {self._features.device}, but the coordinates on {self._indices.device}"
+        return ""
+
+    def _note_any_mismatch(self) -> None:
+        """It is no error yet, since the next line may assign the other half. But if it stays, this line is to blame."""
+        if not self._mismatch():
+            self._mismatched_at = ""
+        elif not self._mismatched_at:
+            self._mismatched_at = _callers_line()
+
+    def _check_rows(self) -> None:
+        problem = self._mismatch()
+        if problem and self._mismatched_at:
+            raise SparseTensorError(f"{problem}, since {self._mismatched_at}. Assign `indices` that fit, too.")
+        if problem:
+            raise SparseTensorError(problem)
+
+
+def _checked_features(features: Tensor) -> Tensor:
+    if features.ndim != 2:
+        raise SparseTensorError(f"features must have shape [rows, channels], not {list(features.shape)}")
+    return features
+
+
+def _callers_line() -> str:
+    """The innermost line that is being run outside this package, its helper for OpenPCDet's code, and torch."""
+    package = Path(__file__).parent
+    libraries = (package, package.parent / "compat", Path(torch.__file__).parent)
+    for frame in reversed(traceback.extract_stack()):
+        if not any(Path(frame.filename).is_relative_to(library) for library in libraries):
+            return f"line {frame.lineno} of {frame.filename}"
+    return "an assignment"

@@ -17,7 +17,7 @@ def test_row_counts_that_differ_are_refused_with_both():
     with pytest.raises(sparse.SparseTensorError, match="3 rows of features, but 2 rows of coordinates"):
         sparse.SparseConvTensor(torch.ones(3, 4), INDICES, [4, 4, 4], 2)
     with pytest.raises(sparse.SparseTensorError, match="1 rows of features, but 2"):
-        sparse.SparseConvTensor(torch.ones(2, 4), INDICES, [4, 4, 4], 2).replace_feature(torch.ones(1, 4))
+        sparse.SparseConvTensor(torch.ones(2, 4), INDICES, [4, 4, 4], 2).replace_feature(torch.ones(1, 4)).dense()
 
 
 @pytest.mark.parametrize(
@@ -34,10 +34,3 @@ def test_keys_beyond_32_bits():
     torch.nn.init.ones_(layer.weight)
     x = sparse.SparseConvTensor(torch.tensor([[1.0], [2.0], [4.0]]), indices, [1000, 100_000, 100_000], 2)
     assert layer(x).features.flatten().tolist() == [3, 3, 4]
-
-
-def test_indices_changed_in_place_are_refused():
-    x = sparse.SparseConvTensor(torch.ones(2, 4), INDICES, [8, 8, 8], 2)
-    x.indices[:, 1:] *= 2
-    with pytest.raises(sparse.SparseTensorError, match="changed in place"):
-        x.dense()

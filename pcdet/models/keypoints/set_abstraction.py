@@ -12,7 +12,7 @@ from pcdet.models.batch import Batch
 from pcdet.models.component import Component, keeps_forward_of, register
 from pcdet.models.layers.grouping import BallQuerySettings, SetAbstraction, voxel_centres
 from pcdet.models.layout import Layout, Stage
-from pcdet.ops.neighbours import farthest_points, frame_starts, group_rows
+from pcdet.ops.neighbours import farthest_points, frame_starts, group_valid_rows
 
 
 class FeatureSourceSettings(BallQuerySettings):
@@ -86,7 +86,7 @@ class VoxelSetAbstraction(Component):
         points = batch["points"]
         xyz = points[:, 1:4].contiguous()
         starts = frame_starts(points[:, 0], batch_size)
-        keypoints = group_rows(xyz, farthest_points(xyz, starts, self.settings.num_keypoints))
+        keypoints = group_valid_rows(xyz, farthest_points(xyz, starts, self.settings.num_keypoints))
 
         parts = []
         if "bev" in self.settings.features_source:
@@ -112,7 +112,7 @@ class VoxelSetAbstraction(Component):
         y, y_weights = self._neighbouring_cells(keypoints, axis=1, size=height)
         frame = torch.arange(batch_size, device=maps.device)[:, None, None, None]
         rows = (frame * height + y[..., None]) * width + x[:, :, None]  # [B, K, 2, 2]
-        corners = group_rows(maps.permute(0, 2, 3, 1).flatten(0, 2), rows)
+        corners = group_valid_rows(maps.permute(0, 2, 3, 1).flatten(0, 2), rows)
         weights = y_weights[..., None] * x_weights[:, :, None]
         return (corners * weights[..., None]).sum((2, 3)).flatten(0, 1)
 

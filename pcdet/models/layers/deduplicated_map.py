@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pcdet.ops import group_rows
 from pcdet.ops.convolution import sparse_convolution
 from pcdet.ops.distinct import distinct_rows
+from pcdet.ops.neighbours import group_valid_rows
 from pcdet.ops.tables import Neighbours
 from pcdet.sparse.fused_norm import can_fuse, is_hooked, norm_relu, suits_cpu_kernels
 
@@ -63,7 +63,7 @@ class DeduplicatedMap(NamedTuple):
 
     def dense(self) -> Tensor:
         """The ordinary map, `[B, C, y, x]`, with the channels last in memory."""
-        return group_rows(self.rows, self.cells).movedim(-1, 1)
+        return group_valid_rows(self.rows, self.cells).movedim(-1, 1)
 
 
 class DeduplicatedSequential(nn.Sequential):
@@ -128,7 +128,7 @@ def concatenate(maps: Sequence[DeduplicatedMap | Tensor]) -> Tensor:
         first_row += len(x.rows)
     cells = torch.stack(renumbered, dim=-1)  # [B, y, x, maps]
     rows = torch.cat([x.rows for x in deduplicated])
-    return group_rows(rows, cells).flatten(-2).movedim(-1, 1)
+    return group_valid_rows(rows, cells).flatten(-2).movedim(-1, 1)
 
 
 def _is_ordinary(conv: Any) -> bool:

@@ -17,7 +17,7 @@ from pcdet import sparse
 from pcdet.config.settings import Settings
 from pcdet.models.layers.blocks import kaiming_
 from pcdet.ops import VoxelGrid
-from pcdet.ops.neighbours import ball_query, group_rows, voxel_query
+from pcdet.ops.neighbours import ball_query, group_valid_rows, voxel_query
 from pcdet.sparse.fused_norm import is_hooked
 from pcdet.sparse.single_row import safe_for_batch_norm
 
@@ -182,7 +182,7 @@ class VoxelPool(nn.Module):
         voxel_terms = norm(safe_for_batch_norm(features @ weight.T))
 
         offset_terms = self.mlps_pos[scale](_as_image(offsets))  # [1, C, B * Q, slots]
-        slot_features = offset_terms + group_rows(voxel_terms, rows).permute(2, 0, 1)
+        slot_features = offset_terms + group_valid_rows(voxel_terms, rows).permute(2, 0, 1)
         maxima = slot_features.max(3).values.relu()  # the ReLU commutes with the maximum, and is cheaper after it
         return self.mlps_out[scale](maxima)[0].T
 
@@ -213,10 +213,10 @@ class _SlotNetwork(nn.Sequential):
         first, *others = self
         is_plain = type(first) is nn.Conv2d and first.bias is None and not is_hooked(first)
         if not is_plain or features.shape[1] < first.get_parameter("weight").shape[0]:
-            return super().forward(_as_image(torch.cat([offsets, group_rows(features, rows)], dim=2)))
+            return super().forward(_as_image(torch.cat([offsets, group_valid_rows(features, rows)], dim=2)))
 
         offset_weight, feature_weight = first.get_parameter("weight").flatten(1).T.split([3, features.shape[1]])
-        feature_terms = group_rows(features @ feature_weight, rows)
+        feature_terms = group_valid_rows(features @ feature_weight, rows)
         terms = feature_terms.flatten(0, 1).addmm(offsets.flatten(0, 1), offset_weight)
         x = _as_image(terms.view_as(feature_terms))
         for layer in others:
@@ -236,7 +236,7 @@ def _pointwise_layers(widths: Sequence[int]) -> list[nn.Module]:
 
 def _offsets(points: Tensor, rows: Tensor, centres: Tensor) -> Tensor:
     """`[Q, slots, 3]` metres: from each of `centres: [Q, 3]` to its neighbours, or zeros where it has none."""
-    offsets = group_rows(points, rows) - centres[:, None]
+    offsets = group_valid_rows(points, rows) - centres[:, None]
     return offsets.where(rows[..., None] >= 0, 0)
 
 

@@ -14,20 +14,14 @@ def output_keys(keys: Tensor, shape: Shape, window: Window) -> Tensor:
     for position, offset, stride in zip(inputs, _tap_offsets(window, keys.device), window.stride, strict=True):
         scaled = position - offset
         outputs.append((scaled // stride).where(scaled % stride == 0, -1))
-    candidates = keys_within(batch, outputs, window.output_shape(shape)).flatten()
-    # With a -1 certain to be present, dropping it needs no second host read.
-    return pad(candidates, (1, 0), value=-1).unique()[1:]
+    return distinct_keys(keys_within(batch, outputs, window.output_shape(shape)))
 
 
 def neighbour_table(keys: Tensor, shape: Shape, out_keys: Tensor, out_shape: Shape, window: Window) -> Tensor:
     """int32 `[outputs, taps]`: a binary search among `keys` for the input of each output and tap."""
     if len(keys) == 0:
         return torch.full((len(out_keys), window.taps), -1, dtype=torch.int32, device=keys.device)
-    batch, *outputs = decode_keys(out_keys, out_shape)[..., None].unbind(1)
-    inputs = []
-    for position, offset, stride in zip(outputs, _tap_offsets(window, keys.device), window.stride, strict=True):
-        inputs.append(position * stride + offset)
-    wanted = keys_within(batch, inputs, shape)
+    wanted = keys_under_taps(out_keys, out_shape, shape, window)
     rows = torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1)
     return rows.where(keys[rows] == wanted, -1).int()
 
@@ -39,6 +33,20 @@ def transpose_table(table: Tensor, input_rows: int) -> Tensor:
     transposed = table.new_full((input_rows + 1, table.shape[1]), -1)
     transposed.scatter_(0, table.long().where(table >= 0, spare_row), output_rows)
     return transposed[:spare_row]
+
+
+def keys_under_taps(out_keys: Tensor, out_shape: Shape, shape: Shape, window: Window) -> Tensor:
+    """`[outputs, taps]`: the key of the input cell that each tap reads, or -1 outside the input's grid, `shape`."""
+    batch, *outputs = decode_keys(out_keys, out_shape)[..., None].unbind(1)
+    inputs = []
+    for position, offset, stride in zip(outputs, _tap_offsets(window, out_keys.device), window.stride, strict=True):
+        inputs.append(position * stride + offset)
+    return keys_within(batch, inputs, shape)
+
+
+def distinct_keys(candidates: Tensor) -> Tensor:
+    """Sorted, and without -1. With one of those certain to be present, dropping it needs no second host read."""
+    return pad(candidates.flatten(), (1, 0), value=-1).unique()[1:]
 
 
 def keys_within(batch: Tensor, position: list[Tensor], shape: Shape) -> Tensor:
