@@ -16,6 +16,7 @@ _COMMENTS = {
     "DATA_SPLIT": "label more scans, then run `pcdet init` again",
     "FOV_POINTS_ONLY": "only what the camera sees is labelled",
     "COLUMNS": "values for each point of a .bin file",
+    "FIELDS": "the scans' columns, by name or counted from 1",
     "INTENSITY_RANGE": "becomes 0 to 1",
     "ORIGIN": "subtracted from points and labels, so that the ground is at z = 0",
     "IGNORE": "names that are left as background on purpose",

@@ -12,6 +12,7 @@ from pcdet.autoconfig.held_out import choose_split
 from pcdet.autoconfig.scan_sample import (
     Origin,
     SampledScan,
+    common_names,
     find_convention,
     find_intensity_range,
     find_origin,
@@ -26,6 +27,7 @@ from pcdet.console import log
 from pcdet.datasets.conventions import LabelSettings
 from pcdet.datasets.custom.project import Frame, Project, read_project
 from pcdet.errors import DataError
+from pcdet.io.scans import FieldNames
 from pcdet.structures import Boxes
 from pcdet.structures.geometry import Array
 
@@ -67,13 +69,14 @@ class DataFacts:
         return self.gt_boxes.boxes[self.gt_boxes.names == name]
 
 
-def study(root: Path, classes: Sequence[str] | None, columns: int | None) -> DataFacts:
+def study(root: Path, classes: Sequence[str] | None, columns: int | None, fields: FieldNames) -> DataFacts:
     """Read all labels of a folder, and some of its scans.
 
     Args:
         root: The folder.
         classes: The classes to train on. By default, every name in the training labels.
         columns: How many values a point has in a `.bin` file. By default it is worked out.
+        fields: The names of the scans' columns, if they are not the usual ones.
 
     Raises:
         DataError: If there is nothing to train on, or most scans are unreadable.
@@ -88,7 +91,7 @@ def study(root: Path, classes: Sequence[str] | None, columns: int | None) -> Dat
     labelled = project.labelled
     sampled_frames = [labelled[index] for index in spread_over(len(labelled), _SAMPLED_SCANS)]
     columns = columns or guess_bin_columns(sampled_frames)
-    scans = read_scans(sampled_frames, columns)
+    scans = read_scans(sampled_frames, columns, fields)
     convention = find_convention(scans)
     origin = find_origin(project, scans, convention)
     intensity_range = find_intensity_range(scans)
@@ -98,7 +101,12 @@ def study(root: Path, classes: Sequence[str] | None, columns: int | None) -> Dat
     if len(gt_boxes) == 0:
         raise DataError("the scans that were sampled have no label of the classes", path=root, fix="name more classes")
 
-    scan_keys = {"COLUMNS": columns, "INTENSITY_RANGE": intensity_range, "ORIGIN": origin}
+    scan_keys = {
+        "COLUMNS": columns,
+        "FIELDS": fields or common_names(scans),
+        "INTENSITY_RANGE": intensity_range,
+        "ORIGIN": origin,
+    }
     label_keys = {**changed_flags(LabelSettings(), convention), "IGNORE": chosen.ignored}
     return DataFacts(
         project=project,

@@ -15,7 +15,7 @@ from pcdet.datasets.conventions import LabelSettings, ScanSettings
 from pcdet.datasets.custom.project import Frame, Project
 from pcdet.errors import DataError, raise_together
 from pcdet.io.labels.boxes import Labels
-from pcdet.io.scans import Cloud, read_cloud
+from pcdet.io.scans import Cloud, FieldNames, read_cloud
 from pcdet.structures.geometry import Array
 
 Origin = list[float] | Literal["each_scan"]  # the value of DATA_CONFIG.SCANS.ORIGIN
@@ -67,7 +67,7 @@ def guess_bin_columns(frames: Sequence[Frame]) -> int | None:
     return columns
 
 
-def read_scans(frames: Sequence[Frame], columns: int | None) -> list[SampledScan]:
+def read_scans(frames: Sequence[Frame], columns: int | None, names: FieldNames) -> list[SampledScan]:
     """Read the frames' scans. One that is unreadable or empty is left out with a warning.
 
     Raises:
@@ -76,7 +76,7 @@ def read_scans(frames: Sequence[Frame], columns: int | None) -> list[SampledScan
 
     def read(frame: Frame) -> SampledScan | DataError:
         try:
-            return _read_scan(frame, columns)
+            return _read_scan(frame, columns, names)
         except DataError as error:
             return error
 
@@ -89,17 +89,25 @@ def read_scans(frames: Sequence[Frame], columns: int | None) -> list[SampledScan
     return [result for result in results if isinstance(result, SampledScan)]
 
 
-def _read_scan(frame: Frame, columns: int | None) -> SampledScan:
-    whole = read_cloud(frame.scan, columns)
+def _read_scan(frame: Frame, columns: int | None, names: FieldNames) -> SampledScan:
+    whole = read_cloud(frame.scan, columns, names)
     rows = thin(np.flatnonzero(np.isfinite(whole.xyz).all(1)), _MAX_POINTS)
     if len(rows) == 0:
         raise DataError("the scan has no finite point", path=frame.scan, fix="export it again")
     fields = {}
     if "intensity" in whole.fields:
         fields["intensity"] = whole.fields["intensity"][rows]
-    cloud = Cloud(whole.xyz[rows], fields)
+    cloud = Cloud(whole.xyz[rows], fields, inferred_names=whole.inferred_names)
     centre = ScanSettings.model_validate({"ORIGIN": "each_scan"}).origin_of(cloud)
     return SampledScan(frame, cloud, centre)
+
+
+def common_names(scans: Sequence[SampledScan]) -> FieldNames:
+    """The titles of the coordinates' columns, if they had to be worked out and are the same in all scans."""
+    names = scans[0].cloud.inferred_names
+    if all(scan.cloud.inferred_names == names for scan in scans):
+        return dict(names)
+    return {}
 
 
 def find_convention(scans: Sequence[SampledScan]) -> LabelSettings:

@@ -154,3 +154,25 @@ def add_predictor_arguments(parser: argparse.ArgumentParser, default_threshold: 
         "--intensity_range", type=float, nargs=2, metavar=("LOW", "HIGH"), help="the intensities that become 0 and 1"
     )
     group.add_argument("--columns", type=at_least(3), metavar="N", help="values for each point of a .bin file")
+    add_fields_argument(group)
+
+
+def add_fields_argument(parser: argparse._ActionsContainer) -> None:
+    """Add `--fields`, whose value is a list of pairs for DATA_CONFIG.SCANS.FIELDS."""
+
+    def field(text: str) -> tuple[str, str | int]:
+        name, _, column = text.partition("=")
+        if not name or not column:
+            raise argparse.ArgumentTypeError(f"write {text!r} like x=East or z=3")
+        if column.isdecimal():
+            return name, int(column)
+        return name, column
+
+    parser.add_argument(
+        "--fields",
+        type=field,
+        nargs="+",
+        default=[],
+        metavar="NAME=COLUMN",
+        help="the scans' columns for x, y, z or intensity, by name or counted from 1 (default: the usual names)",
+    )

@@ -4,7 +4,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from pcdet.cli.arguments import at_least
+from pcdet.cli.arguments import add_fields_argument, at_least
 from pcdet.console import log
 from pcdet.errors import DataError, PcdetError
 
@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--columns", type=at_least(3), metavar="N", help="values for each point of a .bin file (default: worked out)"
     )
+    add_fields_argument(parser)
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
 
 
@@ -51,7 +52,7 @@ def run(args: argparse.Namespace) -> None:
     from pcdet.io.atomic import write_bytes
 
     size = args.size or _default_size()
-    facts = study(args.data.resolve(), args.classes, args.columns)
+    facts = study(args.data.resolve(), args.classes, args.columns, dict(args.fields))
     suggestion = suggest(facts, size, args.head, args.encoder)
     text = config_text(facts, suggestion, args.out.absolute())
     Experiment(parse_yaml(text), args.out).build_model()  # what is written can be built

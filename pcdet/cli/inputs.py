@@ -91,6 +91,7 @@ def load_predictor(args: argparse.Namespace) -> "Predictor":
             origin=args.origin,
             intensity_range=args.intensity_range,
             columns=args.columns,
+            fields=dict(args.fields) or None,
             precision=args.precision,
         )
 

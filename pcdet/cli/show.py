@@ -73,7 +73,7 @@ def _choose_views(args: argparse.Namespace) -> Iterable["View"]:
     options = ViewOptions(args.frames, args.count, predictor, threshold)
 
     if args.scans:
-        return views_of_files(args.scans, options, args.columns)
+        return views_of_files(args.scans, options, args.columns, dict(args.fields))
     with inputs.open_experiment(args) as experiment:
         source = experiment.source(training=args.split == "train")
     return views_of_source(source, options)

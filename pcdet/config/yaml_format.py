@@ -91,6 +91,10 @@ def parse_yaml(text: str, path: Path | None = None) -> Any:
     except (yaml.YAMLError, ValueError) as error:
         problem = f"not valid YAML: {str(error).splitlines()[0]}"
         raise ConfigError(problem, path=path, fix="remove that character or value") from error
+    except (LookupError, AttributeError, TypeError) as error:  # PyYAML trusts a value to fit its tag, as in `!!bool x`
+        raise ConfigError(
+            "not valid YAML: a value does not fit its `!!` tag", path=path, fix="remove the tag"
+        ) from error
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, path: Path | None) -> ConfigError:

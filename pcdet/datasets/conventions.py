@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PositiveInt
 
 from pcdet.config.settings import Settings
 from pcdet.io.scans import Cloud
@@ -25,6 +25,10 @@ class ScanSettings(Settings):
 
     columns: int | None = Field(default=None, ge=3, le=1024)
     """The number of float32 values for each point in a `.bin` file. By default, the length of `src_feature_list`."""
+
+    fields: dict[str, PositiveInt | str] = {}  # noqa: RUF012  (pydantic copies defaults)
+    """For x, y, z or a feature, its name in the scan files or its column counted from 1, as in
+    `{x: East, y: North, z: 3}`. By default the usual names are looked for."""
 
     intensity_range: Annotated[tuple[float, float], AfterValidator(_check_rising)] | None = None
     """The stored intensities that become 0 and 1; values beyond them are clipped. By default none is rescaled."""

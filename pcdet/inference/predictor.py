@@ -17,7 +17,8 @@ from pcdet.errors import CheckpointError, ConfigError, PcdetError
 from pcdet.experiment import Experiment
 from pcdet.inference.detection import as_boxes, detect
 from pcdet.io.checkpoints import read_checkpoint
-from pcdet.io.scans import Cloud, read_cloud
+from pcdet.io.scans import Cloud, FieldNames, read_cloud
+from pcdet.io.scans.columns import contradicts_columns
 from pcdet.models import Detections
 from pcdet.models.memory_format import place_model
 from pcdet.models.weights import apply_weights
@@ -99,6 +100,7 @@ class Predictor:
         self._pipeline = experiment.pipelines[False]
         self.data_settings = self._pipeline.settings
         self._scan_settings = self.data_settings.scan_settings
+        self._has_given_columns = False
 
         self.model = experiment.build_model()
         apply_weights(self.model, checkpoint["model_state"], path)
@@ -117,12 +119,13 @@ class Predictor:
         origin: tuple[float, float, float] | Literal["each_scan"] | None = None,
         intensity_range: tuple[float, float] | None = None,
         columns: int | None = None,
+        fields: FieldNames | None = None,
         precision: Precision = "float32",
     ) -> "Predictor":
         """Load a trained model. Neither its config file nor its data is needed.
 
-        `origin`, `intensity_range` and `columns` are for scans that are unlike the training data. They replace those of
-        DATA_CONFIG.SCANS.
+        `origin`, `intensity_range`, `columns` and `fields` are for scans that are unlike the training data. They
+        replace those of DATA_CONFIG.SCANS.
 
         Args:
             path: A checkpoint of pcdet or OpenPCDet.
@@ -132,6 +135,7 @@ class Predictor:
                 each scan's middle, at the height of its ground.
             intensity_range: The intensities that become 0 and 1.
             columns: How many values a point has in a `.bin` file.
+            fields: The names or numbers of the scans' columns, as for `read_cloud`.
             precision: `float16` or `bfloat16` runs the layers in half precision, which is meant for a GPU. `float16`
                 rounds less. Decoding and NMS stay in float32.
 
@@ -150,9 +154,10 @@ class Predictor:
         predictor = cls(Experiment(config, path), checkpoint, path, choose_device(device), precision)
 
         scan_keys = predictor._scan_settings.model_dump(by_alias=True)
-        overrides = {"ORIGIN": origin, "INTENSITY_RANGE": intensity_range, "COLUMNS": columns}
+        overrides = {"ORIGIN": origin, "INTENSITY_RANGE": intensity_range, "COLUMNS": columns, "FIELDS": fields}
         scan_keys |= {key: value for key, value in overrides.items() if value is not None}
         predictor._scan_settings = parse_settings(ScanSettings, scan_keys, "SCANS")
+        predictor._has_given_columns = columns is not None
         return predictor
 
     def __call__(self, scan: Array | torch.Tensor | str | Path, score_threshold: Threshold = None) -> Prediction:
@@ -200,7 +205,7 @@ class Predictor:
         self._run_model(points, path=None)
 
     def read(self, path: Path) -> Cloud:
-        """Read a scan file. A `.bin` file's columns are those of the training data, if its size allows.
+        """Read a scan file. A `.bin` file's columns are those of the training data, unless it shows others.
 
         Args:
             path: A scan in any format that `read_cloud` knows.
@@ -211,12 +216,12 @@ class Predictor:
         Raises:
             DataError: If the file is unreadable.
         """
-        if self._scan_settings.columns:
-            return read_cloud(path, self._scan_settings.columns)
-        bytes_per_point = _BYTES_PER_VALUE * self.data_settings.columns
-        if path.is_file() and path.stat().st_size % bytes_per_point == 0:
-            return read_cloud(path, self.data_settings.columns)
-        return read_cloud(path, None)
+        columns = self._scan_settings.columns
+        if path.suffix.lower() == ".bin" and path.is_file() and not self._has_given_columns:
+            columns = columns or self.data_settings.columns
+            if contradicts_columns(path, columns):
+                columns = None
+        return read_cloud(path, columns, self._scan_settings.fields)
 
     def place(self, cloud: Cloud) -> tuple[Array, Array]:
         """Bring a scan into the model's frame, with the model's features.

@@ -12,7 +12,7 @@ from pcdet.datasets.custom.project import Frame, read_project
 from pcdet.errors import DataError, nearest
 from pcdet.inference.predictor import Predictor, Threshold
 from pcdet.inference.writers import find_scans
-from pcdet.io.scans import read_cloud
+from pcdet.io.scans import FieldNames, read_cloud
 from pcdet.structures import Boxes
 from pcdet.visualization.view import NO_BOXES, View
 
@@ -43,13 +43,16 @@ class ViewOptions(NamedTuple):
         return [frame_ids.index(name) for name in self.frames]
 
 
-def views_of_files(paths: Sequence[Path], options: ViewOptions, columns: int | None) -> Iterator[View]:
+def views_of_files(
+    paths: Sequence[Path], options: ViewOptions, columns: int | None, fields: FieldNames
+) -> Iterator[View]:
     """Scans in their files' own coordinates. A single folder's labels are shown too, as they are stored.
 
     Args:
         paths: Scans, or folders of them.
         options: What to show.
         columns: How many values a point has in a `.bin` file, where no predictor decides that.
+        fields: The names of the scans' columns, likewise.
     """
     if len(paths) == 1 and paths[0].is_dir():
         frames = read_project(paths[0]).frames
@@ -62,7 +65,7 @@ def views_of_files(paths: Sequence[Path], options: ViewOptions, columns: int | N
         if frame.labels is not None:
             labels = Boxes(frame.labels.boxes, names=frame.labels.names)
         if options.predictor is None:
-            cloud = read_cloud(frame.scan, columns)
+            cloud = read_cloud(frame.scan, columns, fields)
             detections = NO_BOXES
         else:
             cloud = options.predictor.read(frame.scan)

@@ -46,4 +46,5 @@ def write_bytes(path: Path, content: bytes | memoryview) -> None:
 def write_json(path: Path, value: Any) -> None:
     """Write indented JSON atomically, as UTF-8."""
     text = json.dumps(value, indent=1, ensure_ascii=False) + "\n"
-    write_bytes(path, text.encode())
+    # Python holds a byte of a file name that is not UTF-8 as half a surrogate pair. This writes JSON's escape for it.
+    write_bytes(path, text.encode(errors="backslashreplace"))

@@ -35,7 +35,14 @@ def check_scan(path: Path, columns: int, dtype: np.dtype = _FLOAT32) -> None:
 def read_scan(path: Path, columns: int, dtype: np.dtype = _FLOAT32) -> Array:
     """Read a `.bin` file as `[N, columns]`, or raise a `DataError`."""
     check_scan(path, columns, dtype)
+    return read_whole_points(path, columns, dtype)
+
+
+def read_whole_points(path: Path, columns: int, dtype: np.dtype = _FLOAT32) -> Array:
+    """Like `read_scan`, but a last point that is cut off is left out."""
     try:
-        return np.fromfile(path, dtype).reshape(-1, columns)
+        count = path.stat().st_size // (columns * dtype.itemsize)
+        check_point_count(path, count)
+        return np.fromfile(path, dtype, count * columns).reshape(-1, columns)
     except OSError as error:
         raise DataError(f"cannot read the scan ({error.strerror})", path=path, fix="restore the file") from error

@@ -10,7 +10,7 @@ import numpy as np
 from pcdet.io.atomic import atomic_write
 from pcdet.structures import Boxes
 from pcdet.structures.geometry import Array, footprints
-from pcdet.visualization.view import DETECTION_COLOUR, LABEL_COLOUR, POINT_COLOUR, View, captions
+from pcdet.visualization.view import DETECTION_COLOUR, LABEL_COLOUR, POINT_COLOUR, View, captions, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,7 +45,7 @@ def draw_views(views: Sequence[View], point_range: Sequence[float] | None, title
     extents = [_extent(view, point_range) for view in views]
     width, height = _panel_inches(extents[0], len(views))
     figure = Figure(figsize=(width * len(views), height + 2.3), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure.suptitle(printable(title), parse_math=False)
     top_row, bottom_row = figure.subplots(2, len(views), squeeze=False, height_ratios=(height, 1))
     for above, side, view, extent in zip(top_row, bottom_row, views, extents, strict=True):
         _draw_view(above, side, view, extent)
@@ -104,7 +104,7 @@ def _draw_view(above: "Axes", side: "Axes", view: View, extent: Array) -> None:
     for boxes, style in ((view.labels, _LABEL_STYLE), (view.detections, _DETECTION_STYLE)):
         _draw_from_above(above, boxes, style)
         _draw_from_the_side(side, boxes, style)
-    above.set_title(view.title, parse_math=False)
+    above.set_title(printable(view.title), parse_math=False)
     above.set_aspect("equal")
     if len(view.labels) and len(view.detections):
         above.legend(loc="lower right")

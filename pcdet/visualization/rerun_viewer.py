@@ -10,7 +10,7 @@ from PIL.ImageColor import getrgb
 from pcdet.errors import PcdetError, import_extra
 from pcdet.structures import Boxes
 from pcdet.structures.geometry import Array, quaternions, turns_about_z
-from pcdet.visualization.view import DETECTION_COLOUR, LABEL_COLOUR, POINT_COLOUR, View, captions
+from pcdet.visualization.view import DETECTION_COLOUR, LABEL_COLOUR, POINT_COLOUR, View, captions, printable
 
 
 def record_views(views: Iterable[View], path: Path | None) -> None:
@@ -40,7 +40,7 @@ def record_views(views: Iterable[View], path: Path | None) -> None:
         xyz = view.finite_xyz()
         origin = _nearest_kilometre(xyz)
         recording.set_time("frame", sequence=number)
-        recording.log("frame", rerun.TextDocument(view.title))
+        recording.log("frame", rerun.TextDocument(printable(view.title)))
         recording.log("scene/points", rerun.Points3D(xyz - origin, colors=getrgb(POINT_COLOUR)))
         recording.log("scene/labels", _rerun_boxes(rerun, view.labels, origin, LABEL_COLOUR))
         recording.log("scene/detections", _rerun_boxes(rerun, view.detections, origin, DETECTION_COLOUR))

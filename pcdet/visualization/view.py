@@ -39,3 +39,8 @@ def captions(boxes: Boxes[Array]) -> list[str]:
     if "scores" not in boxes.fields:
         return boxes.names.tolist()
     return [f"{name} {score:.2f}" for name, score in zip(boxes.names, boxes.scores, strict=True)]
+
+
+def printable(text: str) -> str:
+    """For a font. A title may hold a file name that is not UTF-8, whose odd bytes become question marks."""
+    return text.encode(errors="replace").decode()

@@ -1,6 +1,10 @@
 """What `pcdet init` writes, with `pcdet check` as its judge."""
 
+import json
+import os
+import re
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -95,3 +99,56 @@ def test_real_projects_raise_no_alarm(shared, tmp_path, name):
     config_file = init(shared / "data" / name, tmp_path)
     assert problems(tmp_path, "--cfg", config_file) == []
     assert load_config(config_file).DATA_CONFIG.get("LABELS", {}).keys() <= {"IGNORE"}
+
+
+def as_tables(data, root, header, scale=1):
+    """The scans as CSV files that begin with an index."""
+    shutil.copytree(data, root)
+    for scan_file in root.glob("points/*.npy"):
+        points = np.load(scan_file) * [scale, scale, scale, 1]
+        table = np.column_stack([np.arange(len(points)), points])
+        np.savetxt(scan_file.with_suffix(".csv"), table, "%.7g", ",", header=header, comments="")
+        scan_file.unlink()
+    return root
+
+
+def test_init_writes_down_the_columns_that_it_worked_out_and_a_config_without_them_gets_a_warning(own_data, tmp_path):
+    root = as_tables(own_data, tmp_path / "tables", ",X (mm),Y (mm),Z (mm),Intensity", scale=1000)
+    config_file = init(root, tmp_path)
+    assert load_config(config_file).DATA_CONFIG.SCANS.FIELDS == {"x": "X (mm)", "y": "Y (mm)", "z": "Z (mm)"}
+    assert problems(tmp_path, "--cfg", config_file) == []
+    assert "pcdet 0.1" not in pcdet("prepare", "--cfg", config_file).output
+
+    config_file.write_text(re.sub(r"    FIELDS:.*\n", "", config_file.read_text()))
+    assert "pcdet 0.1 could read such a file otherwise" in pcdet("prepare", "--cfg", config_file).output
+
+
+def test_init_asks_for_columns_that_it_does_not_know(own_data, tmp_path):
+    root = as_tables(own_data, tmp_path / "tables", "n,fwd,left,up,amp")
+    refusal = pcdet("init", root, "--out", tmp_path / "my.yaml")
+    assert refusal.status == 1
+    assert "it has n, fwd, left, up, amp" in refusal.output
+    config_file = init(root, tmp_path, "--fields", "x=fwd", "y=left", "z=4", "intensity=amp")
+    assert problems(tmp_path, "--cfg", config_file) == []
+
+
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_file_names_that_are_not_utf_8_go_through_every_command(own_data, tmp_path):
+    name = os.fsdecode(b"caf\xe9")
+    root = shutil.copytree(own_data, tmp_path / name)
+    for path in [*root.glob("points/*"), *root.glob("labels/*")]:
+        path.rename(path.with_stem(path.stem + name))
+    config_file = init(root, tmp_path)
+    checkpoint = tmp_path / "ckpt" / "best.pth"
+    commands = [
+        ["check", "--cfg", config_file, "--output_dir", tmp_path, "--json", tmp_path / "findings.json"],
+        ["train", "--cfg", config_file, "--output_dir", tmp_path, "--epochs", 1, "--no_supervisor"],
+        ["predict", root / "points", "--ckpt", checkpoint, "--out", tmp_path / "found"],
+        ["show", root, "--out", tmp_path / "frames.png"],
+    ]
+    for command in commands:
+        result = pcdet(*command)
+        assert result.status == 0, result.output
+    written = json.loads((tmp_path / "found" / f"000000{name}.json").read_text("utf-8"))
+    assert written["scan"] == str(root / "points" / f"000000{name}.npy")

@@ -1,3 +1,4 @@
+import contextlib
 import warnings
 
 import pytest
@@ -99,3 +100,10 @@ def test_openpcdets_files_load_and_build_or_say_what_is_missing(shared):
                 continue
         built.append(f"{path.parent.name}/{path.name}")
     assert "kitti_models/second.yaml" in built
+
+
+@pytest.mark.parametrize("tag", ["bool", "int", "float", "timestamp", "binary", "set", "omap", "pairs", "map", "seq"])
+@pytest.mark.parametrize("value", ["é", "''"])
+def test_a_value_that_does_not_fit_its_tag_gets_a_message(tag, value):
+    with contextlib.suppress(ConfigError):
+        assert parse_yaml(f"KEY: !!{tag} {value}") == {"KEY": b""}

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from pcdet.errors import DataError, PcdetError
 from pcdet.io.documents import read_json, read_xml
 from pcdet.io.scans import read_cloud
+from pcdet.io.scans.columns import contradicts_columns
 
 POINTS = np.array([[1.5, -2, 3, 7], [4, 5.25, -6, 200], [np.nan, np.nan, np.nan, 0], [0, 0.5, 1, 13]])
 HEADER = (
@@ -22,6 +23,7 @@ PADDED = np.zeros(4, [*((axis, "<f4") for axis in "xyz"), ("_", "u1", 4), ("inte
 PADDED["x"], PADDED["y"], PADDED["z"], PADDED["intensity"] = POINTS.T
 PLY = "ply\r\nformat {} 1.0\r\nelement camera 1\r\nproperty uchar a\r\nelement vertex {}\r\n{}element face 0\r\nproperty list uchar int v\r\nend_header\r\n"  # noqa: E501
 PROPERTIES = "".join(f"property double {name}\r\n" for name in ("x", "y", "z", "scalar_Intensity"))
+LIST = "property list uchar float echoes\r\n"
 
 
 def rows(separator=" ", end="\n"):
@@ -56,6 +58,16 @@ SAME_SCAN = {
     + rows("\t", " \r\n"),
     "ascii.ply": PLY.format("ascii", 4, PROPERTIES) + "9\n" + rows() + "3 0 1 2\n",
     "big.ply": PLY.format("binary_big_endian", 4, PROPERTIES).encode() + b"9" + POINTS.astype(">f8").tobytes(),
+    "msvc.pcd": "FIELDS x y z intensity ok\nSIZE 4 4 4 4 1\nTYPE F F F F B\nPOINTS 4\nDATA ascii\n"
+    + rows(end=" 1\n").replace("nan nan nan", "-nan(ind) 1.#QNAN NAN"),
+    "lists.ply": PLY.format("ascii", 4, LIST + PROPERTIES)
+    + "9\n"
+    + "".join(f"{count} {'7 ' * count}{row}\n" for count, row in enumerate(rows().splitlines())),
+    "binary_lists.ply": PLY.format("binary_big_endian", 4, LIST + PROPERTIES)
+    .replace("property uchar a", "property list ushort uchar a")
+    .encode()
+    + b"\0\2ab"
+    + b"".join(bytes([count]) + bytes(4 * count) + row.astype(">f8").tobytes() for count, row in enumerate(POINTS)),
     "plain.txt": rows(),
     "counted.pts": "4\n" + rows(end="\r\n\r\n"),
     "header.csv": ('"x","y","z","reflectance"\n' + rows(",")).encode("utf-16"),
@@ -77,6 +89,35 @@ def test_a_bin_files_columns_and_type_are_worked_out(tmp_path_factory, seed, col
     points = np.column_stack([*rng.normal([0, 0, -1], [20, 20, 0.6], (840, 3)).T, *others])[:, :columns].astype("<f4")
     cloud = read_cloud(write(tmp_path_factory.mktemp("bin"), "a.bin", points.astype(dtype).tobytes()))
     np.testing.assert_array_equal(np.column_stack([cloud.xyz, *cloud.fields.values()]), points)
+
+
+@pytest.mark.parametrize("gap", [np.nan, 0])
+@pytest.mark.parametrize("columns", [3, 4, 5, 6])
+def test_a_bin_file_is_judged_past_its_missing_returns(tmp_path, gap, columns):
+    rng = np.random.default_rng(0)
+    points = np.column_stack([rng.normal([0, 0, -1], [20, 20, 0.6], (60_000, 3)), rng.random((60_000, 3)) * [1, 32, 9]])
+    points = points[:, :columns].astype("<f4")
+    points[:20_000] = gap
+    path = write(tmp_path, "a.bin", points.tobytes())
+    assert 3 + len(read_cloud(path).fields) == columns
+    assert [contradicts_columns(path, width) for width in (4, 5)] == [columns != 4, columns != 5]
+
+
+def test_fields_are_picked_by_name_or_number_in_any_format(tmp_path):
+    for name, fields in (("single.bin", {"x": 2, "y": 1, "z": 3}), ("padded.PCD", {"x": "Y", "y": "x"})):
+        cloud = read_cloud(write(tmp_path, name, SAME_SCAN[name]), fields=fields)
+        np.testing.assert_array_equal(np.column_stack([cloud.xyz, cloud.fields["intensity"]]), POINTS[:, [1, 0, 2, 3]])
+        with pytest.raises(DataError, match="has no field 9"):
+            read_cloud(tmp_path / name, fields={"intensity": 9})
+
+
+@pytest.mark.parametrize("point_format", [1, 6])
+def test_withheld_points_count_as_deleted(tmp_path, point_format):
+    data = laspy.LasData(laspy.LasHeader(point_format=point_format))
+    data.x, data.y, data.z = np.arange(9.0).reshape(3, 3)
+    data.withheld = np.array([0, 1, 0], bool)
+    data.write(tmp_path / "a.las")
+    assert read_cloud(tmp_path / "a.las").xyz[:, 0].tolist() == [0, 2]
 
 
 def las(path, count=None):

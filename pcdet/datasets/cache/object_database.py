@@ -85,7 +85,7 @@ class ObjectDatabase:
         return finite_points(points)
 
     def _read_object(self, row: int) -> Array:
-        path = self.files[self.file_numbers[row]].decode()
+        path = os.fsdecode(self.files[self.file_numbers[row]])
         count = int(self.counts[row])
         point_bytes = _VALUE_TYPE.itemsize * self.columns
         try:
@@ -194,7 +194,7 @@ def read_database(folder: Path, columns: int) -> ObjectDatabase:
     arrays = read_arrays(folder, ObjectDatabase, without=("files", "columns"))
     points_file = str(folder / _POINTS_FILE)
     check_points_file(points_file, arrays["counts"].sum(), columns, listed_in=folder)
-    return ObjectDatabase(**arrays, files=np.array([points_file.encode()]), columns=columns)
+    return ObjectDatabase(**arrays, files=np.array([os.fsencode(points_file)]), columns=columns)
 
 
 def check_points_file(file: str, point_count: int, columns: int, listed_in: Path) -> None:

@@ -1,5 +1,6 @@
 """Opens the object databases that OpenPCDet prepared, which have one file of points for each object."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -60,5 +61,5 @@ def _convert(path: Path, root: Path, columns: int, target: Path) -> None:
         counts=counts,
         starts=np.zeros_like(file_numbers),
         file_numbers=file_numbers,
-        files=np.array([file.encode() for file in files], bytes),
+        files=np.array([os.fsencode(file) for file in files], bytes),
     )

@@ -14,7 +14,7 @@ from pcdet.datasets.kitti.camera import Camera, read_camera
 from pcdet.datasets.kitti.preparation import USUAL_IMAGE_SIZE, image_size
 from pcdet.io.kitti_labels import read_objects
 from pcdet.io.labels.boxes import Labels, as_labels
-from pcdet.io.labels.text import read_text_labels
+from pcdet.io.labels.text import has_label_header, read_text_labels
 from pcdet.io.labels.tools import label_cloud_uses_degrees, read_episode, read_json_labels
 from pcdet.io.labels.tracklets import read_tracklets
 from pcdet.io.rows import read_rows
@@ -126,7 +126,8 @@ def _is_kitti_file(path: Path) -> bool:
     first_rows = list(itertools.islice(read_rows(path), 2))
     if not first_rows:
         return _calibration_file(path).is_file()
-    return any(len(row.fields) >= _MIN_KITTI_FIELDS for row in first_rows)
+    has_long_lines = any(len(row.fields) >= _MIN_KITTI_FIELDS for row in first_rows)
+    return has_long_lines and not has_label_header(path)
 
 
 def _kitti_frame(files: FrameFiles, path: Path) -> Frame:

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
+from pcdet.config.yaml_format import format_value
+from pcdet.console import log
 from pcdet.datasets.cache.object_database import ObjectDatabase, read_database
 from pcdet.datasets.cache.store import digest, prepared, read_arrays, write_arrays
 from pcdet.datasets.conventions import LabelSettings, ScanSettings
@@ -18,7 +20,7 @@ from pcdet.datasets.settings import DataSettings
 from pcdet.datasets.source import Source, register_dataset
 from pcdet.errors import ConfigError, DataError
 from pcdet.io.labels.boxes import Labels, name_key
-from pcdet.io.scans import Cloud, read_cloud
+from pcdet.io.scans import TEXT_SUFFIXES, Cloud, read_cloud
 from pcdet.structures.geometry import Array
 
 _NO_LABELS = Labels(np.zeros((0, 7)), np.zeros(0, str))
@@ -102,6 +104,7 @@ class CustomSource(Source):
         self._box_starts = np.cumsum([0, *box_counts])
         self._stored_boxes = np.concatenate([labels.boxes for labels in frame_labels])
         self._names = self._as_class_names(np.concatenate([labels.names for labels in frame_labels]))
+        self._inferred_names = self._warn_of_inferred_names()
         self._origins = self._find_origins()
 
     def points(self, index: int, rng: Generator | None = None) -> Array:
@@ -154,7 +157,8 @@ class CustomSource(Source):
         if self._reads_frames_unlike(CustomSource):
             return super().object_database(())
         settings = self.settings.model_dump(include={"scans", "labels", "point_feature_encoding"})
-        recipe = [self._scans, settings, digest(self._box_starts, self._stored_boxes, self._names)]
+        del settings["scans"]["fields"]
+        recipe = [self._scans, settings, digest(self._box_starts, self._stored_boxes, self._names), *self._naming]
         name = f"objects_{self.split}"
         folder = prepared(self.root, name, recipe, self.data_files(), self.write_objects, in_place=False)
         return read_database(folder, self.settings.columns)
@@ -163,8 +167,33 @@ class CustomSource(Source):
     def _stored_columns(self) -> int:
         return self.settings.scans.columns or self.settings.columns
 
+    @property
+    def _naming(self) -> list[object]:
+        """For a recipe: the columns' names, if they matter. Otherwise what was prepared without them still fits."""
+        names = self.settings.scans.fields or self._inferred_names
+        if not names:
+            return []
+        return [dict(names)]
+
+    def _warn_of_inferred_names(self) -> Mapping[str, str]:
+        """A config that does not name such columns may have been fitted to another reading of them."""
+        if self.scan_file(0).suffix.lower() not in TEXT_SUFFIXES:
+            return {}
+        try:
+            names = self._read_cloud(0).inferred_names
+        except DataError:  # whoever loads that frame reports it
+            return {}
+        if names:
+            log.warning(
+                f"{self.scan_file(0)}: the coordinates are read from {', '.join(names.values())}, in metres. pcdet 0.1 "
+                "could read such a file otherwise, so a config or a model from then may not fit.\n"
+                "  fix: run `pcdet init` again, or confirm this with "
+                f"DATA_CONFIG.SCANS.FIELDS: {format_value(dict(names))}"
+            )
+        return names
+
     def _read_cloud(self, index: int) -> Cloud:
-        return read_cloud(self.scan_file(index), self._stored_columns)
+        return read_cloud(self.scan_file(index), self._stored_columns, self.settings.scans.fields)
 
     def _as_class_names(self, names: Array) -> Array:
         """Apply LABELS.RENAME, then spell each name as CLASS_NAMES does."""
@@ -194,7 +223,7 @@ class CustomSource(Source):
             origins = list(self.map_frames(origin_of, range(len(self)), "Centring scans"))
             write_arrays(target, origins=np.array(origins))
 
-        recipe = [self._scans, self._stored_columns]
+        recipe = [self._scans, self._stored_columns, *self._naming]
         folder = prepared(self.root, f"origins_{self.split}", recipe, self.data_files(), make, in_place=False)
         return read_arrays(folder, _Origins)["origins"]
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field, NonNegativeInt
 
+from pcdet.console import log
 from pcdet.datasets.cache.object_database import ObjectDatabase, collect_objects, read_database
 from pcdet.datasets.cache.openpcdet_database import read_openpcdet_databases
 from pcdet.datasets.cache.store import prepared
@@ -19,7 +20,7 @@ from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import PLAIN_NAME, DataSettings, FeatureSettings
 from pcdet.datasets.source import Source, register_dataset
 from pcdet.errors import ConfigError, DataError, first_few
-from pcdet.io.points import check_scan, read_scan
+from pcdet.io.points import check_scan, read_scan, read_whole_points
 from pcdet.structures import Boxes
 from pcdet.structures.geometry import Array, transform_points
 
@@ -88,6 +89,7 @@ class NuScenesSource(Source):
             self._index_files = info_paths
             self.infos = read_openpcdet_infos(info_paths, self._version_folder)
             self.rows = np.arange(len(self.infos.tokens))
+            self._scans_folder = self._find_scans_folder()
         else:
             if info_paths:
                 self.split = "+".join(_split_to_prepare(path) for path in info_paths)
@@ -95,11 +97,12 @@ class NuScenesSource(Source):
             catalogue = self.catalogue()
             self.infos = catalogue.infos
             self.rows = self._rows_of_split(catalogue)
+            self._scans_folder = self._find_scans_folder()
+            self.rows = self._rows_of_downloaded_scenes(catalogue.scenes[self.rows])
 
         self._check_sweep_count()
         self.frame_ids = self.infos.tokens[self.rows].tolist()
         self.labelled = bool(self.infos.labelled[self.rows].all())
-        self._scans_folder = self._find_scans_folder()
 
     def catalogue(self) -> Catalogue:
         """Open all samples of the tables, with the labels that the metric needs."""
@@ -139,7 +142,7 @@ class NuScenesSource(Source):
     def check_scan(self, index: int) -> None:
         """Each sweep's file is judged by its size, without reading it."""
         for sweep in range(self.settings.max_sweeps):
-            check_scan(self.scan_file(index, sweep), len(_FEATURES))
+            self._check_file(self.scan_file(index, sweep))
 
     def training_indices(self, rng: Generator) -> Array:
         """With BALANCED_RESAMPLING, draw equally often for each class that occurs, from the samples that have it.
@@ -207,6 +210,33 @@ class NuScenesSource(Source):
             raise DataError(problem, path=self._version_folder, fix=fix)
         return rows
 
+    def _rows_of_downloaded_scenes(self, scenes: Array) -> Array:
+        """Leave out the scenes that have no key scan at all, since the download comes in archives of whole scenes.
+
+        `scenes` names that of each row. A scene that lacks only some scans stays, so that those are reported.
+        """
+        present: set[str] = set()
+        for index, scene in enumerate(scenes.tolist()):
+            if scene not in present and self.scan_file(index).is_file():
+                present.add(scene)
+        absent = sorted(set(scenes.tolist()) - present)
+        if not present or not absent:  # without any, the path is more likely wrong
+            return self.rows
+        rows = self.rows[np.isin(scenes, list(present))]
+        log.warning(
+            f"{self.split}: {len(present)} of {len(present) + len(absent)} scenes are in {self._scans_folder}, with "
+            f"{len(rows):,} samples. Those without scans are left out, so no score is that of the whole split: "
+            f"{first_few(absent)}"
+        )
+        return rows
+
+    def _read_file(self, path: Path) -> Array:
+        """One file's points, `[N, 5]`."""
+        return read_scan(path, len(_FEATURES))
+
+    def _check_file(self, path: Path) -> None:
+        check_scan(path, len(_FEATURES))
+
     def _check_sweep_count(self) -> None:
         stored = self.infos.scans.shape[1]
         if stored < self.settings.max_sweeps:
@@ -224,7 +254,7 @@ class NuScenesSource(Source):
     def _read_sweep(self, index: int, sweep: int) -> Array:
         """One scan `[N, 5]` in the key scan's frame, with its time lag."""
         row = self.rows[index]
-        points = read_scan(self.scan_file(index, sweep), len(_FEATURES))
+        points = self._read_file(self.scan_file(index, sweep))
         if sweep > 0:
             off_the_car = (np.abs(points[:, 0]) >= _EGO_RADIUS) | (np.abs(points[:, 1]) >= _EGO_RADIUS)
             points = points.compress(off_the_car, axis=0)
@@ -254,6 +284,23 @@ class LyftSource(NuScenesSource):
     """Lyft Level 5. It has nuScenes' tables but classes of its own, so nuScenes' metric does not apply."""
 
     benchmark = "lidar"
+
+    def _read_file(self, path: Path) -> Array:
+        if _ends_within_a_point(path):
+            return read_whole_points(path, len(_FEATURES))
+        return super()._read_file(path)
+
+    def _check_file(self, path: Path) -> None:
+        if _ends_within_a_point(path):
+            log.warning(f"{path}: the last point has only three of its values, and is left out")
+        else:
+            super()._check_file(path)
+
+
+def _ends_within_a_point(path: Path) -> bool:
+    """One scan of Lyft's download ends after the x, y and z of its last point. Any other cut is damage."""
+    value_bytes = 4
+    return path.is_file() and path.stat().st_size % (len(_FEATURES) * value_bytes) == 3 * value_bytes
 
 
 def _split_to_prepare(missing: Path) -> str:

@@ -3,6 +3,7 @@
 Every reader gives boxes `[M, 7]` float64 in the scan's own coordinates, with their class `names`.
 """
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,8 +28,7 @@ class Labels(NamedTuple):
 def name_key(name: str) -> str:
     """A key under which names are one class if they differ only in letter case, spacing or the encoding of accents."""
     folded = unicodedata.normalize("NFKC", name).casefold()
-    words = folded.replace("_", " ").replace("-", " ").split()
-    return "".join(words)
+    return re.sub(r"[\s_,;-]", "", folded)
 
 
 def is_dont_care(name: str) -> bool:

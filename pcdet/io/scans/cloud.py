@@ -1,7 +1,7 @@
 """A scan as its file has it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +12,14 @@ from pcdet.structures.geometry import Array
 MAX_COLUMNS = 1024
 NUMERIC_KINDS = "fiu"  # of numpy's types: floats, integers and unsigned integers
 
+FieldNames = Mapping[str, str | int]  # for x, y, z or a feature: its name in the file, or its column counted from 1
+FIELDS_FIX = (
+    "say which they are, by name or by number, as in `--fields x=East y=North z=3` or DATA_CONFIG.SCANS.FIELDS; "
+    "or export the scan with x, y and z"
+)
+
 # What sensors and tools call the strength of a return. The first of these that a file has is taken.
-_INTENSITY_NAMES = (
+INTENSITY_NAMES = (
     "intensity",
     "intensities",
     "scalar_intensity",
@@ -34,11 +40,14 @@ class Cloud:
         fields: The other values, `[N]` each, under lower-case names.
         named: Whether the file names its fields. If not, the fourth column is called `intensity`, and the next ones
             `column_5` and so on.
+        inferred_names: The titles of the columns that were taken for x, y and z, where a text file's header left
+            something to work out, such as a unit. `pcdet init` writes them into the config.
     """
 
     xyz: Array
     fields: dict[str, Array]
     named: bool = True
+    inferred_names: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def from_columns(cls, values: Array, path: Path | None = None) -> "Cloud":
@@ -83,11 +92,11 @@ class Cloud:
         for axis in "xyz":
             if axis not in by_name:
                 problem = f"the scan has no field {axis}; it has {', '.join(by_name):.200}"
-                raise DataError(problem, path=path, fix="export it with x, y and z")
+                raise DataError(problem, path=path, fix=FIELDS_FIX)
         xyz = np.stack([by_name[axis] for axis in "xyz"], axis=1)
 
         others = {name: values for name, values in by_name.items() if name not in ("x", "y", "z")}
-        for name in _INTENSITY_NAMES:
+        for name in INTENSITY_NAMES:
             if name in others:
                 others["intensity"] = others.pop(name)
                 break
@@ -110,6 +119,38 @@ class Cloud:
         present = list(self.fields.values())[: len(names)]
         missing = [None] * (len(names) - len(present))
         return [*present, *missing]
+
+
+def as_cloud(stored: Mapping[str, Array] | Array, path: Path, names: FieldNames) -> Cloud:
+    """Make a cloud from a file's named fields or its bare table, with the fields that `names` picks.
+
+    Raises:
+        DataError: If a coordinate or one of those fields is missing.
+    """
+    if not isinstance(stored, Mapping):
+        cloud = Cloud.from_columns(stored, path)
+        if not names:
+            return cloud
+        table = stored
+        titles = ["x", "y", "z", *cloud.fields]
+        moves_past_the_third = any(isinstance(names.get(axis), int) and names[axis] not in (1, 2, 3) for axis in "xyz")
+        if moves_past_the_third and len(titles) > 3:  # then the fourth is no longer known to be the intensity
+            titles[3] = "column_4"
+        stored = dict(zip(titles, table.T, strict=True))
+
+    fields = {name.lower(): values for name, values in stored.items()}
+    by_number = dict(enumerate(stored.values(), start=1))
+    picked = {}
+    for wanted, name in names.items():
+        if isinstance(name, int):
+            values = by_number.get(name)
+        else:
+            values = fields.get(name.lower())
+        if values is None:
+            problem = f"the scan has no field {name!r:.60}; it has {', '.join(fields):.200}"
+            raise DataError(problem, path=path, fix=FIELDS_FIX)
+        picked[wanted.lower()] = values
+    return Cloud.from_fields(fields | picked, path)
 
 
 def _as_coordinates(values: Array) -> Array:

@@ -1,29 +1,108 @@
 """Scans that are only a binary table of numbers: `.bin` and `.npy`."""
 
+import math
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from pcdet.errors import DataError
 from pcdet.io.npy import NPY_ERRORS
 from pcdet.io.points import check_point_count, read_scan
-from pcdet.io.scans.cloud import NUMERIC_KINDS, Cloud
+from pcdet.io.scans.cloud import NUMERIC_KINDS
 from pcdet.structures.geometry import Array
 
 _PLAUSIBLE_WIDTHS = range(3, 17)  # values for each point
 _USUAL_WIDTH = 4  # KITTI's: x, y, z, intensity
-_SAMPLED_BYTES = 1 << 17
+_STRETCHES = 128  # that are sampled
+_STRETCH_BYTES = 1024
+_CLEARLY_WORSE = 0.5  # of the best width's contrast
 _FEWEST_SAMPLED_ROWS = 8
 
 
-def read_bin(path: Path, columns: int | None) -> Cloud:
-    """Read bare floats. The file says neither their type nor their columns, so its first values are examined."""
-    with path.open("rb") as file:
-        sample = _as_likely_floats(file.read(_SAMPLED_BYTES))
-    if not columns:
-        value_count = path.stat().st_size // sample.itemsize
-        columns = _likely_columns(sample, value_count)
-    return Cloud.from_columns(read_scan(path, columns, sample.dtype), path)
+def read_bin(path: Path, columns: int | None) -> Array:
+    """Read bare floats as `[N, columns]`. The file says neither their type nor their columns, so they are examined."""
+    sample = _Sample.of(path)
+    return read_scan(path, columns or sample.likely_columns(), sample.dtype)
+
+
+def contradicts_columns(path: Path, columns: int) -> bool:
+    """Whether a `.bin` file's size or its values show that it has another number of columns."""
+    try:
+        sample = _Sample.of(path)
+    except OSError:  # reading it says why
+        return False
+    if sample.value_count % columns:
+        return True
+    contrasts = sample.contrasts()
+    return contrasts.get(columns, math.inf) < _CLEARLY_WORSE * max(contrasts.values(), default=0)
+
+
+class _Sample(NamedTuple):
+    """Stretches from all over a file, since a scan may begin with many missing returns.
+
+    Attributes:
+        values: Their values, less the NaNs and the runs of zeros that sensors write for missing returns.
+        places: Where each is among all the file's values.
+        value_count: How many values the file has.
+    """
+
+    values: Array
+    places: Array
+    value_count: int
+
+    @classmethod
+    def of(cls, path: Path) -> "_Sample":
+        size = path.stat().st_size
+        step = max(_STRETCH_BYTES, size // _STRETCHES // 8 * 8)
+        offsets = range(0, size, step)
+        with path.open("rb") as file:
+            stretches = []
+            for offset in offsets:
+                file.seek(offset)
+                stretches.append(file.read(_STRETCH_BYTES))
+        values = _as_likely_floats(b"".join(stretches))
+        starts = np.array(offsets, np.int64) // values.itemsize
+        places = (starts[:, None] + np.arange(_STRETCH_BYTES // values.itemsize)).ravel()[: len(values)]
+        is_informative = np.isfinite(values) & _is_near_a_measurement(values)
+        return cls(values[is_informative], places[is_informative], size // values.itemsize)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    @property
+    def widths(self) -> list[int]:
+        """Those that the file's size allows."""
+        return [width for width in _PLAUSIBLE_WIDTHS if self.value_count % width == 0]
+
+    def likely_columns(self) -> int:
+        """The width at which the columns differ most from each other. Its multiples do as well, so the least wins."""
+        contrasts = self.contrasts()
+        if contrasts:
+            best = max(contrasts.values())
+            return min(width for width, contrast in contrasts.items() if contrast >= 0.9 * best)
+        if not self.widths or _USUAL_WIDTH in self.widths:
+            return _USUAL_WIDTH
+        return self.widths[0]
+
+    def contrasts(self) -> dict[int, float]:
+        """For each width, how much its columns differ. It is empty if there is no choice, or too little to judge by."""
+        widths = self.widths
+        if len(widths) < 2 or len(self.values) < _FEWEST_SAMPLED_ROWS * widths[-1]:
+            return {}
+        rankings = (_ranks(self.values), _ranks(np.abs(self.values)))
+        return {width: sum(_contrast(ranks, self.places % width) for ranks in rankings) for width in widths}
+
+
+def _is_near_a_measurement(values: Array) -> Array:
+    """False within long runs of zeros, which are missing returns. A column of zeros says much about the width."""
+    with np.errstate(invalid="ignore"):
+        is_measured = np.isfinite(values) & (values != 0)
+    window = np.ones(_PLAUSIBLE_WIDTHS[-1] + 1)
+    if len(values) < len(window):
+        return np.ones(len(values), bool)
+    return np.convolve(is_measured, window, "same") > 0
 
 
 def _as_likely_floats(data: bytes) -> Array:
@@ -43,23 +122,8 @@ def _absurd_share(values: Array) -> float:
         magnitudes = np.abs(values)
         is_huge = (magnitudes > 1e16) & (magnitudes < np.inf)
         is_tiny = (magnitudes < 1e-16) & (magnitudes > 0)
-    return float(np.sum(is_huge | is_tiny) / max(1, len(values)))
-
-
-def _likely_columns(sample: Array, value_count: int) -> int:
-    """The width at which the columns differ most from each other. Its multiples do as well, so the least one wins."""
-    widths = [width for width in _PLAUSIBLE_WIDTHS if value_count % width == 0]
-    if len(widths) < 2 or len(sample) < _FEWEST_SAMPLED_ROWS * widths[-1]:
-        if not widths or _USUAL_WIDTH in widths:
-            return _USUAL_WIDTH
-        return widths[0]
-
-    finite = np.nan_to_num(sample)
-    value_ranks = _ranks(finite)
-    magnitude_ranks = _ranks(np.abs(finite))
-    contrasts = {width: _contrast(value_ranks, width) + _contrast(magnitude_ranks, width) for width in widths}
-    best = max(contrasts.values())
-    return min(width for width in widths if contrasts[width] >= 0.9 * best)
+        measured = int(np.sum(magnitudes > 0))  # missing returns say nothing
+    return float(np.sum(is_huge | is_tiny) / max(1, measured))
 
 
 def _ranks(values: Array) -> Array:
@@ -67,27 +131,27 @@ def _ranks(values: Array) -> Array:
     return np.searchsorted(np.sort(values), values) / len(values)
 
 
-def _contrast(ranks: Array, width: int) -> float:
+def _contrast(ranks: Array, columns: Array) -> float:
     """How much the columns' means differ. At a wrong width each column mixes all quantities, and they are alike."""
-    row_count = len(ranks) // width
-    table = ranks[: row_count * width].reshape(-1, width)
-    return table.mean(axis=0).var()
+    counts = np.bincount(columns)
+    means = np.bincount(columns, ranks) / np.maximum(counts, 1)
+    return float(np.average((means - ranks.mean()) ** 2, weights=counts))
 
 
-def read_npy(path: Path) -> Cloud:
+def read_npy(path: Path) -> dict[str, Array] | Array:
     """Read rows `[N, C]`, their transpose, an image of points `[H, W, C]`, or a record array."""
     stored = _map_npy(path)
     if stored.dtype.names:
         check_point_count(path, stored.size)
         numeric_names = [name for name in stored.dtype.names if stored.dtype[name].kind in NUMERIC_KINDS]
-        return Cloud.from_fields({name: np.array(stored[name]).ravel() for name in numeric_names}, path)
+        return {name: np.array(stored[name]).ravel() for name in numeric_names}
     if stored.size == 0:
-        return Cloud.from_columns(np.zeros((0, max(3, stored.shape[-1]))), path)
+        return np.zeros((0, max(3, stored.shape[-1])))
 
     rows = _as_rows(stored)
     if rows.ndim > 0:
         check_point_count(path, len(rows))
-    return Cloud.from_columns(np.array(rows), path)
+    return np.array(rows)
 
 
 def _map_npy(path: Path) -> Array:

@@ -8,8 +8,8 @@ import numpy as np
 
 from pcdet.errors import DataError, import_extra
 from pcdet.io.points import check_point_count
-from pcdet.io.scans.cloud import Cloud
 from pcdet.io.scans.reading import check_claim
+from pcdet.structures.geometry import Array
 
 _CHUNK_BYTES = 32 << 20  # so that a header's claim alone allocates little
 _SIGNATURE = b"LASF"
@@ -18,7 +18,7 @@ _LAYOUT = struct.Struct("<96xII")
 _RECORD_HEADER_BYTES = 54
 
 
-def read_las(path: Path) -> Cloud:
+def read_las(path: Path) -> dict[str, Array]:
     """Read the coordinates as float64, the intensity, and the extra dimensions that have one value for each point."""
     laspy = import_extra("laspy", "las", f"reading {path}")
     if path.suffix.lower() == ".laz":
@@ -44,7 +44,7 @@ def _check_layout(path: Path) -> None:
         check_claim(path, claimed, path.stat().st_size, "bytes")
 
 
-def _read_points(reader: Any, path: Path) -> Cloud:
+def _read_points(reader: Any, path: Path) -> dict[str, Array]:
     header = reader.header
     point_bytes = header.point_format.size
     check_point_count(path, header.point_count)
@@ -55,9 +55,12 @@ def _read_points(reader: Any, path: Path) -> Cloud:
     extra_names = [extra.name for extra in header.point_format.extra_dimensions if extra.num_elements == 1]
     chunks_of_field = {name: [np.zeros(0)] for name in ("x", "y", "z", "intensity", *extra_names)}
     for points in reader.chunk_iterator(_CHUNK_BYTES // point_bytes):
+        is_kept = np.array(points["withheld"]) == 0  # the standard counts a withheld point as deleted
         for name, chunks in chunks_of_field.items():
-            chunks.append(np.array(points[name]))
+            chunks.append(np.array(points[name])[is_kept])
 
-    # Reversed, so that a standard dimension wins over an extra one whose name differs only in letter case.
-    fields = {name: np.concatenate(chunks) for name, chunks in reversed(chunks_of_field.items())}
-    return Cloud.from_fields(fields, path)
+    # An extra dimension whose name differs from a standard one's only in letter case is left out.
+    fields: dict[str, Array] = {}
+    for name, chunks in chunks_of_field.items():
+        fields.setdefault(name.lower(), np.concatenate(chunks))
+    return fields

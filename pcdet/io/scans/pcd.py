@@ -10,13 +10,14 @@ import numpy as np
 from pcdet.errors import DataError
 from pcdet.io.documents import expecting
 from pcdet.io.points import check_point_count
-from pcdet.io.scans.cloud import MAX_COLUMNS, Cloud
-from pcdet.io.scans.reading import bytes_left, check_claim, read_header, read_records, read_text_table
+from pcdet.io.scans.cloud import MAX_COLUMNS
+from pcdet.io.scans.reading import bytes_left, check_claim, parse_table, read_header, read_point_lines, read_records
 from pcdet.structures.geometry import Array
 
 _Header = dict[str, list[str]]  # each line's words, under its keyword
 
 _STORAGE_KINDS = ("ascii", "binary", "binary_compressed")
+_KINDS = {"F": "f", "I": "i", "U": "u", "B": "u"}  # numpy's for each TYPE; B is PCL's bool
 _PADDING = "_"  # the name of a field that only aligns the next
 _COMPRESSED_SIZES = struct.Struct("<II")  # the bytes of the data, compressed and not
 _MAX_LZF_RATIO = 88  # the most that it can shrink data
@@ -34,7 +35,7 @@ class _Field(NamedTuple):
         return self.dtype.itemsize * self.length
 
 
-def read_pcd(path: Path) -> Cloud:
+def read_pcd(path: Path) -> dict[str, Array]:
     """Read a PCD file. The header's VIEWPOINT is not applied, as PCL does not apply it."""
     with path.open("rb") as file:
         lines = read_header(file, path, is_last=lambda words: words[0].upper() == "DATA")
@@ -53,8 +54,7 @@ def read_pcd(path: Path) -> Cloud:
         else:
             columns = _read_compressed(file, path, fields, point_count)
 
-    by_name = {field.name: column for field, column in zip(fields, columns, strict=True) if field.name != _PADDING}
-    return Cloud.from_fields(by_name, path)
+    return {field.name: column for field, column in zip(fields, columns, strict=True) if field.name != _PADDING}
 
 
 def _parse_fields(header: _Header) -> list[_Field]:
@@ -67,15 +67,15 @@ def _parse_fields(header: _Header) -> list[_Field]:
         raise ValueError("FIELDS, SIZE, TYPE and COUNT differ in length")
 
     lengths = [int(count) for count in counts]
-    kinds_are_known = all(kind.upper() in ("F", "I", "U") for kind in kinds)
+    kinds_are_known = all(kind.upper() in _KINDS for kind in kinds)
     value_count = sum(abs(length) for length in lengths)
     if not kinds_are_known or not 0 < value_count <= MAX_COLUMNS:
-        raise ValueError(f"each TYPE must be F, I or U, and a point has 1 to {MAX_COLUMNS} values")
+        raise ValueError(f"each TYPE must be F, I, U or B, and a point has 1 to {MAX_COLUMNS} values")
 
     fields = []
     for name, kind, size, length in zip(names, kinds, sizes, lengths, strict=True):
         if length > 0:
-            fields.append(_Field(name, np.dtype(f"<{kind.lower()}{int(size)}"), length))
+            fields.append(_Field(name, np.dtype(f"<{_KINDS[kind.upper()]}{int(size)}"), length))
     return fields
 
 
@@ -88,7 +88,7 @@ def _parse_point_count(header: _Header) -> int:
 def _read_ascii(file: BinaryIO, path: Path, fields: list[_Field], point_count: int, header_size: int) -> list[Array]:
     """Each point is a line."""
     starts = np.cumsum([0, *(field.length for field in fields)])
-    table = read_text_table(file, path, header_size, point_count, columns=starts[-1])
+    table = parse_table(read_point_lines(file, path, header_size, point_count), path, columns=starts[-1])
     return list(table.T[starts[:-1]])
 
 

@@ -3,12 +3,13 @@
 import io
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from pcdet.config.text import decode_text
 from pcdet.errors import DataError
+from pcdet.io.cells import with_plain_nans
 from pcdet.io.points import check_point_count
 from pcdet.io.rows import split_rows, with_plain_separators
 from pcdet.structures.geometry import Array
@@ -51,7 +52,14 @@ def read_records(file: BinaryIO, path: Path, dtype: np.dtype, count: int) -> Arr
     return np.frombuffer(file.read(size), dtype)
 
 
-def read_text_table(file: BinaryIO, path: Path, header_size: int, count: int, columns: int, skip: int = 0) -> Array:
+class TextLines(NamedTuple):
+    """The lines of some points, which begin on `first_line` of their file."""
+
+    text: str
+    first_line: int
+
+
+def read_point_lines(file: BinaryIO, path: Path, header_size: int, count: int, skip: int = 0) -> TextLines:
     """Read the points that follow a header as text.
 
     Args:
@@ -59,11 +67,7 @@ def read_text_table(file: BinaryIO, path: Path, header_size: int, count: int, co
         path: Its path.
         header_size: The header's number of lines, so that a message can name a line.
         count: The number of points. Any lines after them are ignored.
-        columns: The number of values of each point.
         skip: How many lines that are not blank come before the points.
-
-    Returns:
-        `[count, columns]` float64.
     """
     check_point_count(path, count)
     size = bytes_left(file, path)
@@ -74,14 +78,16 @@ def read_text_table(file: BinaryIO, path: Path, header_size: int, count: int, co
     point_lines = [index for index, line in enumerate(lines) if line.strip()][skip : skip + count]
     check_claim(path, count, len(point_lines), "points")
     if not point_lines:
-        return np.zeros((0, columns))
-
+        return TextLines("", header_size + 1)
     text = "\n".join(lines[point_lines[0] : point_lines[-1] + 1])
-    return parse_table(text, path, header_size + point_lines[0] + 1, columns)
+    return TextLines(with_plain_nans(text), header_size + point_lines[0] + 1)
 
 
-def parse_table(text: str, path: Path, first_line: int, columns: int) -> Array:
-    """Parse `[N, columns]` float64 from `text`, which has at least one row and begins on `first_line` of the file."""
+def parse_table(lines: TextLines, path: Path, columns: int) -> Array:
+    """Parse `[N, columns]` float64."""
+    text, first_line = lines
+    if not text:
+        return np.zeros((0, columns))
     try:
         table = np.loadtxt(io.StringIO(with_plain_separators(text)), comments=None, ndmin=2)
     except ValueError:

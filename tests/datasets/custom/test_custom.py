@@ -77,7 +77,7 @@ def test_a_text_label_in_many_spellings(tmp_path, text):
         ("some words", "neither a box nor a header"),
         (f"{LINE} car\n" * 10_001, "more than 10,000 boxes"),
         (f"{LINE} car\n#DIV/0! 2 3 4 5 6 7 car", "a.txt:2: x is '#DIV/0!'"),
-        (f"x y z dx dy dz heading name remark\n{LINE} car checked", "a.txt:1: the header has more columns"),
+        (f"x y z dx dy dz heading kind remark\n{LINE} car checked", "which column has the class"),
     ],
     ids=range(8),
 )

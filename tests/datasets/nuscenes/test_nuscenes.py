@@ -199,3 +199,31 @@ def test_lyfts_tables_read_with_their_own_classes(shared):
     assert boxes.shape == (4, 7)
     assert set(names.tolist()) == {"car"}
     assert boxes[0, 3:6].tolist() == pytest.approx([4.495, 2.046, 1.849])
+
+
+def test_scenes_without_any_scan_are_left_out_and_counted(copied, caplog):
+    for scan in copied.rglob("scene-0001__*.bin"):
+        scan.unlink()
+    next(copied.rglob("samples/*/scene-0002__*.bin")).unlink()
+    source = drives_experiment(copied).source(True)
+    assert {source.scan_file(index).name[:10] for index in range(len(source))} == {"scene-0002"}
+    assert "1 of 2 scenes" in caplog.text
+    with pytest.raises(DataError, match="missing"):
+        list(map(source.check_scan, range(len(source))))
+
+
+def test_only_lyfts_scan_that_ends_three_values_into_a_point_is_trimmed(copied):
+    lyft = drives_experiment(copied, DATA_CONFIG__DATASET="LyftDataset").source(True)
+    nuscenes = drives_experiment(copied).source(True)
+    whole = lyft.points(2)
+    scan = lyft.scan_file(2)
+    content = scan.read_bytes()
+
+    scan.write_bytes(content + bytes(12))
+    lyft.check_scan(2)
+    np.testing.assert_array_equal(lyft.points(2), whole)
+    with pytest.raises(DataError, match="cut off"):
+        nuscenes.points(2)
+    scan.write_bytes(content + bytes(8))
+    with pytest.raises(DataError, match="cut off"):
+        lyft.points(2)
