@@ -63,11 +63,12 @@ def test_one_frame_in_many_tables(tmp_path, text, name):
         (lines(f"{CELLS},car,0.9"), "followed by a number"),
         ("x y z a b c d name\n" + lines(f"{BOX} car"), "neither a box nor a header"),
         ("track_id x y z l w h yaw\n" + lines(f"{{n}} {BOX}"), "which column has the class"),
+        ("name x y z l w h yaw\ncar 1 2 3\n", "4 fields, and the header 8"),
         ("frame x y z l w h yaw name\n" + lines(f"{{n}} {BOX} car"), "several frames"),
         ("x y z l w h yaw(grad) name\n" + lines(f"{BOX} car"), "in grad, which is not known"),
         ("name x y z l w h yaw\n" + lines(f"car 5 {BOX}"), "9 fields, and the header 8"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_an_unclear_table_is_refused(tmp_path, text, message):
     with pytest.raises(DataError, match=message):

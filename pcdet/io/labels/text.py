@@ -217,13 +217,15 @@ def _class_position(header: Sequence[Column], box_positions: Sequence[int], path
 
 
 def _with_a_cell_for_each(row: Row, width: int, class_position: int) -> Row:
-    """Words that are too many belong to the class name, if none of them is a number."""
+    """Words that are too many belong to the class name, unless one is a number."""
     cells = row.fields
     while len(cells) > width and not cells[-1]:
         cells = cells[:-1]
     end = class_position + 1 + len(cells) - width
     words = cells[class_position:end]
-    if not words or (len(words) > 1 and count_numbers(words[:1]) + count_numbers(words[-1:]) > (end == len(cells))):
+    is_last_column = end == len(cells)  # there `pallet 2` is as plain as without a header
+    has_stray_number = len(words) > 1 and count_numbers(words[: len(words) - is_last_column]) > 0
+    if len(cells) < width or has_stray_number:
         raise row.error(
             f"the line has {len(cells)} fields, and the header {width}", "put quotes around a name with blanks"
         )
