@@ -42,6 +42,7 @@ nav:
       - changelog.md
   - Data:
       - custom-data.md
+      - label-formats.md
       - kitti.md
       - nuscenes.md
       - data-folders.md

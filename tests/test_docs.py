@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 import re
 import runpy
 import shlex
@@ -15,6 +16,8 @@ from harness.runs import ROOT, TINY, pcdet, tiny_batch, tiny_experiment
 from manual.__main__ import pages
 from manual.config_keys import describe_field
 from pcdet.config import load_config
+from pcdet.datasets.custom.project import read_project
+from pcdet.datasets.label_formats.base import LABEL_FORMATS
 from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.experiment import Experiment
 from pcdet.models.slots import REGISTRIES, SLOTS
@@ -100,6 +103,16 @@ def test_every_public_name_is_listed_and_explains_its_arguments(module):
             if not docstring or any(argument not in documented for argument in arguments):
                 problems.append(f"{name} does not explain all of {arguments}")
     assert not problems
+
+
+def test_the_label_format_of_the_manual(tmp_path, monkeypatch):
+    monkeypatch.setattr(LABEL_FORMATS, "classes", dict(LABEL_FORMATS.classes))
+    runpy.run_path(str(save("docs/label-formats.md", "class MyTool", tmp_path / "my_tool.py")))
+    (tmp_path / "a.pcd").touch()
+    box = {"class": "car", "centre": [1, 2, 3], "size": [4, 2, 1], "yaw": -90, "id": 7}
+    (tmp_path / "a.boxes").write_text(json.dumps({"boxes": [box]}))
+    [frame] = read_project(tmp_path).frames
+    assert frame.labels.as_list() == [("car", [1, 2, 3, 4, 2, 1, -math.pi / 2], "7")]
 
 
 def test_the_head_of_contributing(workspace):

@@ -18,10 +18,12 @@ class Classes:
     Attributes:
         spellings: The commonest spelling of every name, by its `name_key`.
         counts: The chosen classes, each with its number of training labels.
+        totals: The same with their numbers in all frames.
     """
 
     spellings: dict[str, str]
     counts: dict[str, int]
+    totals: dict[str, int]
 
     def spell(self, name: str) -> str:
         """The commonest spelling of a label's name."""
@@ -45,6 +47,8 @@ def choose_classes(project: Project, training_frames: Sequence[Frame], wanted: S
     training_names = [spellings[name_key(name)] for name in _label_names(training_frames)]
     counts = dict(Counter(training_names).most_common())
 
+    totals = Counter(spellings[name_key(name)] for name in _label_names(project.labelled))
+
     if wanted:
         chosen = {}
         for name in wanted:
@@ -53,11 +57,11 @@ def choose_classes(project: Project, training_frames: Sequence[Frame], wanted: S
                 fix = f"choose from {first_few(list(counts), 20)}"
                 raise DataError(f"no training label is a {name}", path=project.root, fix=fix)
             chosen[spelling] = counts[spelling]
-        return Classes(spellings, chosen)
+        return Classes(spellings, chosen, {name: totals[name] for name in chosen})
 
     if not counts:
         raise DataError("the training frames have no labels", path=project.root, fix="label more frames")
-    classes = Classes(spellings, counts)
+    classes = Classes(spellings, counts, {name: totals[name] for name in counts})
     if classes.ignored:
         log.warning(f"Left out, because only held-out frames have them: {first_few(classes.ignored, 8)}")
     return classes

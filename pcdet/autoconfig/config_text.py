@@ -19,6 +19,10 @@ _COMMENTS = {
     "FIELDS": "the scans' columns, by name or counted from 1",
     "INTENSITY_RANGE": "becomes 0 to 1",
     "ORIGIN": "subtracted from points and labels, so that the ground is at z = 0",
+    "SCALE": "metres in a unit of the files",
+    "ROTATION": "the sensor's roll, pitch and yaw, which level the ground",
+    "FORMAT": "how the label files are read",
+    "FACING_Y": "objects face along their boxes' y axes",
     "IGNORE": "names that are left as background on purpose",
     "POINT_FEATURE_ENCODING": "the scans have no intensity",
     "POINT_CLOUD_RANGE": "from ORIGIN: lowest x, y, z, then highest",
@@ -43,9 +47,11 @@ def config_text(facts: DataFacts, suggestion: Suggestion, path: Path) -> str:
     }
     cells = " x ".join(str(count) for count in suggestion.grid.cells)
     comments = _COMMENTS | {"VOXEL_SIZE": f"a grid of {cells} cells"}
+    if facts.true_flips is not None:
+        comments["AUG_CONFIG_LIST"] = "the boxes follow the axes, so nothing here may turn them"
     sections = ["\n".join(_block_lines({key: value}, "", comments)) for key, value in config.items()]
 
-    scans = f"{len(facts.project.labelled)} scans with {facts.project.tool} labels"
+    scans = f"{len(facts.project.labelled)} scans with {facts.project.formats[0]} labels"
     heading = f"# Written by `pcdet init` from {scans}. Lengths are in metres, and angles in radians."
     return f"{heading}\n" + "\n\n".join(sections) + "\n"
 

@@ -3,29 +3,35 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pcdet.autoconfig.classes import Classes, choose_classes
 from pcdet.autoconfig.held_out import choose_split
+from pcdet.autoconfig.label_format import settle_formats
 from pcdet.autoconfig.scan_sample import (
     Origin,
     SampledScan,
     common_names,
+    decoded_labels,
     find_convention,
     find_intensity_range,
     find_origin,
+    find_rotation,
     guess_bin_columns,
     labels_of,
     read_scans,
     subtract_origin,
 )
+from pcdet.autoconfig.units import find_label_scale, find_scan_scale, report_units
 from pcdet.checks.label_conventions import changed_flags
+from pcdet.checks.object_shapes import follow_the_axes, true_flips
 from pcdet.checks.subsampling import spread_over
 from pcdet.console import log
 from pcdet.datasets.conventions import LabelSettings
 from pcdet.datasets.custom.project import Frame, Project, read_project
+from pcdet.datasets.mounting import Mounting
 from pcdet.errors import DataError
 from pcdet.io.scans import FieldNames
 from pcdet.structures import Boxes
@@ -49,6 +55,7 @@ class DataFacts:
         label_keys: The same for DATA_CONFIG.LABELS.
         has_intensity: Whether the scans have an intensity that varies.
         camera_view_only: Whether only what a camera sees is labelled.
+        true_flips: If the boxes follow the axes, the axes along which a flip keeps them true. Otherwise None.
         gt_boxes: The labels of the classes, with their `names`, in the model's frame.
         clouds: float32 `[P, 3]` for each of some scans, in the model's frame.
     """
@@ -61,6 +68,7 @@ class DataFacts:
     label_keys: Block
     has_intensity: bool
     camera_view_only: bool
+    true_flips: list[str] | None
     gt_boxes: Boxes[Array]
     clouds: list[Array]
 
@@ -69,45 +77,81 @@ class DataFacts:
         return self.gt_boxes.boxes[self.gt_boxes.names == name]
 
 
-def study(root: Path, classes: Sequence[str] | None, columns: int | None, fields: FieldNames) -> DataFacts:
+class Hints(NamedTuple):
+    """What the user has said about the data. Whatever is left empty is worked out.
+
+    Attributes:
+        classes: The classes to train on. By default, every name in the training labels.
+        columns: How many values a point has in a `.bin` file.
+        fields: The names of the scans' columns, if they are not the usual ones.
+        label_formats: The formats of the label files.
+        label_folder: The name of their folder.
+        scale: The metres in a unit of the labels.
+    """
+
+    classes: Sequence[str] | None
+    columns: int | None
+    fields: FieldNames
+    label_formats: Sequence[str]
+    label_folder: str | None
+    scale: float | None
+
+
+def study(root: Path, hints: Hints) -> DataFacts:
     """Read all labels of a folder, and some of its scans.
 
-    Args:
-        root: The folder.
-        classes: The classes to train on. By default, every name in the training labels.
-        columns: How many values a point has in a `.bin` file. By default it is worked out.
-        fields: The names of the scans' columns, if they are not the usual ones.
-
     Raises:
-        DataError: If there is nothing to train on, or most scans are unreadable.
+        DataError: If there is nothing to train on, most scans are unreadable, or the files leave their meaning open.
     """
-    project = _read_labelled_project(root)
+    project = _read_labelled_project(root, hints)
+    sampled_frames = [project.labelled[index] for index in spread_over(len(project.labelled), _SAMPLED_SCANS)]
+    columns = hints.columns or guess_bin_columns(sampled_frames)
+    scans = read_scans(sampled_frames, columns, hints.fields)
+
+    label_scale = hints.scale or find_label_scale(project)
+    scan_scale = find_scan_scale(scans, label_scale)
+    report_units(scan_scale, label_scale)
+
+    def read_in_metres(frames: Sequence[Frame]) -> list[SampledScan]:
+        return [scan.mounted(Mounting(scan_scale)) for scan in read_scans(frames, columns, hints.fields)]
+
+    project = settle_formats(project, read_in_metres, label_scale)
+    settled = {frame.frame_id: frame for frame in project.frames}
+    scans = [scan.mounted(Mounting(scan_scale))._replace(frame=settled[scan.frame.frame_id]) for scan in scans]
+    log.info(f"{len(project.frames)} scans, {len(project.labelled)} of them with {project.formats[0]} labels")
+
     split = choose_split(project)
-    chosen = choose_classes(project, split.training_frames, classes)
-    listed = ", ".join(f"{name} ({count})" for name, count in chosen.counts.items())
-    log.info(f"{len(project.frames)} scans, {len(project.labelled)} of them with {project.tool} labels")
-    log.info(f"Classes: {listed}")
+    chosen = choose_classes(project, split.training_frames, hints.classes)
+    log.info(f"Classes: {', '.join(f'{name} ({count})' for name, count in chosen.totals.items())}")
 
-    labelled = project.labelled
-    sampled_frames = [labelled[index] for index in spread_over(len(labelled), _SAMPLED_SCANS)]
-    columns = columns or guess_bin_columns(sampled_frames)
-    scans = read_scans(sampled_frames, columns, fields)
-    convention = find_convention(scans)
-    origin = find_origin(project, scans, convention)
+    convention = find_convention(scans, project.labelled, label_scale)
+    labels = decoded_labels(project.labelled, convention)
+    levelling = Mounting(rotation=find_rotation(scans, labels.boxes))
+    scans = [scan.mounted(levelling) for scan in scans]
+    origin = find_origin(scans, levelling.level_boxes(labels.boxes))
     intensity_range = find_intensity_range(scans)
-    camera_view_only = all(_labels_are_in_view(frame) for frame in labelled)
+    camera_view_only = _only_the_view_is_labelled(project)
 
-    gt_boxes = _placed_labels(project, scans, origin, convention, chosen)
+    gt_boxes = _placed_labels(project, scans, origin, convention, levelling, chosen)
     if len(gt_boxes) == 0:
         raise DataError("the scans that were sampled have no label of the classes", path=root, fix="name more classes")
 
     scan_keys = {
         "COLUMNS": columns,
-        "FIELDS": fields or common_names(scans),
+        "FIELDS": hints.fields or common_names(scans),
         "INTENSITY_RANGE": intensity_range,
+        "SCALE": scan_scale != 1 and scan_scale,
+        "ROTATION": any(levelling.rotation) and list(levelling.rotation),
         "ORIGIN": origin,
     }
-    label_keys = {**changed_flags(LabelSettings(), convention), "IGNORE": chosen.ignored}
+    label_keys = {
+        "FORMAT": _one_or_all(project.formats),
+        "FOLDER": hints.label_folder,
+        "SCALE": label_scale != 1 and label_scale,
+        **changed_flags(LabelSettings(), convention),
+        "FACING_Y": convention.facing_y,
+        "IGNORE": chosen.ignored,
+    }
     return DataFacts(
         project=project,
         class_counts=chosen.counts,
@@ -117,8 +161,9 @@ def study(root: Path, classes: Sequence[str] | None, columns: int | None, fields
         label_keys=without_empty_values(label_keys),
         has_intensity=intensity_range is not None,
         camera_view_only=camera_view_only,
+        true_flips=_true_flips(labels, chosen),
         gt_boxes=gt_boxes,
-        clouds=[_placed_points(scan, origin, camera_view_only) for scan in scans],
+        clouds=[_placed_points(scan, origin, levelling, camera_view_only) for scan in scans],
     )
 
 
@@ -127,19 +172,41 @@ def without_empty_values(block: Block) -> Block:
     return {key: value for key, value in block.items() if value}
 
 
-def _read_labelled_project(root: Path) -> Project:
-    project = read_project(root)
-    if not any(len(labels_of(frame).names) for frame in project.labelled):
-        problem = f"{len(project.frames)} scans were found, but no labels"
-        fix = (
-            "put a label file for each scan in labels/, beside the scans' folder (docs/custom-data.md has the layouts)"
+def _one_or_all(names: list[str]) -> str | list[str]:
+    if len(names) == 1:
+        return names[0]
+    return names
+
+
+def _read_labelled_project(root: Path, hints: Hints) -> Project:
+    project = read_project(root, hints.label_formats, hints.label_folder)
+    if project.rival_folders:
+        problem = (
+            f"{' and '.join(path.name for path in project.rival_folders)} have different labels for the same scans"
         )
+        raise DataError(problem, path=project.rival_folders[0].parent, fix="name one with --label_folder")
+    if not project.formats:
+        problem = f"{len(project.frames)} scans were found, but no labels"
+        fix = "put a label file for each scan in labels/, beside the scans' folder (see docs/label-formats.md)"
         raise DataError(problem, path=root, fix=fix)
     return project
 
 
+def _true_flips(labels: Boxes[Array], classes: Classes) -> list[str] | None:
+    boxes = labels.boxes[[classes.spell(name) in classes.counts for name in labels.names]]
+    if not follow_the_axes(boxes):
+        return None
+    log.info("The boxes follow the axes, so scenes are not rotated, and flipped only where that keeps the headings")
+    return true_flips(boxes)
+
+
 def _placed_labels(
-    project: Project, scans: Sequence[SampledScan], origin: Origin, convention: LabelSettings, classes: Classes
+    project: Project,
+    scans: Sequence[SampledScan],
+    origin: Origin,
+    convention: LabelSettings,
+    levelling: Mounting,
+    classes: Classes,
 ) -> Boxes[Array]:
     """The labels of the classes in the model's frame. With an origin for each scan, only the sampled scans'."""
     if origin == "each_scan":
@@ -150,21 +217,28 @@ def _placed_labels(
     parts = []
     for frame, frame_origin in frames_with_origins:
         labels = labels_of(frame)
-        boxes = subtract_origin(convention.decode(labels.boxes), frame_origin)
+        boxes = subtract_origin(levelling.level_boxes(convention.decode(labels.boxes)), frame_origin)
         names = np.array([classes.spell(name) for name in labels.names], str)
         parts.append(Boxes(boxes, names=names))
     placed = Boxes.concatenate(parts)
     return placed[np.isin(placed.names, list(classes.counts))]
 
 
-def _placed_points(scan: SampledScan, origin: Origin, camera_view_only: bool) -> Array:
+def _placed_points(scan: SampledScan, origin: Origin, levelling: Mounting, camera_view_only: bool) -> Array:
     """float32 `[P, 3]`: the points that the model would be given, in its frame."""
     xyz = scan.cloud.xyz
     if camera_view_only and scan.frame.camera:
-        xyz = xyz[scan.frame.camera.sees(xyz)]
+        xyz = xyz[scan.frame.camera.sees(levelling.tilted_points(xyz))]
     if origin == "each_scan":
         return (xyz - scan.centre).astype(np.float32)
     return (xyz - np.array(origin)).astype(np.float32)
+
+
+def _only_the_view_is_labelled(project: Project) -> bool:
+    if any(frame.camera and not frame.camera.has_image_size for frame in project.labelled):
+        log.info("There are no images, so the camera's view is unknown, and the scans are not cropped to it")
+        return False
+    return all(_labels_are_in_view(frame) for frame in project.labelled)
 
 
 def _labels_are_in_view(frame: Frame) -> bool:

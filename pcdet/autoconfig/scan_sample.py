@@ -1,5 +1,6 @@
 """Reads a few of a folder's scans, and finds from them how its files are to be understood."""
 
+import dataclasses
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -7,15 +8,25 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pcdet.checks.label_conventions import MEANINGS, better_convention, changed_flags, count_points_by_convention
+from pcdet.checks.ground import common_tilt, ground_normal, levelling_angles, tilt_degrees
+from pcdet.checks.label_conventions import (
+    MEANINGS,
+    better_convention,
+    changed_flags,
+    count_points_by_convention,
+    sideways_remedy,
+)
+from pcdet.checks.object_shapes import vehicles_are_wider_than_long
 from pcdet.checks.subsampling import thin
 from pcdet.console import log
 from pcdet.datasets.cache.parallel import in_parallel
 from pcdet.datasets.conventions import LabelSettings, ScanSettings
-from pcdet.datasets.custom.project import Frame, Project
+from pcdet.datasets.custom.project import Frame
+from pcdet.datasets.mounting import Mounting
 from pcdet.errors import DataError, raise_together
 from pcdet.io.labels.boxes import Labels
 from pcdet.io.scans import Cloud, FieldNames, read_cloud
+from pcdet.structures import Boxes
 from pcdet.structures.geometry import Array
 
 Origin = list[float] | Literal["each_scan"]  # the value of DATA_CONFIG.SCANS.ORIGIN
@@ -31,7 +42,7 @@ class SampledScan(NamedTuple):
 
     Attributes:
         frame: Its files and labels.
-        cloud: Its finite points, thinned, in the file's coordinates, with no field but their intensity.
+        cloud: Its finite points, thinned, with no field but their intensity.
         centre: `[3]`, the middle of the points at the height of the ground.
     """
 
@@ -39,11 +50,32 @@ class SampledScan(NamedTuple):
     cloud: Cloud
     centre: Array
 
+    @classmethod
+    def of(cls, frame: Frame, cloud: Cloud) -> "SampledScan":
+        """Find the centre."""
+        return cls(frame, cloud, ScanSettings.model_validate({"ORIGIN": "each_scan"}).origin_of(cloud))
+
+    def mounted(self, mounting: Mounting) -> "SampledScan":
+        """The same scan, scaled and turned."""
+        return self.of(self.frame, dataclasses.replace(self.cloud, xyz=mounting.level_points(self.cloud.xyz)))
+
+    def centred(self, stored_boxes: Array, label_scale: float) -> tuple[Array, Array]:
+        """The points as float32, and boxes `[M, 7]` in metres, around the centre. Survey coordinates need that."""
+        boxes = stored_boxes.copy()
+        boxes[:, :6] *= label_scale
+        return (self.cloud.xyz - self.centre).astype(np.float32), subtract_origin(boxes, self.centre)
+
 
 def labels_of(frame: Frame) -> Labels:
     """The labels of a frame that is known to have some, as they are stored."""
     assert frame.labels is not None
     return frame.labels
+
+
+def decoded_labels(frames: Sequence[Frame], convention: LabelSettings) -> Boxes[Array]:
+    """All labels of some frames with their `names`, in metres, in the sensor's frame."""
+    labels = [labels_of(frame) for frame in frames]
+    return Boxes.concatenate([Boxes(convention.decode(frame.boxes), names=frame.names) for frame in labels])
 
 
 def subtract_origin(boxes: Array, origin: Array) -> Array:
@@ -97,9 +129,7 @@ def _read_scan(frame: Frame, columns: int | None, names: FieldNames) -> SampledS
     fields = {}
     if "intensity" in whole.fields:
         fields["intensity"] = whole.fields["intensity"][rows]
-    cloud = Cloud(whole.xyz[rows], fields, inferred_names=whole.inferred_names)
-    centre = ScanSettings.model_validate({"ORIGIN": "each_scan"}).origin_of(cloud)
-    return SampledScan(frame, cloud, centre)
+    return SampledScan.of(frame, Cloud(whole.xyz[rows], fields, inferred_names=whole.inferred_names))
 
 
 def common_names(scans: Sequence[SampledScan]) -> FieldNames:
@@ -110,25 +140,48 @@ def common_names(scans: Sequence[SampledScan]) -> FieldNames:
     return {}
 
 
-def find_convention(scans: Sequence[SampledScan]) -> LabelSettings:
-    """The convention under which the labels hold their points: pcdet's own, unless another is clearly better."""
+def find_convention(scans: Sequence[SampledScan], frames: Sequence[Frame], label_scale: float) -> LabelSettings:
+    """The convention under which the labels hold their points: pcdet's own, unless another is clearly better.
+
+    Args:
+        scans: Some scans, in metres.
+        frames: All labelled frames.
+        label_scale: The metres in a unit of the labels.
+    """
     counts = []
     for scan in scans:
-        xyz = (scan.cloud.xyz - scan.centre).astype(np.float32)  # centred first, or survey coordinates lose detail
-        boxes = subtract_origin(labels_of(scan.frame).boxes[:_MAX_BOXES], scan.centre)
+        xyz, boxes = scan.centred(labels_of(scan.frame).boxes[:_MAX_BOXES], label_scale)
         counts.append(count_points_by_convention(xyz, boxes))
 
-    default = LabelSettings()
-    better = better_convention(counts, default)
-    if better is None:
-        return default
-    meanings = " and ".join(MEANINGS[key] for key in changed_flags(default, better.convention))
-    log.info(f"The labels fit best if {meanings}: {better.fit:.0%} of their points, not {better.fit_before:.0%}")
-    return better.convention
+    convention = LabelSettings()
+    better = better_convention(counts, convention)
+    if better is not None:
+        meanings = " and ".join(MEANINGS[key] for key in changed_flags(convention, better.convention))
+        log.info(f"The labels fit best if {meanings}: {better.fit:.0%} of their points, not {better.fit_before:.0%}")
+        convention = better.convention
+    convention = convention.model_copy(update={"scale": label_scale})
+
+    if vehicles_are_wider_than_long(decoded_labels(frames, convention)):
+        key, value = sideways_remedy(counts, convention)
+        log.info(f"The vehicles are wider than long, which LABELS.{key} puts right")
+        convention = convention.model_copy(update={key.lower(): value})
+    return convention
 
 
-def find_origin(project: Project, scans: Sequence[SampledScan], convention: LabelSettings) -> Origin:
-    """The sensor, if the scans lie around it; else their common middle; else each scan's middle. z is the ground."""
+def find_rotation(scans: Sequence[SampledScan], boxes: Array) -> tuple[float, float, float]:
+    """The roll, pitch and yaw that level the ground. `boxes: [M, 7]` are all labels, in the scans' frame."""
+    normal = common_tilt([ground_normal(scan.cloud.xyz) for scan in scans], boxes)
+    if normal is None:
+        return 0, 0, 0
+    log.info(f"The ground is tilted by {tilt_degrees(normal):.1f} degrees, so the scans are levelled")
+    return levelling_angles(normal)
+
+
+def find_origin(scans: Sequence[SampledScan], boxes: Array) -> Origin:
+    """The sensor, if the scans lie around it; else their common middle; else each scan's middle.
+
+    z is the ground, on which `boxes: [M, 7]` stand.
+    """
     scan_width = float(np.median([_width(scan.cloud) for scan in scans]))
     centres = np.array([scan.centre[:2] for scan in scans])
     is_around_the_sensor = np.linalg.norm(centres, axis=1).max() < 2 * scan_width
@@ -136,7 +189,6 @@ def find_origin(project: Project, scans: Sequence[SampledScan], convention: Labe
     if is_scattered and not is_around_the_sensor:
         return "each_scan"
 
-    boxes = convention.decode(np.concatenate([labels_of(frame).boxes for frame in project.labelled]))
     bottoms = boxes[:, 2] - boxes[:, 5] / 2
     ground = round(float(np.median(bottoms)), 2)
     if is_around_the_sensor:

@@ -92,15 +92,18 @@ def _median_sizes(facts: DataFacts) -> dict[str, Array]:
 
 
 def _augmentations(facts: DataFacts, grid: VoxelGrid, class_sizes: Mapping[str, Array]) -> list[Block]:
-    """Ground-truth sampling and scaling, and the flips and the rotation that keep most objects in the range."""
+    """Ground-truth sampling and scaling, and the flips and the rotation that keep the labels true and in range."""
     sample_groups = _sample_groups(facts, grid, class_sizes)
     steps: list[Block] = [
         {"NAME": "gt_sampling", "SAMPLE_GROUPS": sample_groups, "PREPARE": {"filter_by_min_points": 5}}
     ]
     flip_axes = _flip_axes(grid)
+    angle = _rotation_angle(facts, grid)
+    if facts.true_flips is not None:
+        flip_axes = [axis for axis in flip_axes if axis in facts.true_flips]
+        angle = None
     if flip_axes:
         steps.append({"NAME": "random_world_flip", "ALONG_AXIS_LIST": flip_axes})
-    angle = _rotation_angle(facts, grid)
     if angle is not None:
         steps.append({"NAME": "random_world_rotation", "WORLD_ROT_ANGLE": angle})
     steps.append({"NAME": "random_world_scaling", "WORLD_SCALE_RANGE": [0.95, 1.05]})

@@ -16,7 +16,7 @@ from pcdet.visualization.view import View
 
 _QUICK_SCANS = 24  # over all splits
 _DRAWN_FRAMES = 3
-_REPORTED_BY_THE_LOADER = ("unreadable", "empty_scans")  # kinds of findings
+_REPORTED_BY_THE_LOADER = ("unreadable", "empty_scans", "unsettled")  # kinds of findings
 
 
 def check_quickly(model: Detector, *splits: FrameDataset) -> None:

@@ -118,9 +118,27 @@ def better_convention(counts: Sequence[Array], current: LabelSettings) -> Better
 
 def _wins_clearly(counts: Array, rival_counts: Array) -> bool:
     """A sign test at three standard deviations; a box that is merely drawn loosely wins as often as it loses."""
+    wins, losses = wins_and_losses(counts, rival_counts)
+    return bool(wins - losses > 3 * np.sqrt(wins + losses) and wins >= 3 * losses)
+
+
+def wins_and_losses(counts: Array, rival_counts: Array) -> tuple[int, int]:
+    """How many boxes hold notably more points under one reading `[M]` than under its rival, and how many fewer."""
     wins = np.count_nonzero(counts > 1.15 * rival_counts + 1)
     losses = np.count_nonzero(rival_counts > 1.15 * counts + 1)
-    return bool(wins - losses > 3 * np.sqrt(wins + losses) and wins >= 3 * losses)
+    return int(wins), int(losses)
+
+
+def sideways_remedy(counts: Sequence[Array], current: LabelSettings) -> tuple[str, bool]:
+    """The key of DATA_CONFIG.LABELS to change, and its new value, if vehicles come out wider than long.
+
+    Either the boxes are right and face sideways, or their sizes are swapped. Even a few boxes tell which.
+    """
+    totals = np.concatenate([np.zeros((0, len(CONVENTIONS)), int), *counts]).sum(axis=0)
+    changes = [list(changed_flags(current, convention)) for convention in CONVENTIONS]
+    if totals[changes.index(["SWAP_LENGTH_WIDTH"])] > totals[changes.index([])]:
+        return "SWAP_LENGTH_WIDTH", not current.swap_length_width
+    return "FACING_Y", not current.facing_y
 
 
 def changed_flags(before: LabelSettings, after: LabelSettings) -> dict[str, bool]:

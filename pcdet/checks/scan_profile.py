@@ -93,7 +93,7 @@ def differences(points: Array, profile: Profile, settings: DataSettings) -> Iter
     least_in_training = profile.get("in_range", [0])[0]
     if share_in_range <= least_in_training / _IN_RANGE_FACTOR:
         problem = f"{share_in_range:.0%} of its {len(points):,} points are in the model's range {list(point_range)}"
-        yield Difference(problem, "check its units, --origin and --columns")
+        yield Difference(problem, "check --unit, --origin and --columns")
 
     range_height = point_range[5] - point_range[2]
     if _is_outside(scan, profile, "ground", margin=_GROUND_MARGIN * range_height):

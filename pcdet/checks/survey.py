@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from pcdet.checks.extremes import Magnitudes, measure_magnitudes
+from pcdet.checks.ground import ground_normal
 from pcdet.checks.label_conventions import count_points_by_convention
 from pcdet.checks.subsampling import spread_over, thin
 from pcdet.datasets import DataSettings, Pipeline, Source
@@ -41,7 +42,8 @@ class ScanFacts:
         num_voxels: How many voxels it fills, without the cap. It is 0 for a model that takes no voxels.
         gt_boxes: The labels of CLASS_NAMES. Their fields are `num_points` for the points in each, `num_in_range` for
             those of them that are in the range, and `centre_in_range`.
-        convention_counts: What `count_points_by_convention` gave for some labels, if this frame was chosen for that.
+        convention_counts: What `count_points_by_convention` gave for some labels, if this frame is in the sample.
+        ground_normal: What `ground_normal` gave, likewise.
     """
 
     index: int
@@ -56,6 +58,12 @@ class ScanFacts:
     num_voxels: int
     gt_boxes: Boxes[Array]
     convention_counts: Array | None
+    ground_normal: Array | None
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether the frame is one of those that the slower checks look at."""
+        return self.convention_counts is not None
 
 
 @dataclass(frozen=True)
@@ -131,9 +139,13 @@ def _scan_facts(source: Source, pipeline: Pipeline, index: int, try_conventions:
         num_voxels = count_voxels(points, pipeline.layout.grid)
 
     convention_counts = None
+    normal = None
     if try_conventions:
-        stored_boxes = settings.label_settings.encode(gt_boxes[:_BOXES_FOR_CONVENTIONS].astype(float))
+        in_metres = settings.label_settings.model_copy(update={"scale": 1})
+        stored_boxes = in_metres.encode(gt_boxes[:_BOXES_FOR_CONVENTIONS].astype(float))
         convention_counts = count_points_by_convention(points, stored_boxes)
+        if settings.has_conventions:
+            normal = ground_normal(points[:, :3])
 
     return ScanFacts(
         index=index,
@@ -148,6 +160,7 @@ def _scan_facts(source: Source, pipeline: Pipeline, index: int, try_conventions:
         num_voxels=num_voxels,
         gt_boxes=_with_point_counts(gt_boxes, points, is_in_range, settings),
         convention_counts=convention_counts,
+        ground_normal=normal,
     )
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from pcdet.cli.inputs import GPU_WORKERS
+from pcdet.cli.inputs import GPU_WORKERS, METRES_PER_UNIT
 
 
 def at_least(least: int, kind: Callable[[str], float] = int) -> Callable[[str], float]:
@@ -155,6 +155,10 @@ def add_predictor_arguments(parser: argparse.ArgumentParser, default_threshold: 
     )
     group.add_argument("--columns", type=at_least(3), metavar="N", help="values for each point of a .bin file")
     add_fields_argument(group)
+    group.add_argument("--unit", choices=METRES_PER_UNIT, help="that of the scans' coordinates, and so of the boxes")
+    group.add_argument(
+        "--rotation", type=float, nargs=3, metavar=("ROLL", "PITCH", "YAW"), help="of a tilted sensor, in radians"
+    )
 
 
 def add_fields_argument(parser: argparse._ActionsContainer) -> None:

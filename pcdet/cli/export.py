@@ -24,7 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--scans", type=Path, nargs="+", default=[], metavar="SCAN", help="scans to check it on, beside made-up ones"
     )
     arguments.add_config_arguments(parser, required=False)
-    parser.set_defaults(device="cpu", precision="float32", origin=None, intensity_range=None, columns=None, fields=[])
+    parser.set_defaults(device="cpu", precision="float32")
+    parser.set_defaults(origin=None, intensity_range=None, columns=None, fields=[], unit=None, rotation=None)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -4,7 +4,8 @@ import argparse
 import shlex
 from pathlib import Path
 
-from pcdet.cli.arguments import add_fields_argument, at_least
+from pcdet.cli.arguments import add_fields_argument, add_plugin_argument, at_least
+from pcdet.cli.inputs import METRES_PER_UNIT, load_plugins
 from pcdet.console import log
 from pcdet.errors import DataError, PcdetError
 
@@ -34,6 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--columns", type=at_least(3), metavar="N", help="values for each point of a .bin file (default: worked out)"
     )
     add_fields_argument(parser)
+    parser.add_argument(
+        "--label_format", nargs="+", default=[], metavar="NAME", help="that of the label files (default: worked out)"
+    )
+    parser.add_argument("--label_folder", metavar="NAME", help="the folder of labels, if there are several")
+    parser.add_argument("--unit", choices=METRES_PER_UNIT, help="that of the labels (default: worked out)")
+    add_plugin_argument(parser)
     parser.add_argument("--overwrite", action="store_true", help="replace --out if it exists")
 
 
@@ -45,20 +52,30 @@ def run(args: argparse.Namespace) -> None:
         raise PcdetError("the file exists", path=args.out, fix="choose another --out, or add --overwrite")
 
     from pcdet.autoconfig.config_text import config_text
-    from pcdet.autoconfig.data_facts import study
+    from pcdet.autoconfig.data_facts import Hints, study
     from pcdet.autoconfig.suggestion import suggest
     from pcdet.config.yaml_format import parse_yaml
     from pcdet.experiment import Experiment
     from pcdet.io.atomic import write_bytes
 
     size = args.size or _default_size()
-    facts = study(args.data.resolve(), args.classes, args.columns, dict(args.fields))
+    load_plugins(args)
+    hints = Hints(
+        classes=args.classes,
+        columns=args.columns,
+        fields=dict(args.fields),
+        label_formats=args.label_format,
+        label_folder=args.label_folder,
+        scale=METRES_PER_UNIT.get(args.unit),
+    )
+    facts = study(args.data.resolve(), hints)
     suggestion = suggest(facts, size, args.head, args.encoder)
     text = config_text(facts, suggestion, args.out.absolute())
     Experiment(parse_yaml(text), args.out).build_model()  # what is written can be built
     write_bytes(args.out, text.encode())
 
     name = shlex.quote(str(args.out))
+    name += "".join(f" --plugin {shlex.quote(str(path))}" for path in args.plugin)
     log.info(f"Wrote {args.out}, with a {size} model. Next:\n  pcdet check --cfg {name}\n  pcdet train --cfg {name}")
 
 

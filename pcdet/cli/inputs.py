@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 GPU_WORKERS = 4  # loader processes, unless --workers is given
 
+METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001}
+
 
 def load_plugins(args: argparse.Namespace) -> None:
     """Import the files of `--plugin`."""
@@ -89,6 +91,8 @@ def load_predictor(args: argparse.Namespace) -> "Predictor":
             args.device,
             config=config,
             origin=args.origin,
+            scale=METRES_PER_UNIT.get(args.unit),
+            rotation=args.rotation,
             intensity_range=args.intensity_range,
             columns=args.columns,
             fields=dict(args.fields) or None,

@@ -18,9 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--format",
-        choices=("json", "text", "sustechpoints", "labelcloud", "supervisely"),
         default="json",
-        help="what is written; all but json are label files, without scores (default: %(default)s)",
+        metavar="NAME",
+        help="json, which alone has scores; or text, sustechpoints, labelcloud, supervisely or another label format "
+        "(default: %(default)s)",
     )
     parser.add_argument(
         "--overwrite", action="store_true", help="replace files in --out that are not earlier predictions in json"

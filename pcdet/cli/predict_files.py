@@ -7,7 +7,8 @@ from pathlib import Path
 from pcdet.console import log, track
 from pcdet.errors import PcdetError, counted, raise_together
 from pcdet.inference.predictor import Predictor, Threshold
-from pcdet.inference.writers import is_prediction, result_file, write_prediction
+from pcdet.inference.prelabels import PrelabelWriter
+from pcdet.inference.writers import JsonWriter, is_prediction
 
 
 def predict_files(
@@ -24,14 +25,17 @@ def predict_files(
         predictor: The trained detector.
         scans: The files, under the names that their results get.
         folder: Where the results go.
-        file_format: `json`, `text`, or the name of a labelling tool.
+        file_format: `json`, or the name of a label format or of a tool that has several.
         threshold: The lowest score that is kept.
         overwrite: Whether files that are not earlier predictions may be replaced.
 
     Raises:
         PcdetError: Before anything is written, if a file is in the way. At the end, if any scans failed.
     """
-    targets = {scan: result_file(folder, name, scan, file_format) for name, scan in scans.items()}
+    writer: JsonWriter | PrelabelWriter = JsonWriter()
+    if file_format != "json":
+        writer = PrelabelWriter(file_format, folder, predictor.data_settings.label_settings, predictor.scale)
+    targets = {scan: writer.target(folder, name, scan) for name, scan in scans.items()}
     for scan, target in targets.items():
         _check_replaceable(target, scan, overwrite)
 
@@ -40,10 +44,10 @@ def predict_files(
     for scan, target in track(targets.items(), "Detecting", len(targets)):
         try:
             prediction = predictor(scan, threshold)
+            writer.write(target, prediction, scan)
         except PcdetError as error:
             errors.append(error)
             continue
-        write_prediction(target, prediction, scan, file_format, predictor.data_settings.label_settings)
         class_counts.update(prediction.names.tolist())
 
     scans_done = len(targets) - len(errors)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pcdet.datasets.kitti.camera import camera_from_lidar, read_matrices
+from pcdet.datasets.kitti.camera import camera_from_lidar
+from pcdet.io.kitti_calibration import read_matrices
 from pcdet.structures.geometry import Array, transform_points
 
 # OpenPCDet's name for each matrix of KITTI's file.

@@ -12,6 +12,10 @@ from pcdet.datasets import (  # noqa: F401  (they register)
     kitti,
     nuscenes,
 )
+from pcdet.datasets.label_formats.base import LabelFile as LabelFile
+from pcdet.datasets.label_formats.base import LabelFormat as LabelFormat
+from pcdet.datasets.label_formats.base import ScanFolder as ScanFolder
+from pcdet.datasets.label_formats.base import register_label_format as register_label_format
 from pcdet.datasets.loading.collation import collate as collate
 from pcdet.datasets.pipeline import Pipeline as Pipeline
 from pcdet.datasets.scene import Scene as Scene
@@ -30,6 +34,7 @@ from pcdet.datasets.transforms import (  # noqa: F401  (they register)
 from pcdet.datasets.transforms.steps import Step as Step
 from pcdet.datasets.transforms.steps import register_augmentation as register_augmentation
 from pcdet.datasets.transforms.steps import register_processor as register_processor
+from pcdet.io.labels.boxes import Label as Label
 
 if TYPE_CHECKING:
     from pcdet.compat.dataset_template import DatasetTemplate as DatasetTemplate

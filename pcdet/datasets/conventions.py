@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import AfterValidator, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from pcdet.config.settings import Settings
+from pcdet.datasets.mounting import Mounting, check_rotation
 from pcdet.io.scans import Cloud
-from pcdet.structures.geometry import Array
+from pcdet.structures.geometry import Array, wrap_angle
 
 _POINTS_FOR_ORIGIN = 100_000  # about so many of a scan's points are enough to find its middle
 
@@ -18,6 +19,12 @@ def _check_rising(bounds: tuple[float, float]) -> tuple[float, float]:
     if bounds[0] >= bounds[1]:
         raise ValueError("give the lower end first")
     return bounds
+
+
+def _as_list(value: object) -> object:
+    if isinstance(value, str):
+        return [value]
+    return value
 
 
 class ScanSettings(Settings):
@@ -33,9 +40,21 @@ class ScanSettings(Settings):
     intensity_range: Annotated[tuple[float, float], AfterValidator(_check_rising)] | None = None
     """The stored intensities that become 0 and 1; values beyond them are clipped. By default none is rescaled."""
 
+    scale: PositiveFloat = 1
+    """The metres in a unit of the scans' coordinates: 0.001 for millimetres. Predictions are in the scans' unit."""
+
+    rotation: Annotated[tuple[float, float, float], AfterValidator(check_rotation)] = (0, 0, 0)
+    """The sensor's roll, pitch and yaw in radians. Points and labels are turned by these about x, then y, then z, so
+    that the ground is level. Predictions are turned back."""
+
     origin: tuple[float, float, float] | Literal["each_scan"] = (0, 0, 0)
-    """The position, in metres, that is subtracted from points and labels. `each_scan` takes the middle of each scan,
-    at the height of its ground."""
+    """The position, in metres, that is subtracted from points and labels after `SCALE` and `ROTATION`. `each_scan`
+    takes the middle of each scan, at the height of its ground."""
+
+    @property
+    def mounting(self) -> Mounting:
+        """`SCALE` and `ROTATION`."""
+        return Mounting(self.scale, self.rotation)
 
     def origin_of(self, cloud: Cloud) -> Array:
         """Find the position to subtract from a scan.
@@ -51,7 +70,7 @@ class ScanSettings(Settings):
             return np.array(self.origin, float)
         stride = max(1, len(cloud) // _POINTS_FOR_ORIGIN)
         xyz = cloud.xyz[::stride].astype(float)
-        xyz = xyz[np.isfinite(xyz).all(1)]
+        xyz = self.mounting.level_points(xyz[np.isfinite(xyz).all(1)])
         if len(xyz) == 0:
             return np.zeros(3)
         middle = np.quantile(xyz[:, :2], [0.01, 0.99], axis=0).mean(0)
@@ -71,7 +90,8 @@ class ScanSettings(Settings):
         """
         points = np.zeros((len(cloud), len(features)), np.float32)
         with np.errstate(over="ignore", invalid="ignore"):
-            points[:, :3] = cloud.xyz - origin  # in float64, or survey coordinates would lose their decimetres
+            # In float64, or survey coordinates would lose their decimetres.
+            points[:, :3] = self.mounting.level_points(cloud.xyz) - origin
             for column, values in enumerate(cloud.features(features[3:]), start=3):
                 if values is None or np.isnan(values).all():
                     continue
@@ -89,6 +109,16 @@ class LabelSettings(Settings):
     heading is in radians, anticlockwise from the x axis.
     """
 
+    format: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    """The [label format](../label-formats.md), or a list if the folder has several. `pcdet init` writes it. Without it,
+    each file is read as what it looks like, with a warning if that is not clear."""
+
+    folder: str | None = None
+    """The name of the folder of labels, where several have files for the same scans."""
+
+    scale: PositiveFloat = 1
+    """The metres in a unit of the files' positions and sizes: 0.001 for millimetres."""
+
     degrees: bool = False
     """Whether the files give headings in degrees."""
 
@@ -101,6 +131,10 @@ class LabelSettings(Settings):
     z_at_bottom: bool = False
     """Whether the files' z is the height of a box's bottom, and not that of its centre."""
 
+    facing_y: bool = False
+    """Whether an object faces along its box's y axis, so that the files' cars are wider than long although they fit
+    their points."""
+
     rename: dict[str, str] = {}  # noqa: RUF012  (pydantic copies defaults)
     """Maps names in the files to class names, as in `{van: car}`."""
 
@@ -108,11 +142,14 @@ class LabelSettings(Settings):
     """Names that are background on purpose, so that `pcdet check` does not ask about them."""
 
     def decode(self, stored: Array) -> Array:
-        """Convert boxes `[M, 7]` from the files' convention to pcdet's. The result is a new array."""
+        """Convert boxes `[M, 7]` from the files' convention to pcdet's, in metres. The result is a new array."""
         boxes = stored[:, self._column_order]
+        boxes[:, :6] *= self.scale
         if self.z_at_bottom:
             boxes[:, 2] += boxes[:, 5] / 2
         boxes[:, 6] *= self._radians_per_unit
+        if self.facing_y:
+            boxes[:, 6] = wrap_angle(boxes[:, 6] + math.pi / 2)
         return boxes
 
     def encode(self, boxes: Array) -> Array:
@@ -120,12 +157,20 @@ class LabelSettings(Settings):
         stored = boxes[:, self._column_order]
         if self.z_at_bottom:
             stored[:, 2] -= stored[:, 5] / 2
+        if self.facing_y:
+            stored[:, 6] = wrap_angle(stored[:, 6] - math.pi / 2)
         stored[:, 6] /= self._radians_per_unit
+        stored[:, :6] /= self.scale
         return stored
 
     @property
+    def has_flags(self) -> bool:
+        """Whether a flag changes what the files' numbers mean."""
+        return self.degrees or self.clockwise or self.swap_length_width or self.z_at_bottom or self.facing_y
+
+    @property
     def _column_order(self) -> list[int]:
-        if self.swap_length_width:
+        if self.swap_length_width != self.facing_y:
             return [0, 1, 2, 4, 3, 5, 6]
         return [0, 1, 2, 3, 4, 5, 6]
 

@@ -16,7 +16,7 @@ from pcdet.datasets.cache.parallel import in_parallel
 from pcdet.datasets.cache.store import digest, files_under, prepared
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import DataSettings, SplitSettings
-from pcdet.errors import ConfigError
+from pcdet.errors import ConfigError, DataError
 from pcdet.structures.geometry import Array
 
 SIMULATED_MARK = "SIMULATED.txt"  # the simulator leaves this file in the folders that it writes
@@ -77,6 +77,7 @@ class Source(ABC):
         thread_safe: Whether several threads may read frames at once, which speeds up preparing and checking.
         frame_ids: A name for each frame. Results and incidents are stored under these.
         labelled: Whether the split has labels. If not, `labels` gives empty arrays, and no metric is computed.
+        doubts: What the data leaves open, each with the setting that would settle it. `pcdet check` reports these.
         split: The split's name, from DATA_SPLIT.
         default_split: What `split` is unless DATA_SPLIT changes it: `train` or `val`.
         info_files: The split's entries in INFO_PATH, for a data set that can read OpenPCDet's info files.
@@ -90,6 +91,7 @@ class Source(ABC):
 
     frame_ids: list[str]
     labelled: bool = True
+    doubts: Sequence[DataError] = ()
 
     def __init__(self, settings: DataSettings, root: Path, training: bool, class_names: Sequence[str]) -> None:
         self.settings = settings
@@ -223,6 +225,32 @@ class Source(ABC):
     def origin(self, index: int) -> Array:
         """Return what was subtracted from a frame's stored coordinates, as float64 `[3]`. Saved results get it back."""
         return np.zeros(3)
+
+    def in_stored_coordinates(self, index: int, boxes: Array) -> Array:
+        """Bring detections from the model's frame to that of a frame's files, for saved results.
+
+        Args:
+            index: The frame's position in `frame_ids`.
+            boxes: `[N, 7 or 9]`. They are not changed.
+
+        Returns:
+            The boxes with the frame's `origin` added, in float64 unless that is 0.
+        """
+        origin = self.origin(index)
+        if not origin.any():
+            return boxes
+        return np.column_stack([boxes[:, :3] + origin, boxes[:, 3:]])
+
+    def track_ids(self, index: int) -> Array | None:
+        """Tell which labels are the same object in several frames.
+
+        Args:
+            index: The frame's position in `frame_ids`.
+
+        Returns:
+            A string for each box of `labels`, which is empty if the box has no id. None if no box of the split has one.
+        """
+        return None
 
     def training_indices(self, rng: Generator) -> Array:
         """Choose the frames of an epoch, before they are shuffled. By default each comes once.

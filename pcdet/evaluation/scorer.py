@@ -153,14 +153,10 @@ class Scorer(ABC):
         class_numbers = {name: number for number, name in enumerate(self.source.class_names, 1)}
         records = []
         for index, frame in enumerate(detections):
-            boxes = frame.boxes
-            origin = self.source.origin(index)
-            if origin.any():
-                boxes = np.column_stack([boxes[:, :3] + origin, boxes[:, 3:]])
             record = {
                 "name": frame.names,
                 "score": frame.scores,
-                "boxes_lidar": boxes,
+                "boxes_lidar": self.source.in_stored_coordinates(index, frame.boxes),
                 "pred_labels": np.array([class_numbers[name] for name in frame.names], np.int64),
                 "frame_id": self.source.frame_ids[index],
             }

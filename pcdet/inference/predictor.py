@@ -45,7 +45,8 @@ class Prediction(NamedTuple):
 
     Attributes:
         boxes: float64 `[N, 7]`: the centre x, y, z and the length, width and height in metres, and the heading in
-            radians from -pi to pi. `[N, 9]` adds velocities along x and y, in metres per second.
+            radians from -pi to pi. `[N, 9]` adds velocities along x and y, in metres per second. For scans in another
+            unit (`SCANS.SCALE`), that takes the metre's place.
         names: `[N]` class names.
         scores: float32 `[N]` confidences.
     """
@@ -120,12 +121,14 @@ class Predictor:
         intensity_range: tuple[float, float] | None = None,
         columns: int | None = None,
         fields: FieldNames | None = None,
+        scale: float | None = None,
+        rotation: tuple[float, float, float] | None = None,
         precision: Precision = "float32",
     ) -> "Predictor":
         """Load a trained model. Neither its config file nor its data is needed.
 
-        `origin`, `intensity_range`, `columns` and `fields` are for scans that are unlike the training data. They
-        replace those of DATA_CONFIG.SCANS.
+        The arguments from `origin` to `rotation` are for scans that are unlike the training data. They replace the keys
+        of DATA_CONFIG.SCANS.
 
         Args:
             path: A checkpoint of pcdet or OpenPCDet.
@@ -136,6 +139,8 @@ class Predictor:
             intensity_range: The intensities that become 0 and 1.
             columns: How many values a point has in a `.bin` file.
             fields: The names or numbers of the scans' columns, as for `read_cloud`.
+            scale: The metres in a unit of the scans' coordinates. Boxes come back in that unit.
+            rotation: The sensor's roll, pitch and yaw in radians, by which a scan is levelled.
             precision: `float16` or `bfloat16` runs the layers in half precision, which is meant for a GPU. `float16`
                 rounds less. Decoding and NMS stay in float32.
 
@@ -154,7 +159,14 @@ class Predictor:
         predictor = cls(Experiment(config, path), checkpoint, path, choose_device(device), precision)
 
         scan_keys = predictor._scan_settings.model_dump(by_alias=True)
-        overrides = {"ORIGIN": origin, "INTENSITY_RANGE": intensity_range, "COLUMNS": columns, "FIELDS": fields}
+        overrides = {
+            "ORIGIN": origin,
+            "INTENSITY_RANGE": intensity_range,
+            "COLUMNS": columns,
+            "FIELDS": fields,
+            "SCALE": scale,
+            "ROTATION": rotation,
+        }
         scan_keys |= {key: value for key, value in overrides.items() if value is not None}
         predictor._scan_settings = parse_settings(ScanSettings, scan_keys, "SCANS")
         predictor._has_given_columns = columns is not None
@@ -189,6 +201,11 @@ class Predictor:
             warning = UnfamiliarScanWarning(f"unlike the training data: {problem}", path=path, fix=fix)
             warnings.warn(warning, stacklevel=2)
         return self.detect(points, origin, score_threshold, path)
+
+    @property
+    def scale(self) -> float:
+        """The metres in a unit of the scans, and so of the boxes."""
+        return self._scan_settings.scale
 
     def warm_up(self) -> None:
         """Run the model once on random points, so that the first real scan is no slower than the later ones.
@@ -241,12 +258,15 @@ class Predictor:
             points[:, -1] = 0
         return points, origin
 
-    def detect(self, points: Array, origin: Array, score_threshold: Threshold, path: Path | None = None) -> Prediction:
+    def detect(
+        self, points: Array, origin: Array | None, score_threshold: Threshold, path: Path | None = None
+    ) -> Prediction:
         """Run the model on points that `place` gave.
 
         Args:
             points: Finite float32 `[N, C]`, in the model's frame.
-            origin: `[3]` in metres, which is added to the boxes.
+            origin: `[3]` in metres, which is added to the boxes before the scan's rotation and scale are undone. With
+                None, they stay in the model's frame.
             score_threshold: The lowest score to keep, `suggested` for each class's own, or None for no limit.
             path: The scan's file, for messages.
 
@@ -262,7 +282,9 @@ class Predictor:
         objects = as_boxes(detections, self.class_names)
 
         boxes = objects.boxes.astype(np.float64)  # before the origin is added, which may be in survey coordinates
-        boxes[:, :3] += origin
+        if origin is not None:
+            boxes[:, :3] += origin
+            boxes = self._scan_settings.mounting.stored_boxes(boxes)
         boxes[:, 6] = wrap_angle(boxes[:, 6])
         objects = self._above_threshold(objects.replace(boxes=boxes), score_threshold)
         best_first = objects[np.argsort(-objects.scores, kind="stable")]

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from pcdet.checks.subsampling import spread_over
+from pcdet.console import log
 from pcdet.datasets import Source
 from pcdet.datasets.custom.project import Frame, read_project
 from pcdet.errors import DataError, nearest
@@ -55,9 +54,12 @@ def views_of_files(
         fields: The names of the scans' columns, likewise.
     """
     if len(paths) == 1 and paths[0].is_dir():
-        frames = read_project(paths[0]).frames
+        project = read_project(paths[0])
+        for doubt in project.doubts:
+            log.warning(str(doubt))
+        frames = project.frames
     else:
-        frames = [Frame(name, scan, label_file=None, labels=None) for name, scan in find_scans(paths).items()]
+        frames = [Frame(name, scan, label_file=None, readings={}) for name, scan in find_scans(paths).items()]
 
     for index in options.indices_among([frame.frame_id for frame in frames]):
         frame = frames[index]
@@ -79,5 +81,5 @@ def views_of_source(source: Source, options: ViewOptions) -> Iterator[View]:
         scene = source.load(index)
         detections = NO_BOXES
         if options.predictor is not None:
-            detections = Boxes.of(options.predictor.detect(scene.points, np.zeros(3), options.threshold))
+            detections = Boxes.of(options.predictor.detect(scene.points, None, options.threshold))
         yield View(scene.frame_id, scene.points, Boxes(scene.boxes, names=scene.names), detections)

@@ -5,23 +5,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pcdet.datasets.conventions import LabelSettings
 from pcdet.datasets.custom.layout import scan_folders
 from pcdet.errors import DataError
 from pcdet.inference.predictor import Prediction
-from pcdet.io.atomic import write_bytes, write_json
-from pcdet.io.labels import tools
-from pcdet.io.labels.boxes import Labels
-from pcdet.io.labels.text import format_text_labels
+from pcdet.io.atomic import write_json
 from pcdet.io.scans import SUFFIXES, scan_name
 
 FORMAT_VERSION = 1  # of pcdet's own json format
 
-_LABELLING_TOOLS = {
-    "sustechpoints": tools.sustech_document,
-    "labelcloud": tools.label_cloud_document,
-    "supervisely": tools.supervisely_document,
-}
 _START_OF_A_PREDICTION = re.compile(rb'\{\s*"format_version": \d+,\s*"scan"')
 
 
@@ -65,34 +56,15 @@ def _scans_at(path: Path) -> Iterator[tuple[str, Path]]:
             yield "/".join((*prefix, scan_name(scan))), scan
 
 
-def result_file(folder: Path, name: str, scan: Path, file_format: str) -> Path:
-    """Where a scan's detections go, under the name that the format's tool looks for."""
-    if file_format == "text":
-        return folder / f"{name}.txt"
-    if file_format == "supervisely":
-        return folder / f"{name}{scan.suffix}.json"
-    return folder / f"{name}.json"
+class JsonWriter:
+    """Writes pcdet's own format, which alone has scores."""
 
+    def target(self, folder: Path, name: str, scan: Path) -> Path:
+        """Where the detections of the scan with that name go."""
+        return folder / f"{name}.json"
 
-def write_prediction(
-    path: Path, prediction: Prediction, scan: Path, file_format: str, convention: LabelSettings
-) -> None:
-    """Write one scan's detections.
-
-    Args:
-        path: The file to write.
-        prediction: The detections.
-        scan: The scan's file, which most formats name.
-        file_format: `json`, which alone has scores; `text`; or the name of a labelling tool.
-        convention: That of the labels that the model learnt from. `text` follows it, so that it reads back the same.
-    """
-    if file_format == "text":
-        stored = Labels(convention.encode(prediction.boxes[:, :7]), prediction.names)
-        write_bytes(path, format_text_labels(stored).encode())
-    elif file_format in _LABELLING_TOOLS:
-        make_document = _LABELLING_TOOLS[file_format]
-        write_json(path, make_document(Labels(prediction.boxes, prediction.names), scan))
-    else:
+    def write(self, path: Path, prediction: Prediction, scan: Path) -> None:
+        """Write one scan's detections."""
         write_json(path, {"format_version": FORMAT_VERSION, "scan": str(scan), "objects": _json_objects(prediction)})
 
 
@@ -110,7 +82,7 @@ def _json_objects(prediction: Prediction) -> list[dict[str, Any]]:
 
 
 def is_prediction(path: Path) -> bool:
-    """Whether `write_prediction` wrote this file as json. Any other may hold someone's work."""
+    """Whether `JsonWriter` wrote this file. Any other may hold someone's work."""
     try:
         with path.open("rb") as file:
             start = file.read(100)

@@ -191,7 +191,8 @@ def read_objects(path: Path, scored: bool = False) -> KittiObjects:
     """Read one frame's label file or result file.
 
     Args:
-        path: The file. It may have a header line, blank lines and comments, and tabs, commas or semicolons.
+        path: The file. It may have a header line, blank lines and comments, and tabs, commas or semicolons. Further
+            fields at the end of a label's line, which converters add, are passed over.
         scored: Whether it holds results, whose lines must end in a score.
 
     Returns:
@@ -223,6 +224,8 @@ def parse_objects(lines: Iterable[Row], scored: bool = False) -> KittiObjects:
 def _parse_line(row: Row, scored: bool) -> tuple[str, list[float]]:
     """The class name, and the numbers of `COLUMNS`."""
     row = _with_name_joined(row, scored)
+    if not scored:
+        row = _without_further_fields(row)
     _check_field_count(row, scored)
     name = kitti_spelling(row.fields[0])
     numbers = row.numbers(1, COLUMNS)
@@ -236,7 +239,7 @@ def _parse_line(row: Row, scored: bool) -> tuple[str, list[float]]:
 
 
 def _with_name_joined(row: Row, scored: bool) -> Row:
-    """Make one field of a name that has spaces, if just the right count of numbers follows it."""
+    """Make one field of a name that has spaces, if enough fields follow it."""
     name_words = 1
     for column in range(1, len(row.fields)):
         if row.is_numeric(column):
@@ -246,10 +249,19 @@ def _with_name_joined(row: Row, scored: bool) -> Row:
     expected_numbers = len(COLUMNS)
     if not scored:
         expected_numbers -= 1
-    if name_words == 1 or len(row.fields) - name_words != expected_numbers:
+    if name_words == 1 or len(row.fields) - name_words < expected_numbers:
         return row
     name = " ".join(row.fields[:name_words])
     return row._replace(fields=[name, *row.fields[name_words:]])
+
+
+def _without_further_fields(row: Row) -> Row:
+    """A single further number is kept as a score. As many fields as another label has are two lines run together."""
+    further = len(row.fields) - _LABEL_FIELD_COUNT
+    has_score = further == 1 and row.is_numeric(-1)
+    if has_score or not 0 < further < _LABEL_FIELD_COUNT - 1:
+        return row
+    return row._replace(fields=row.fields[:_LABEL_FIELD_COUNT])
 
 
 def _check_field_count(row: Row, scored: bool) -> None:

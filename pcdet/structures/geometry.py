@@ -76,9 +76,21 @@ def turns_about_z(angles: Array) -> Array:
     return matrices
 
 
+def rotation_from_angles(roll: float, pitch: float, yaw: float) -> Array:
+    """The matrix `[3, 3]` that turns about the fixed x, then y, then z axis."""
+    about_x, about_y, about_z = turns_about_z(np.array([roll, pitch, yaw], float))
+    return about_z @ np.roll(about_y, 2, axis=(0, 1)) @ np.roll(about_x, 1, axis=(0, 1))
+
+
 def headings(matrices: Array) -> Array:
     """The angles `[N]` at which the x axis of each rotation `[N, 3, 3]` points, seen from above."""
     return np.arctan2(matrices[:, 1, 0], matrices[:, 0, 0])
+
+
+def map_headings(target_from_source: Array, angles: Array) -> Array:
+    """Where directions of a plane, at `angles: [N]`, point after the linear map `[2, 2]`."""
+    directions = np.stack([np.cos(angles), np.sin(angles)], axis=-1) @ target_from_source.T
+    return np.arctan2(directions[..., 1], directions[..., 0])
 
 
 def first_in_each_cell(u: Array, v: Array) -> Array:

@@ -13,6 +13,7 @@ from harness.init_and_check import init, problems
 from harness.mistakes import MISTAKES
 from harness.runs import pcdet
 from pcdet.config import load_config
+from pcdet.console import log
 from pcdet.io.labels.boxes import Labels
 from pcdet.io.labels.text import format_text_labels, read_text_labels
 
@@ -28,7 +29,7 @@ def moved_copy(data, root, scale, shift, columns=4):
         np.save(scan_file, points[:, :columns])
 
         label_file = root / "labels" / f"{scan_file.stem}.txt"
-        boxes, names = read_text_labels(label_file)
+        boxes, names, _ = read_text_labels(label_file)
         boxes[:, :3] = scale * boxes[:, :3] + shift(number)
         boxes[:, 3:6] *= scale
         names = np.where(boxes[:, 3] > 4 * scale, AWKWARD_NAME, names)
@@ -50,7 +51,7 @@ def test_init_finds_the_labels_convention(own_data, tmp_path, kind):
     MISTAKES[kind](root, config=None)
     config_file = init(root, tmp_path)
     label_keys = load_config(config_file).DATA_CONFIG.LABELS
-    assert label_keys == {kind.upper(): True}
+    assert label_keys == {"FORMAT": "text", kind.upper(): True}
     assert problems(tmp_path, "--cfg", config_file) == []
 
 
@@ -80,7 +81,7 @@ def test_chosen_classes_and_refusals(own_data, tmp_path):
     config_file = init(root, tmp_path, "--classes", "CAR")
     assert problems(tmp_path, "--cfg", config_file) == []
     label_keys = load_config(config_file).DATA_CONFIG.LABELS
-    assert label_keys == {"IGNORE": [AWKWARD_NAME]}
+    assert label_keys == {"FORMAT": "text", "IGNORE": [AWKWARD_NAME]}
 
     shutil.rmtree(root / "labels")
     refusals = [
@@ -94,11 +95,16 @@ def test_chosen_classes_and_refusals(own_data, tmp_path):
         assert message in result.output
 
 
-@pytest.mark.parametrize("name", ["labelling_tools/sustechpoints", "labelling_tools/supervisely_episode", "kitti"])
+@pytest.mark.parametrize(
+    "name",
+    ["labelling_tools/labelcloud", "labelling_tools/sustechpoints", "labelling_tools/supervisely_episode", "kitti"],
+)
 def test_real_projects_raise_no_alarm(shared, tmp_path, name):
     config_file = init(shared / "data" / name, tmp_path)
     assert problems(tmp_path, "--cfg", config_file) == []
-    assert load_config(config_file).DATA_CONFIG.get("LABELS", {}).keys() <= {"IGNORE"}
+    data = load_config(config_file).DATA_CONFIG
+    assert data.LABELS.keys() <= {"FORMAT", "IGNORE"}
+    assert data.SCANS.keys().isdisjoint({"SCALE", "ROTATION"})
 
 
 def as_tables(data, root, header, scale=1):
@@ -134,7 +140,8 @@ def test_init_asks_for_columns_that_it_does_not_know(own_data, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
-def test_file_names_that_are_not_utf_8_go_through_every_command(own_data, tmp_path):
+def test_file_names_that_are_not_utf_8_go_through_every_command(own_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(log, "propagate", False)  # pytest's workers cannot report a log with such a name in it
     name = os.fsdecode(b"caf\xe9")
     root = shutil.copytree(own_data, tmp_path / name)
     for path in [*root.glob("points/*"), *root.glob("labels/*")]:

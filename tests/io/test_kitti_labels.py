@@ -16,6 +16,8 @@ LINE = "Car 0.25 1 -1.5 10 20 110 70 1.5 1.6 3.9 -2.5 1.7 20 0.5"
         LINE.replace(" ", ",").encode(),
         LINE.replace(" ", ";").replace(".", ",").encode(),
         f"# a comment\n{LINE}".encode(),
+        f"{LINE} 120 day_one 0007".encode(),
+        f"{LINE} a1b2".encode(),
     ],
 )
 def test_every_spelling_gives_the_same_object(tmp_path, content):
@@ -39,6 +41,7 @@ def test_every_spelling_gives_the_same_object(tmp_path, content):
     ("line", "message"),
     [
         (LINE[:-4], "14 fields"),
+        (f"{LINE} {LINE}", "30 fields"),
         (LINE.replace("3.9", "long"), "length is 'long'"),
         (LINE.replace("20 0.5", "nan 0.5"), "z is 'nan'"),
         (LINE.replace("1.6", "0"), "must be positive"),

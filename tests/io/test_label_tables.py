@@ -51,7 +51,7 @@ CELLS = BOX.replace(" ", ",")
     ids=range(11),
 )
 def test_one_frame_in_many_tables(tmp_path, text, name):
-    boxes, names = read(tmp_path, text)
+    boxes, names, _ = read(tmp_path, text)
     np.testing.assert_allclose(boxes, BOXES)
     assert names.tolist() == [name] * 3
 
@@ -83,3 +83,8 @@ def test_any_name_survives_writing_and_reading(tmp_path_factory, names):
     labels = read(tmp_path_factory.mktemp("labels"), format_text_labels(Labels(BOXES, np.array(names))))
     np.testing.assert_allclose(labels.boxes, BOXES)
     assert labels.names.tolist() == names
+
+
+def test_a_track_id_is_kept(tmp_path):
+    labels = read(tmp_path, "track_id class x y z l w h yaw\n" + lines("{n} car {x} {y} {z} {l} {w} {h} {yaw}"))
+    assert labels.track_ids.tolist() == ["11", "12", "13"]

@@ -5,7 +5,7 @@ A check is a function that yields findings, and has a line in `examine`.
 
 from collections.abc import Sequence
 
-from pcdet.checks.findings import config_fit, labels, scans
+from pcdet.checks.findings import config_fit, geometry, labels, scans
 from pcdet.checks.findings.finding import Finding
 from pcdet.checks.survey import Survey
 from pcdet.models import Detector
@@ -29,12 +29,20 @@ def examine(surveys: Sequence[Survey], model: Detector) -> list[Finding]:
     train = surveys[0]
     settings = train.source.settings
 
+    # A wrong convention may be why vehicles are wider than long.
+    conventions = list(labels.wrong_convention(all_scans, settings)) or list(geometry.sideways_vehicles(train))
     findings = [
+        *labels.doubts(train),
         *scans.unreadable_scans(surveys),
         *scans.empty_scans(all_scans),
         *labels.unknown_names(surveys),
         *labels.unlabelled_classes(train),
-        *labels.wrong_convention(all_scans, settings),
+        *labels.unvalidated_classes(surveys),
+        *labels.few_frames(train),
+        *conventions,
+        *geometry.wrong_unit(train),
+        *geometry.tilted_ground(all_scans, settings),
+        *geometry.untrue_augmentations(train),
         *labels.boxes_without_points(all_scans),
         *config_fit.range_coverage(surveys, all_scans),
         *scans.unscaled_intensity(all_scans, settings),

@@ -9,13 +9,31 @@ from pcdet.checks.label_conventions import MEANINGS, better_convention, changed_
 from pcdet.checks.survey import ScanFacts, Survey
 from pcdet.config.yaml_format import format_value
 from pcdet.datasets import DataSettings
-from pcdet.errors import first_few
+from pcdet.errors import counted, first_few
 from pcdet.io.labels.boxes import name_key
+
+FEW_FRAMES = 10
 
 _LISTED_NAMES = 8
 _MISSPELLING_SIMILARITY = 0.8  # from 0 to 1, by difflib's measure
+_COMMON_SHARE = 0.05  # of the labels
+_FRAMES_TO_SHARE = 5  # that have a class, for one of them to be spared for validation
 _USUAL_EMPTY_SHARE = 0.1  # of the boxes; objects that are hidden or far away get no points
 _BOXES_TO_JUDGE_A_FRAME = 4  # if a frame has this many and all are empty, its labels are another scan's
+
+
+def doubts(train: Survey) -> Iterator[Finding]:
+    """What the files leave open, and the config does not settle."""
+    for doubt in train.source.doubts:
+        yield Finding("unsettled", serious=True, text=f"{doubt.path}: {doubt.problem}", fix=doubt.fix or "")
+
+
+def few_frames(train: Survey) -> Iterator[Finding]:
+    """So few frames train, but what their AP says is mostly chance."""
+    count = len(train.source)
+    if count < FEW_FRAMES:
+        text = f"only {counted(count, 'frame')} to train on: enough to try things out, but AP will say little"
+        yield Finding("few_frames", serious=False, text=text)
 
 
 def unknown_names(surveys: Sequence[Survey]) -> Iterator[Finding]:
@@ -64,6 +82,27 @@ def unlabelled_classes(train: Survey) -> Iterator[Finding]:
         text = f"classes with no label in {source.split}: {first_few(unlabelled, _LISTED_NAMES)}"
         fix = "take them out of CLASS_NAMES, or spell them as the labels do"
         yield Finding("unlabelled_classes", serious=True, text=text, fix=fix)
+
+
+def unvalidated_classes(surveys: Sequence[Survey]) -> Iterator[Finding]:
+    """Classes that are trained but never scored. That is a problem for a common one with frames to spare."""
+    if len(surveys) < 2 or not surveys[1].source.labelled or not surveys[1].source.has_index:
+        return
+    train, test = surveys
+    trained = [name for name in train.source.class_names if (train.labels.names == name).any()]
+    missing = [name for name in trained if not (test.labels.names == name).any()]
+    if not missing:
+        return
+    is_common = any((train.labels.names == name).mean() >= _COMMON_SHARE for name in missing)
+    serious = is_common and len(train.source) >= FEW_FRAMES and _frames_with(missing, train) >= _FRAMES_TO_SHARE
+    text = f"classes with no label in {test.source.split}, and so with no AP: {first_few(missing, _LISTED_NAMES)}"
+    fix = f"move some frames that have them to {test.source.split}"
+    yield Finding("unvalidated_classes", serious=serious, text=text, fix=fix)
+
+
+def _frames_with(names: Sequence[str], survey: Survey) -> int:
+    source = survey.source
+    return sum(not set(names).isdisjoint(source.load_labels(index)[1]) for index in range(len(source)))
 
 
 def wrong_convention(scans: Sequence[ScanFacts], settings: DataSettings) -> Iterator[Finding]:

@@ -82,4 +82,7 @@ def frames_in_both_splits(surveys: Sequence[Survey]) -> Iterator[Finding]:
         text += ", some under another name"
     text += ", so AP will look too good"
     fix = f"take them out of {test.source.split} or {train.source.split}"
-    yield Finding("frames_in_both_splits", serious=True, text=text, fix=fix, frames=frames)
+    has_no_choice = len(train.source) == len(test.source) == len(same_frames) == 1
+    if has_no_choice:
+        fix = "label more scans"
+    yield Finding("frames_in_both_splits", serious=not has_no_choice, text=text, fix=fix, frames=frames)

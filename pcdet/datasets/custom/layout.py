@@ -1,18 +1,16 @@
-"""Finds the scans in a user's folder, and the file that holds each one's labels."""
+"""Finds the scans in a user's folder, and names its frames."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from pcdet.datasets.label_formats.base import ScanFolder
 from pcdet.errors import DataError
 from pcdet.io.scans import SUFFIXES, TEXT_SUFFIXES, scan_name
 
-EPISODE_FILE = "annotation.json"  # Supervisely's labels for a whole recording
-TRACKLET_FILE = "tracklet_labels.xml"  # the same from CVAT, and in KITTI's raw data
 _MAX_DEPTH = 4  # folders below the root
-_LABEL_SUFFIXES = (".json", ".txt", ".csv")
 _LABEL_FOLDER = re.compile(r"labels?(_\w+)?|anns?|annos?|annotations?", re.IGNORECASE)
 _OTHER_FOLDER = re.compile(
     r"\..*|__MACOSX|calib\w*|planes|imagesets|images?(_\w+)?|related_images|oxts|gt_database\w*|pcdet_prepared",
@@ -51,7 +49,7 @@ def natural_order(text: str) -> list[tuple[int, str]]:
 
 def scans_in(folder: Path) -> list[Path]:
     """List the scans in one folder. Beside scans of another kind, text files are taken for labels or notes."""
-    files = [path for path in _list_folder(folder) if path.suffix.lower() in SUFFIXES and not path.is_dir()]
+    files = [path for path in list_folder(folder) if path.suffix.lower() in SUFFIXES and not path.is_dir()]
     not_text = [path for path in files if path.suffix.lower() not in TEXT_SUFFIXES]
     return not_text or files
 
@@ -63,13 +61,17 @@ def scan_folders(root: Path, depth: int = 0) -> Iterator[tuple[Path, list[Path]]
         yield root, scans
     if depth >= _MAX_DEPTH:
         return
-    for folder in _list_folder(root, only_folders=True):
+    for folder in list_folder(root, only_folders=True):
         if not _LABEL_FOLDER.fullmatch(folder.name) and not _OTHER_FOLDER.fullmatch(folder.name):
             yield from scan_folders(folder, depth + 1)
 
 
-def find_frames(root: Path) -> list[FrameFiles]:
+def find_frames(root: Path, find_labels: Callable[[ScanFolder], Mapping[Path, Path]]) -> list[FrameFiles]:
     """Find all frames under a folder.
+
+    Args:
+        root: The folder.
+        find_labels: Gives the label file of each of a folder's scans that has one.
 
     Returns:
         The frames in natural order. With several folders of scans, a frame's id begins with its recording's path.
@@ -77,7 +79,10 @@ def find_frames(root: Path) -> list[FrameFiles]:
     Raises:
         DataError: If there is no scan, or two scans would get the same id.
     """
-    found = {folder: _match_labels(root, folder, scans) for folder, scans in scan_folders(root)}
+    found: _Recordings = {}
+    for folder, scans in scan_folders(root):
+        label_files = find_labels(_scan_folder(root, folder, scans))
+        found[folder] = [FrameFiles(scan_name(scan), scan, label_files.get(scan)) for scan in scans]
     if not found:
         fix = f"give the folder that holds them, as {' '.join(SUFFIXES)} files (docs/custom-data.md has the layouts)"
         raise DataError("no scans were found", path=root, fix=fix)
@@ -138,52 +143,23 @@ def _id_prefixes(root: Path, folders: list[Path]) -> dict[Path, tuple[str, ...]]
     return prefixes
 
 
-def _match_labels(root: Path, folder: Path, scans: list[Path]) -> list[FrameFiles]:
-    """Give each scan the label file of its recording, or else one of its own name, in any letter case."""
+def _scan_folder(root: Path, folder: Path, scans: list[Path]) -> ScanFolder:
+    """Its label folders are those in it or beside it, and `labels/train` for `points/train`."""
     ancestors = [path for path in (folder, *folder.parents[:2]) if path.is_relative_to(root)]
-    shared_file = _recording_label_file(ancestors)
-    if shared_file is not None:
-        return [FrameFiles(scan_name(scan), scan, shared_file) for scan in scans]
-
-    scan_files = set(scans)
-    by_stem: dict[str, Path] = {}
-    for label_folder in _label_folders(folder, ancestors):
-        for path in _list_folder(label_folder):
-            if path.suffix.lower() in _LABEL_SUFFIXES and path not in scan_files:
-                by_stem.setdefault(path.stem.casefold(), path)
-
-    frames = []
-    for scan in scans:
-        name = scan_name(scan)
-        label_file = by_stem.get(name.casefold()) or by_stem.get(scan.name.casefold())  # `a.json` or `a.pcd.json`
-        frames.append(FrameFiles(name, scan, label_file))
-    return frames
-
-
-def _recording_label_file(ancestors: list[Path]) -> Path | None:
-    for folder in ancestors:
-        for name in (EPISODE_FILE, TRACKLET_FILE):
-            if (folder / name).is_file():
-                return folder / name
-    return None
-
-
-def _label_folders(folder: Path, ancestors: list[Path]) -> list[Path]:
-    """Best first: a folder of labels in the scans' or beside it, `labels/train` for `points/train`, the scans' own."""
     near = _named_like_labels(ancestors[:2])
     mirrored = [labels / folder.name for labels in _named_like_labels(ancestors[2:])]
-    return [*near, *filter(Path.is_dir, mirrored), folder]
+    return ScanFolder(folder, scans, ancestors, label_folders=[*near, *filter(Path.is_dir, mirrored)])
 
 
 def _named_like_labels(parents: list[Path]) -> list[Path]:
     folders = []
     for parent in parents:
-        folders += [path for path in _list_folder(parent, only_folders=True) if _LABEL_FOLDER.fullmatch(path.name)]
+        folders += [path for path in list_folder(parent, only_folders=True) if _LABEL_FOLDER.fullmatch(path.name)]
     return folders
 
 
-def _list_folder(folder: Path, only_folders: bool = False) -> list[Path]:
-    """In natural order, without hidden entries."""
+def list_folder(folder: Path, only_folders: bool = False) -> list[Path]:
+    """List a folder in natural order, without its hidden entries."""
     try:
         with os.scandir(folder) as listing:
             entries = [entry for entry in listing if not entry.name.startswith(".")]

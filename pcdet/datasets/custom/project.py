@@ -1,26 +1,22 @@
-"""Reads all labels of a user's folder, each file in the format that it turns out to have."""
+"""Reads all labels of a user's folder."""
 
-import itertools
-from collections import Counter
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
+from pcdet.console import log
 from pcdet.datasets.cache.parallel import read_all
-from pcdet.datasets.custom.layout import EPISODE_FILE, TRACKLET_FILE, FrameFiles, find_frames
-from pcdet.datasets.kitti.camera import Camera, read_camera
-from pcdet.datasets.kitti.preparation import USUAL_IMAGE_SIZE, image_size
-from pcdet.io.kitti_labels import read_objects
-from pcdet.io.labels.boxes import Labels, as_labels
-from pcdet.io.labels.text import has_label_header, read_text_labels
-from pcdet.io.labels.tools import label_cloud_uses_degrees, read_episode, read_json_labels
-from pcdet.io.labels.tracklets import read_tracklets
-from pcdet.io.rows import read_rows
-from pcdet.io.scans import scan_name
-
-_MIN_KITTI_FIELDS = 14  # a line of plain text has about 8
+from pcdet.datasets.custom.earlier_readings import EarlierReading, earlier_reading
+from pcdet.datasets.custom.label_files import LabelFinder
+from pcdet.datasets.custom.layout import FrameFiles, find_frames
+from pcdet.datasets.custom.readings import are_alike, read_file
+from pcdet.datasets.kitti.camera import Camera
+from pcdet.datasets.label_formats.base import LABEL_FORMATS, LabelFile
+from pcdet.errors import DataError, counted
+from pcdet.io.labels.boxes import Labels
 
 
 class Frame(NamedTuple):
@@ -30,17 +26,41 @@ class Frame(NamedTuple):
         frame_id: The scan's name, after that of its recording if there are several.
         scan: Its file of points.
         label_file: The file that its labels come from, or None.
-        labels: Its boxes and names in the file's convention, or None if it is unlabelled.
-        tool: The labelling tool or format that the file looks like.
+        readings: Its labels under each format that the file could be in. The first is used. An unlabelled frame has
+            none.
         camera: Its calibration, in the KITTI layout.
+        looks_like: The formats that the file seems to have, if the config overrules those.
+        earlier: How pcdet 0.1 read the file, if it could, and no format is stated.
     """
 
     frame_id: str
     scan: Path
     label_file: Path | None
-    labels: Labels | None
-    tool: str = ""
+    readings: Mapping[str, Labels]
     camera: Camera | None = None
+    looks_like: Sequence[str] = ()
+    earlier: EarlierReading | None = None
+
+    @property
+    def labels(self) -> Labels | None:
+        """Its boxes and names in the file's convention, or None if it is unlabelled."""
+        return next(iter(self.readings.values()), None)
+
+    @property
+    def has_objects(self) -> bool:
+        """Whether it is labelled, and not as empty."""
+        return any(len(labels.names) for labels in self.readings.values())
+
+    @property
+    def is_ambiguous(self) -> bool:
+        """Whether its boxes depend on which format the file is in."""
+        readings = list(self.readings.values())
+        return not all(are_alike(readings[0], other) for other in readings[1:])
+
+    def narrowed_to(self, formats: Collection[str]) -> "Frame":
+        """Drop its readings in other formats, unless none would be left."""
+        kept = {name: labels for name, labels in self.readings.items() if name in formats}
+        return self._replace(readings=kept or self.readings)
 
 
 @dataclass(frozen=True)
@@ -50,102 +70,128 @@ class Project:
     Attributes:
         root: The folder.
         frames: All its frames, in natural order.
+        rival_folders: Folders that have different labels for the same scans. The first is the one that was read.
     """
 
     root: Path
     frames: list[Frame]
+    rival_folders: Sequence[Path] = ()
 
     @property
     def labelled(self) -> list[Frame]:
         """The frames that have labels, even if those are empty."""
-        return [frame for frame in self.frames if frame.labels is not None]
+        return [frame for frame in self.frames if frame.readings]
 
     @property
-    def tool(self) -> str:
-        """What most label files look like, or `no` if there are none."""
-        counts = Counter(frame.tool for frame in self.labelled)
-        if not counts:
-            return "no"
-        return counts.most_common(1)[0][0]
+    def formats(self) -> list[str]:
+        """Those that the files with objects could be in, the commonest first."""
+        counts = Counter(name for frame in self.frames if frame.has_objects for name in frame.readings)
+        return [name for name, _ in counts.most_common()]
+
+    @property
+    def doubts(self) -> list[DataError]:
+        """What the files leave open."""
+        doubts = []
+        if self.rival_folders:
+            problem = f"{_names(self.rival_folders)} have different labels for the same scans, and the first is read"
+            fix = "name one as DATA_CONFIG.LABELS.FOLDER"
+            doubts.append(DataError(problem, path=self.rival_folders[0].parent, fix=fix))
+        ambiguous = next((frame for frame in self.frames if frame.is_ambiguous), None)
+        if ambiguous is not None:
+            problem = f"the labels could be {' or '.join(ambiguous.readings)}, and are read as the first"
+            fix = "run `pcdet init`, which compares them with the points; or name one as DATA_CONFIG.LABELS.FORMAT"
+            doubts.append(DataError(problem, path=ambiguous.label_file, fix=fix))
+        return doubts
+
+    def with_frames(self, frames: list[Frame]) -> "Project":
+        """The same folder, with other readings of its frames."""
+        return dataclasses.replace(self, frames=frames)
 
 
-def read_project(root: Path) -> Project:
+def read_project(root: Path, formats: Sequence[str] = (), label_folder: str | None = None) -> Project:
     """Find the frames under a folder, and read their labels. No scan is read.
+
+    Args:
+        root: The folder.
+        formats: The label formats to read. By default, each file is read as what it looks like.
+        label_folder: The name of the folder of labels. By default any with a usual name.
 
     Raises:
         DataError: If there is no scan, or label files are malformed.
+        ConfigError: If a format is unknown.
     """
-    found = find_frames(root)
-    groups: dict[Path, list[FrameFiles]] = {}  # a file with a whole recording's labels is read once
+    for name in formats:
+        LABEL_FORMATS.lookup(name, "LABELS.FORMAT")
+    finder = LabelFinder({name: kind() for name, kind in LABEL_FORMATS.classes.items()}, formats, label_folder)
+    found = find_frames(root, finder)
+
+    by_id = {files.frame_id: Frame(*files, readings={}) for files in found}
+    groups: dict[Path, list[FrameFiles]] = defaultdict(list)  # a file with a whole recording's labels is read once
     for files in found:
-        groups.setdefault(files.label_file or files.scan, []).append(files)
-    label_folders = {files.label_file.parent for files in found if files.label_file is not None}
-    uses_degrees = {folder: label_cloud_uses_degrees(folder) for folder in label_folders}
+        if files.label_file is not None:
+            groups[files.label_file].append(files)
+    for frames in read_all(
+        lambda path: _read_group(path, groups[path], finder, formats), list(groups), "Reading labels"
+    ):
+        by_id |= {frame.frame_id: frame for frame in frames}
 
-    read_groups = read_all(lambda group: _read_group(group, uses_degrees), list(groups.values()), "Reading labels")
-    by_id = {frame.frame_id: frame for frame in itertools.chain.from_iterable(read_groups)}
-    return Project(root, [by_id[files.frame_id] for files in found])
+    frames = _like_their_neighbours(list(by_id.values()))
+    _warn_of_overruled_formats(frames)
+    rivals = next(([path.parent, *finder.rival_folders[path]] for path in groups if path in finder.rival_folders), [])
+    return Project(root, frames, rivals)
 
 
-def _read_group(group: list[FrameFiles], uses_degrees: dict[Path, bool]) -> list[Frame]:
+def _read_group(path: Path, group: list[FrameFiles], finder: LabelFinder, chosen: Sequence[str]) -> list[Frame]:
     """Read the label file that these frames share."""
-    path = group[0].label_file
-    if path is None:
-        return [Frame(*files, labels=None) for files in group]
-    if path.name == EPISODE_FILE:
-        episode = read_episode(path, [files.scan.name for files in group])
-        return [Frame(*files, episode.get(files.scan.name), "Supervisely") for files in group]
-    if path.name == TRACKLET_FILE:
-        return _tracklet_frames(group, path)
-    if path.suffix.lower() == ".json":
-        tool, labels = read_json_labels(path, uses_degrees[path.parent])
-        return [Frame(*files, labels, tool) for files in group]
-    if _is_kitti_file(path):
-        return [_kitti_frame(files, path) for files in group]
-    return [Frame(*files, read_text_labels(path), "text") for files in group]
+    file = LabelFile(path, [files.scan for files in group])
+    formats = finder.formats_for(path)
+    by_format, looks_like = read_file(file, formats, chosen)
+    names = list(by_format)
+    camera = formats[names[0]]._camera(file)
+
+    earlier = None
+    if not chosen:
+        earlier = earlier_reading(file, names[0], camera)
+    if earlier is not None:  # where the file leaves it open, a config from then keeps its meaning
+        names.sort(key=lambda name: name != earlier.format)
+
+    frames = []
+    for files in group:
+        readings = {name: by_format[name][files.scan] for name in names if files.scan in by_format[name]}
+        frames.append(Frame(*files, readings, camera, looks_like, earlier))
+    return frames
 
 
-def _tracklet_frames(group: list[FrameFiles], path: Path) -> list[Frame]:
-    """CVAT gives the fields of KITTI's raw format other meanings. Its exports are known by their PCD scans."""
-    from_cvat = group[0].scan.suffix.lower() == ".pcd"
-    if from_cvat:
-        tool = "CVAT"
-    else:
-        tool = "KITTI raw"
-    names = [scan_name(files.scan) for files in group]
-    labels = read_tracklets(path, names, from_cvat)
-    return [Frame(*files, labels.get(name), tool) for files, name in zip(group, names, strict=True)]
+def _like_their_neighbours(frames: list[Frame]) -> list[Frame]:
+    """Of a file's possible formats, keep those that most files in its folder could have too.
+
+    So one angle of 90 shows that all of a folder's are in degrees, and an empty file counts as what the others are.
+    """
+    votes: dict[Path, Counter[str]] = defaultdict(Counter)
+    for frame in frames:
+        if frame.label_file is not None:
+            votes[frame.label_file.parent].update(frame.readings.keys())
+
+    narrowed = []
+    for frame in frames:
+        if frame.label_file is None or len(frame.readings) < 2:
+            narrowed.append(frame)
+            continue
+        counts = votes[frame.label_file.parent]
+        most = max(counts[name] for name in frame.readings)
+        narrowed.append(frame.narrowed_to([name for name in frame.readings if counts[name] == most]))
+    return narrowed
 
 
-def _calibration_file(label_file: Path) -> Path:
-    return label_file.parent.parent / "calib" / f"{label_file.stem}.txt"
+def _warn_of_overruled_formats(frames: list[Frame]) -> None:
+    overruled = [frame for frame in frames if frame.looks_like and frame.has_objects]
+    if overruled:
+        first = overruled[0]
+        log.warning(
+            f"{first.label_file}: the labels of {counted(len(overruled), 'scan')} look like "
+            f"{' or '.join(first.looks_like)}, but are read as {next(iter(first.readings))}, which is the stated format"
+        )
 
 
-def _is_kitti_file(path: Path) -> bool:
-    """Long lines give KITTI's format away. An empty file counts as KITTI's if it has a calibration."""
-    first_rows = list(itertools.islice(read_rows(path), 2))
-    if not first_rows:
-        return _calibration_file(path).is_file()
-    has_long_lines = any(len(row.fields) >= _MIN_KITTI_FIELDS for row in first_rows)
-    return has_long_lines and not has_label_header(path)
-
-
-def _kitti_frame(files: FrameFiles, path: Path) -> Frame:
-    """Outside KITTI's own layout, a file with no calibration is labelCloud's, whose values are in the LiDAR frame."""
-    objects = read_objects(path)
-    if _calibration_file(path).is_file() or path.parent.name == "label_2":
-        camera = _camera_of(path)
-        boxes = camera.lidar_boxes(objects)
-    else:
-        camera = None
-        boxes = np.column_stack([objects.location, objects.dimensions[:, [0, 2, 1]], objects.rotation_y])
-    entries = list(zip(objects.names.tolist(), boxes.tolist(), strict=True))
-    return Frame(*files, as_labels(entries, path), "KITTI", camera)
-
-
-def _camera_of(label_file: Path) -> Camera:
-    images = label_file.parent.parent / "image_2"
-    size = USUAL_IMAGE_SIZE
-    if images.is_dir():
-        size = image_size(images / f"{label_file.stem}.png")
-    return read_camera(_calibration_file(label_file), size)
+def _names(folders: Sequence[Path]) -> str:
+    return " and ".join(folder.name for folder in folders)

@@ -13,8 +13,9 @@ from pcdet.console import log
 from pcdet.datasets.cache.object_database import ObjectDatabase, read_database
 from pcdet.datasets.cache.store import digest, prepared, read_arrays, write_arrays
 from pcdet.datasets.conventions import LabelSettings, ScanSettings
-from pcdet.datasets.custom.project import read_project
+from pcdet.datasets.custom.earlier_configs import read_for_config
 from pcdet.datasets.custom.splits import Span, split_frames
+from pcdet.datasets.mounting import Mounting
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import DataSettings
 from pcdet.datasets.source import Source, register_dataset
@@ -24,6 +25,7 @@ from pcdet.io.scans import TEXT_SUFFIXES, Cloud, read_cloud
 from pcdet.structures.geometry import Array
 
 _NO_LABELS = Labels(np.zeros((0, 7)), np.zeros(0, str))
+_LATER_KEYS = {"scans": {"fields", "scale", "rotation"}, "labels": {"format", "folder", "scale", "facing_y"}}
 
 
 class CustomSettings(DataSettings):
@@ -88,7 +90,9 @@ class CustomSource(Source):
         if self.info_files and self.info_files != usual_info_files:
             self.split = "+".join(_split_in_name(name) for name in self.info_files)
 
-        project = read_project(root)
+        project, self.doubts = read_for_config(root, settings.labels, settings.fov_points_only)
+        for doubt in self.doubts:
+            log.warning(str(doubt))
         frames = []
         for split in self.split.split("+"):
             frames += split_frames(project, split, settings.held_out)
@@ -104,6 +108,7 @@ class CustomSource(Source):
         self._box_starts = np.cumsum([0, *box_counts])
         self._stored_boxes = np.concatenate([labels.boxes for labels in frame_labels])
         self._names = self._as_class_names(np.concatenate([labels.names for labels in frame_labels]))
+        self._track_ids = _joined_track_ids(frame_labels)
         self._inferred_names = self._warn_of_inferred_names()
         self._origins = self._find_origins()
 
@@ -113,11 +118,22 @@ class CustomSource(Source):
         return self.settings.scans.points(self._read_cloud(index), self.origin(index), features)
 
     def labels(self, index: int) -> tuple[Array, Array]:
-        """Give the boxes and names, converted as `LABELS` says, and relative to the frame's origin."""
-        rows = slice(self._box_starts[index], self._box_starts[index + 1])
+        """Give the boxes and names, converted as `LABELS` says, in the frame of the points."""
+        rows = self._rows(index)
         boxes = self.settings.labels.decode(self._stored_boxes[rows])
+        boxes = self.settings.scans.mounting.level_boxes(boxes)
         boxes[:, :3] -= self._origins[index]
         return boxes.astype(np.float32), self._names[rows]
+
+    def track_ids(self, index: int) -> Array | None:
+        """Give the ids that the label files have. They are unique within a recording."""
+        if self._track_ids is None:
+            return None
+        return self._track_ids[self._rows(index)]
+
+    def in_stored_coordinates(self, index: int, boxes: Array) -> Array:
+        """Undo `SCANS.ORIGIN`, `ROTATION` and `SCALE`."""
+        return self.settings.scans.mounting.stored_boxes(super().in_stored_coordinates(index, boxes))
 
     def crop_to_view(self, index: int, scene: Scene) -> Scene:
         """With FOV_POINTS_ONLY, keep the points that fall in the image, if the frame has a calibration."""
@@ -126,8 +142,9 @@ class CustomSource(Source):
         camera = self._cameras[index]
         if camera is None:
             return scene
-        stored_xyz = scene.points[:, :3] + self.origin(index).astype(np.float32)
-        return scene.keep_points(camera.sees(stored_xyz))
+        level_xyz = scene.points[:, :3] + self.origin(index).astype(np.float32)
+        xyz = self.settings.scans.mounting.tilted_points(level_xyz)
+        return scene.keep_points(camera.sees(xyz))
 
     def origin(self, index: int) -> Array:
         """Return the frame's `SCANS.ORIGIN`, as float64 `[3]`."""
@@ -156,9 +173,9 @@ class CustomSource(Source):
         """
         if self._reads_frames_unlike(CustomSource):
             return super().object_database(())
-        settings = self.settings.model_dump(include={"scans", "labels", "point_feature_encoding"})
-        del settings["scans"]["fields"]
-        recipe = [self._scans, settings, digest(self._box_starts, self._stored_boxes, self._names), *self._naming]
+        settings = self.settings.model_dump(include={"scans", "labels", "point_feature_encoding"}, exclude=_LATER_KEYS)
+        labels = digest(self._box_starts, self._stored_boxes, self._names)
+        recipe = [self._scans, settings, labels, *self._later_settings]
         name = f"objects_{self.split}"
         folder = prepared(self.root, name, recipe, self.data_files(), self.write_objects, in_place=False)
         return read_database(folder, self.settings.columns)
@@ -168,12 +185,19 @@ class CustomSource(Source):
         return self.settings.scans.columns or self.settings.columns
 
     @property
-    def _naming(self) -> list[object]:
-        """For a recipe: the columns' names, if they matter. Otherwise what was prepared without them still fits."""
-        names = self.settings.scans.fields or self._inferred_names
-        if not names:
-            return []
-        return [dict(names)]
+    def _later_settings(self) -> list[object]:
+        """For a recipe: those of `_LATER_KEYS` that matter. Without any, what pcdet 0.1 prepared still fits."""
+        scans = self.settings.scans
+        labels = self.settings.labels
+        recipe: list[object] = []
+        if names := scans.fields or self._inferred_names:
+            recipe.append(dict(names))
+        if scans.mounting != Mounting() or labels.scale != 1 or labels.facing_y:
+            recipe.append([scans.scale, scans.rotation, labels.scale, labels.facing_y])
+        return recipe
+
+    def _rows(self, index: int) -> slice:
+        return slice(self._box_starts[index], self._box_starts[index + 1])
 
     def _warn_of_inferred_names(self) -> Mapping[str, str]:
         """A config that does not name such columns may have been fitted to another reading of them."""
@@ -223,9 +247,16 @@ class CustomSource(Source):
             origins = list(self.map_frames(origin_of, range(len(self)), "Centring scans"))
             write_arrays(target, origins=np.array(origins))
 
-        recipe = [self._scans, self._stored_columns, *self._naming]
+        recipe = [self._scans, self._stored_columns, *self._later_settings]
         folder = prepared(self.root, f"origins_{self.split}", recipe, self.data_files(), make, in_place=False)
         return read_arrays(folder, _Origins)["origins"]
+
+
+def _joined_track_ids(frames: Sequence[Labels]) -> Array | None:
+    if all(labels.track_ids is None for labels in frames):
+        return None
+    parts = [np.full(len(labels.names), "") if labels.track_ids is None else labels.track_ids for labels in frames]
+    return np.concatenate(parts)
 
 
 def _split_in_name(name: str) -> str:

@@ -25,7 +25,7 @@ def split_frames(project: Project, split: str, held_out: Sequence[Span] | None) 
         project: All frames.
         split: The split's name. `all` needs no list: it is every labelled frame, or every frame if none is labelled.
         held_out: If given, `val` is the labelled frames in these spans, and `train` the other labelled ones.
-            Otherwise the lists in `ImageSets/` decide.
+            Otherwise the lists in `ImageSets/` decide, or else the info files that the labels come from.
 
     Raises:
         DataError: If a list is needed and is missing or wrong, or if the split is empty.
@@ -35,6 +35,8 @@ def split_frames(project: Project, split: str, held_out: Sequence[Span] | None) 
         frames = _listed_frames(project, path)
     elif split == "all":
         frames = project.labelled or project.frames
+    elif held_out is None and frames_of_info_file(project, split):
+        frames = frames_of_info_file(project, split)
     elif held_out is not None and split == "val":
         frames = [frame for frame in project.labelled if _is_in_any(frame, held_out)]
     elif held_out is not None and split == "train":
@@ -53,6 +55,12 @@ def split_frames(project: Project, split: str, held_out: Sequence[Span] | None) 
     else:
         fix = "correct DATA_CONFIG.HELD_OUT, or label more frames"
     raise DataError(f"the split {split} has no labelled frames", path=path, fix=fix)
+
+
+def frames_of_info_file(project: Project, split: str) -> list[Frame]:
+    """The frames whose labels come from a file like `custom_infos_<split>.pkl`."""
+    ending = f"_infos_{split}.pkl"
+    return [frame for frame in project.labelled if frame.label_file and frame.label_file.name.endswith(ending)]
 
 
 def _is_in_any(frame: Frame, spans: Sequence[Span]) -> bool:

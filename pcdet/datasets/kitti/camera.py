@@ -10,21 +10,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from pcdet.datasets.point_loops import in_image
 from pcdet.errors import DataError
+from pcdet.io.kitti_calibration import read_matrices
 from pcdet.io.kitti_labels import KittiObjects
-from pcdet.io.rows import Row, read_rows
-from pcdet.structures.geometry import Array, rotate_xy, transform_points, wrap_angle
+from pcdet.io.rows import read_rows
+from pcdet.structures.geometry import Array, map_headings, rotate_xy, transform_points, wrap_angle
 
-_MATRIX_SHAPES = {"P2": (3, 4), "R0_rect": (3, 3), "Tr_velo_to_cam": (3, 4)}
-_MATRIX_SPELLINGS = {
-    "p2": "P2",
-    "r0_rect": "R0_rect",
-    "r_rect": "R0_rect",
-    "tr_velo_to_cam": "Tr_velo_to_cam",
-    "tr_velo_cam": "Tr_velo_to_cam",
-}
+UNKNOWN_IMAGE_SIZE = (0, 0)
+
+# From a level direction's x and y in the LiDAR frame to its x and -z in the camera's, if both look the same way.
+_STRAIGHT_AHEAD = np.array([[0.0, -1.0], [-1.0, 0.0]])
+_MAX_MISALIGNMENT = 0.01  # about radians; KITTI's own cameras are within half of this
+_MIN_UPRIGHTNESS = 0.2  # the cosine between the two frames' verticals
 _NEAREST_DEPTH = 0.01  # metres; a corner behind the camera would project to the wrong side
 # A unit box's corners from the centre of its bottom face, along its length, height and width.
 _UNIT_CORNERS = np.array(list(itertools.product((-0.5, 0.5), (-1.0, 0.0), (-0.5, 0.5))))
@@ -37,7 +37,7 @@ class Camera:
     Attributes:
         camera_from_lidar: `[4, 4]` from the LiDAR frame to the rectified camera frame.
         image_from_camera: `[3, 4]` the projection, KITTI's P2.
-        image_size: `[2]` width and height in pixels.
+        image_size: `[2]` width and height in pixels. They are 0 if there is no image to tell them.
     """
 
     camera_from_lidar: Array
@@ -54,18 +54,35 @@ class Camera:
         depth_row = self.camera_from_lidar[2]
         return np.vstack([pixel_rows, depth_row])
 
+    @property
+    def has_image_size(self) -> bool:
+        """Whether the field of view is known."""
+        return bool(self.image_size.all())
+
+    @property
+    def is_turned(self) -> bool:
+        """Whether headings go through the calibration's rotation. See `are_turned`."""
+        return bool(are_turned(self.camera_from_lidar))
+
     def sees(self, points: Array) -> Array:
-        """Return bool `[N]`: which of the points `[N, 3 or more]`, in the LiDAR frame, fall in the image."""
+        """Return bool `[N]`: which of the points `[N, 3 or more]`, in the LiDAR frame, fall in the image.
+
+        All do, if its size is unknown.
+        """
+        if not self.has_image_size:
+            return np.ones(len(points), bool)
         width, height = self.image_size
         return in_image(points, self.image_from_lidar, width, height)
 
-    def lidar_boxes(self, objects: KittiObjects) -> Array:
-        """Convert KITTI's labels to float32 boxes `[N, 7]` in the LiDAR frame."""
+    def lidar_boxes(self, objects: KittiObjects, dtype: DTypeLike = np.float32) -> Array:
+        """Convert KITTI's labels to boxes `[N, 7]` of `dtype` in the LiDAR frame."""
         length, height, width = objects.dimensions.T
         centres = transform_points(np.linalg.inv(self.camera_from_lidar), objects.location)
         centres[:, 2] += height / 2
         heading = -math.pi / 2 - objects.rotation_y
-        return np.column_stack([centres, length, width, height, heading]).astype(np.float32)
+        if self.is_turned:
+            heading = map_headings(np.linalg.inv(_level_directions(self.camera_from_lidar)), objects.rotation_y)
+        return np.column_stack([centres, length, width, height, heading]).astype(dtype)
 
     def lidar_plane(self, plane: Array) -> Array:
         """Convert a plane's coefficients `[4]` from the camera frame to the LiDAR's."""
@@ -84,9 +101,13 @@ class Camera:
         """
         boxes = boxes.astype(np.float64)
         location, dimensions, rotation_y = self._camera_poses(boxes)
-        last_pixel = np.tile(self.image_size - 1, 2)
-        outlines = np.clip(self.outlines(boxes), 0, last_pixel)
+        outlines = self.outlines(boxes)
+        if self.has_image_size:
+            last_pixel = np.tile(self.image_size - 1, 2)
+            outlines = np.clip(outlines, 0, last_pixel)
         viewing_angle = np.arctan2(-boxes[:, 1], boxes[:, 0])
+        if self.is_turned:
+            viewing_angle = np.arctan2(location[:, 0], location[:, 2])
         alpha = wrap_angle(rotation_y - viewing_angle)
         unknown = np.full(len(boxes), -1.0)
         return KittiObjects.from_fields(
@@ -116,7 +137,26 @@ class Camera:
         location = transform_points(self.camera_from_lidar, bottom_centres)
         dimensions = boxes[:, [3, 5, 4]]
         rotation_y = wrap_angle(-math.pi / 2 - boxes[:, 6])
+        if self.is_turned:
+            rotation_y = map_headings(_level_directions(self.camera_from_lidar), boxes[:, 6])
         return location, dimensions, rotation_y
+
+
+def are_turned(camera_from_lidar: Array) -> Array:
+    """Tell which of the cameras `[..., 4, 4]` do not look along the LiDAR's x axis.
+
+    For one that does, as nearly as KITTI's own, the heading is -pi/2 - rotation_y by custom, and published results rest
+    on that. The same holds for one whose y axis is not roughly vertical, since rotation_y cannot be a turn about that.
+    """
+    directions = _level_directions(camera_from_lidar)
+    misalignment = np.abs(directions - _STRAIGHT_AHEAD).max(axis=(-2, -1))
+    is_upright = np.abs(np.linalg.det(directions)) > _MIN_UPRIGHTNESS
+    return is_upright & (misalignment > _MAX_MISALIGNMENT)
+
+
+def _level_directions(camera_from_lidar: Array) -> Array:
+    """`[..., 2, 2]`: maps the cosine and sine of a heading to a multiple of those of its rotation_y."""
+    return camera_from_lidar[..., [0, 2], :2] * [[1], [-1]]
 
 
 def camera_from_lidar(rectification: Array, reference_from_lidar: Array) -> Array:
@@ -124,39 +164,7 @@ def camera_from_lidar(rectification: Array, reference_from_lidar: Array) -> Arra
     return np.vstack([rectification[:3, :3] @ reference_from_lidar[:3], [0, 0, 0, 1]])
 
 
-def read_matrices(path: Path) -> dict[str, Array]:
-    """Read `P2`, `R0_rect` and `Tr_velo_to_cam` from a calibration file. Its other lines are passed over.
-
-    Raises:
-        DataError: If one of the three is missing, given twice, or has a wrong number of values.
-    """
-    matrices = {}
-    for row in read_rows(path):
-        spelling = row.fields[0].partition(":")[0]
-        name = _MATRIX_SPELLINGS.get(spelling.lower())
-        if name is None:
-            continue
-        values = _values_after_name(row)
-        if name in matrices:
-            raise row.error(f"{name} is given twice", "remove one of the two")
-        rows, columns = _MATRIX_SHAPES[name]
-        if len(values) != rows * columns:
-            raise row.error(f"{name} has {len(values)} values", f"give its {rows} x {columns} matrix, row by row")
-        matrices[name] = values.reshape(rows, columns)
-    missing = [name for name in _MATRIX_SHAPES if name not in matrices]
-    if missing:
-        raise DataError(f"the calibration lacks {', '.join(missing)}", path=path, fix="add a line `NAME: values`")
-    return matrices
-
-
-def _values_after_name(row: Row) -> Array:
-    """The colon may touch the name, the first value, both or neither."""
-    joined_to_name = row.fields[0].partition(":")[2]
-    fields = [field for field in (joined_to_name, *row.fields[1:]) if field.strip(":")]
-    return np.array(row._replace(fields=fields).numbers())
-
-
-def read_camera(path: Path, image_size: tuple[int, int]) -> Camera:
+def read_camera(path: Path, image_size: tuple[int, int] = UNKNOWN_IMAGE_SIZE) -> Camera:
     """Read a calibration file, for images of this width and height.
 
     Raises:

@@ -65,7 +65,8 @@ def _as_camera(info: dict[str, Any]) -> Camera:
 def outdated_by(path: Path, frames: list[Frame], root: Path, split: str) -> Path | None:
     """Find a split list, label or calibration that was changed after the info file was written.
 
-    Copying changes times too, so a newer file counts only if its content differs.
+    Copying changes times too, so a newer file counts only if its content differs. The calibration of a turned camera
+    counts whenever the stored headings ignore it, as OpenPCDet's do.
 
     Args:
         path: The info file.
@@ -93,7 +94,15 @@ def outdated_by(path: Path, frames: list[Frame], root: Path, split: str) -> Path
         calibration_file = frame_file(folder, "calib", frame.frame_id)
         if is_newer(calibration_file) and not _has_camera(calibration_file, frame.camera):
             return calibration_file
+        if _ignores_the_cameras_turn(frame):
+            return calibration_file
     return None
+
+
+def _ignores_the_cameras_turn(frame: Frame) -> bool:
+    if len(frame.boxes) == 0 or not frame.camera.is_turned:
+        return False
+    return np.allclose(frame.boxes[:, 6], -np.pi / 2 - frame.boxed_objects.rotation_y, atol=1e-4)
 
 
 def _has_objects(label_file: Path, stored: KittiObjects) -> bool:
@@ -102,7 +111,7 @@ def _has_objects(label_file: Path, stored: KittiObjects) -> bool:
 
 
 def _has_camera(calibration_file: Path, stored: Camera) -> bool:
-    current = read_camera(calibration_file, image_size=(0, 0))
+    current = read_camera(calibration_file)
     same_motion = np.allclose(current.camera_from_lidar, stored.camera_from_lidar, atol=1e-5)
     same_projection = np.allclose(current.image_from_camera, stored.image_from_camera, atol=1e-5)
     return same_motion and same_projection

@@ -158,7 +158,7 @@ class KittiSource(Source):
         if split is not None:
             changed_file = openpcdet_infos.outdated_by(path, frames, self.root, split)
             if changed_file is not None:
-                log.warning(f"{path} no longer matches {changed_file}, so the split is prepared afresh")
+                log.warning(f"{path} does not match {changed_file}, so the split is prepared afresh")
                 self._outdated_splits.add(split)
                 return split_infos(self.root, split)
         return Infos.pack(frames)

@@ -100,6 +100,10 @@ def _prepare(root: Path, split: str, infos: Infos, depth_maps: str | None) -> Pa
 def _frame_points(folder: Path, frame: Frame, depth_file: Path | None) -> Array:
     """The content of a frame's file: its real points, then its virtual ones."""
     scan = finite_points(read_scan(frame_file(folder, "velodyne", frame.frame_id), 4))
+    if not frame.camera.has_image_size:
+        raise DataError(
+            "virtual points need the images, for their size at least", path=folder, fix="restore the images"
+        )
     width, height = frame.camera.image_size
     if depth_file is None:
         depth = complete_depth(scan, frame.camera)

@@ -1,1 +1,1 @@
-"""Label files, as labelling tools save them. KITTI's are in `kitti_labels`."""
+"""A frame's labels, and tables of them as text. The labelling tools' formats are in `datasets.label_formats`."""

@@ -23,7 +23,7 @@ from pcdet.io.cells import (
     tidy_text,
     without_comment,
 )
-from pcdet.io.labels.boxes import MAX_BOXES, Entry, Labels, as_labels, is_dont_care
+from pcdet.io.labels.boxes import MAX_BOXES, Label, Labels, as_labels, is_dont_care
 from pcdet.io.rows import MAX_BYTES, Row, with_plain_separators
 
 
@@ -60,6 +60,7 @@ _CLASS_KEYS = (
     "typeid",
 )
 _NOT_A_CLASS = re.compile(r"^$|id$|index|track|frame|score|conf|time")  # in the key of a column
+_TRACK_KEYS = ("trackid", "trackingid", "track", "instanceid", "objectid", "objid")
 _FRAME_KEYS = ("frame", "frameid")
 _UNITS_PER_RADIAN = dict.fromkeys(("rad", "radians"), 1.0) | dict.fromkeys(("deg", "degrees", "°"), 180 / math.pi)
 
@@ -85,12 +86,12 @@ def read_text_labels(path: Path) -> Labels:
     """Read a frame's labels.
 
     Without a header, the name may come first or last, and may have spaces. With one, the columns may come in any order
-    and have units, and further ones are passed over.
+    and have units, a track id is kept, and further columns are passed over.
     """
     header, rows = _read_table(path)
     if not header:
-        return as_labels(_unnamed_entries(rows), path)
-    return as_labels(_named_entries(header, rows, path), path)
+        return as_labels(_unnamed_labels(rows), path)
+    return as_labels(_named_labels(header, rows, path), path)
 
 
 def has_label_header(path: Path) -> bool:
@@ -177,7 +178,7 @@ def _box_positions(header: Sequence[Column]) -> list[int]:
     return positions
 
 
-def _named_entries(header: list[Column], rows: list[Row], path: Path) -> list[Entry]:
+def _named_labels(header: list[Column], rows: list[Row], path: Path) -> list[Label]:
     while not header[-1].title:  # the line ends in a separator
         header = header[:-1]
     positions = _box_positions(header)
@@ -185,7 +186,7 @@ def _named_entries(header: list[Column], rows: list[Row], path: Path) -> list[En
     if len(header) == len(COLUMNS):  # the class is at one end, and has no title
         split_rows = _split_off_names(rows)
         return [
-            _entry(row, name, [cells[position] for position in positions], divisors) for row, name, cells in split_rows
+            _label(row, name, [cells[position] for position in positions], divisors) for row, name, cells in split_rows
         ]
 
     class_position = _class_position(header, positions, path)
@@ -193,10 +194,14 @@ def _named_entries(header: list[Column], rows: list[Row], path: Path) -> list[En
     frame_position = _find(header, _FRAME_KEYS)
     if frame_position is not None and len({row.fields[frame_position] for row in rows}) > 1:
         raise DataError("the table holds the labels of several frames", path=path, fix="write one file for each scan")
-    return [
-        _entry(row, row.fields[class_position], [row.fields[position] for position in positions], divisors)
-        for row in rows
-    ]
+    track_position = _find(header, _TRACK_KEYS)
+    labels = []
+    for row in rows:
+        label = _label(row, row.fields[class_position], [row.fields[position] for position in positions], divisors)
+        if track_position is not None:
+            label = label._replace(track_id=row.fields[track_position])
+        labels.append(label)
+    return labels
 
 
 def _class_position(header: Sequence[Column], box_positions: Sequence[int], path: Path) -> int:
@@ -243,8 +248,8 @@ def _divisors(box_columns: Sequence[Column], path: Path) -> list[float]:
     return divisors
 
 
-def _unnamed_entries(rows: Sequence[Row]) -> list[Entry]:
-    return [_entry(row, name, cells, [1.0] * 7) for row, name, cells in _split_off_names(rows)]
+def _unnamed_labels(rows: Sequence[Row]) -> list[Label]:
+    return [_label(row, name, cells, [1.0] * 7) for row, name, cells in _split_off_names(rows)]
 
 
 def _split_off_names(rows: Sequence[Row]) -> list[tuple[Row, str, list[str]]]:
@@ -288,7 +293,7 @@ def _has_class_numbers_first(rows: Sequence[Row]) -> bool:
     return is_whole(0) and not is_whole(-1)
 
 
-def _entry(row: Row, name: str, cells: Sequence[str], divisors: Sequence[float]) -> Entry:
+def _label(row: Row, name: str, cells: Sequence[str], divisors: Sequence[float]) -> Label:
     box = []
     for column, cell, divisor in zip(COLUMNS, cells, divisors, strict=True):
         value = as_number(cell)
@@ -298,4 +303,4 @@ def _entry(row: Row, name: str, cells: Sequence[str], divisors: Sequence[float])
         box.append(value / divisor)
     if min(box[3:6]) <= 0 and not is_dont_care(name):
         raise row.error("dx, dy and dz must be positive", "correct them, or remove the line")
-    return name, box
+    return Label(name, box)

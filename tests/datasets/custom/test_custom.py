@@ -9,17 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.geometry import random_boxes
+from harness.label_tools import assert_same_boxes
 from pcdet.checks.label_conventions import CONVENTIONS
 from pcdet.datasets.custom.project import read_project
 from pcdet.errors import DataError
 from pcdet.experiment import Experiment
-from pcdet.io.labels import tools
-from pcdet.io.labels.boxes import Labels
 from pcdet.io.labels.text import read_text_labels
-from pcdet.io.labels.tools import read_json_labels
 from pcdet.io.scans import read_cloud
 from pcdet.ops import points_in_boxes
-from pcdet.structures.geometry import footprints
 
 BOX = [1.5, -2, 0.5, 4, 2, 1, 0.25]
 LINE = "1.5 -2 0.5 4 2 1 0.25"
@@ -62,7 +59,7 @@ def source(root, training=True, classes=("car",), **keys):
     ],
 )
 def test_a_text_label_in_many_spellings(tmp_path, text):
-    boxes, names = read_text_labels(make(tmp_path, {"a.txt": text}) / "a.txt")
+    boxes, names, _ = read_text_labels(make(tmp_path, {"a.txt": text}) / "a.txt")
     assert boxes.tolist() == [BOX]
     assert names.tolist() == ["vélo rouge"]
 
@@ -86,78 +83,37 @@ def test_a_bad_label_names_its_line(tmp_path, text, message):
         read_text_labels(make(tmp_path, {"a.txt": text}) / "a.txt")
 
 
-def test_a_tools_box_without_a_class_is_refused(tmp_path):
-    pose = {"position": xyz(1, 2, 3), "scale": xyz(1, 1, 1), "rotation": xyz(0, 0, 0)}
-    path = tmp_path / "a.json"
-    path.write_text(json.dumps([{"obj_type": None, "psr": pose}]))
-    with pytest.raises(DataError, match="box 1 needs a class name"):
-        read_json_labels(path, False)
-
-
-SLY_FIGURE = {
-    "objectKey": "k",
+FIGURE = {
+    "objectId": 5,
     "geometry": {"position": xyz(*BOX[:3]), "dimensions": xyz(2, 4, 1), "rotation": xyz(0, 0, 0.25 - math.pi / 2)},
 }
-SLY_OBJECTS = [{"key": "k", "classTitle": "car"}]
-CLOUD_OBJECT = {"name": "car", "centroid": xyz(*BOX[:3]), "dimensions": {"length": 4, "width": 2, "height": 1}}
-CORNERS = [[*footprints(np.array([BOX]))[0, i], z] for z in (0, 1) for i in (2, 1, 0, 3)]
-TRACKLET = "<r><tracklets><item><objectType>car</objectType>{}<first_frame>3</first_frame><poses><item><tx>1.5</tx><ty>-2</ty><tz>{}</tz><rz>0.25</rz></item></poses></item></tracklets></r>"  # noqa: E501
+TRACKLET = """<r><tracklets><item><objectType>car</objectType><w>4</w><h>2</h><l>1</l><first_frame>3</first_frame>
+<poses><item><tx>1.5</tx><ty>-2</ty><tz>0.5</tz><rz>0.25</rz></item></poses></item></tracklets></r>"""
 PROJECTS = {
     "text beside the scan": {"a.pcd": PCD, "A.txt": f"{LINE} car", "README.txt": "notes"},
     "text scans": {"scans/a.txt": "1 2 3", "labels/a.txt": f"{LINE} car", "notes.txt": "1"},
     "two versions of the scans": {"reduced/b.pcd": PCD, "velodyne/b.bin": "", "labels/b.txt": f"{LINE} car"},
-    "SUSTechPOINTS": {
-        "lidar/a.pcd": PCD,
-        "label/a.json": [
-            {"obj_type": "car", "psr": {"position": xyz(*BOX[:3]), "scale": xyz(4, 2, 1), "rotation": xyz(0, 0, 0.25)}}
-        ],
-    },
-    "labelCloud": {
-        "pointclouds/a.pcd": PCD,
-        "labels/a.json": {"objects": [CLOUD_OBJECT | {"rotations": xyz(0, 0, math.degrees(0.25))}]},
-    },
-    "labelCloud in radians": {
-        "pointclouds/a.pcd": PCD,
-        "labels/_classes.json": {"format": "centroid_rel"},
-        "labels/a.json": {"objects": [CLOUD_OBJECT | {"rotations": xyz(0, 0, 0.25)}]},
-    },
-    "labelCloud's vertices": {
-        "pointclouds/a.pcd": PCD,
-        "labels/a.json": {"objects": [{"name": "car", "vertices": CORNERS}]},
-    },
-    "labelCloud's KITTI": {"pointclouds/a.pcd": PCD, "labels/a.txt": "car 0 0 0 0 0 0 0 1 2 4 1.5 -2 0.5 0.25"},
-    "Supervisely": {"ds/pointcloud/a.pcd": PCD, "ds/ann/a.pcd.json": {"objects": SLY_OBJECTS, "figures": [SLY_FIGURE]}},
-    "an episode": {
-        "e/pointcloud/a.pcd": PCD,
-        "e/frame_pointcloud_map.json": {"7": "a.pcd"},
-        "e/annotation.json": {"objects": SLY_OBJECTS, "frames": [{"index": 7, "figures": [SLY_FIGURE]}]},
-    },
-    "CVAT": {
+    "a frame list with blanks": {
         "velodyne_points/data/a b.pcd": PCD,
         "frame_list.txt": "3 a b",
-        "tracklet_labels.xml": TRACKLET.format("<h>4</h><w>2</w><l>1</l>", 0.5),
+        "tracklet_labels.xml": TRACKLET,
     },
-    "KITTI raw": {
-        "velodyne_points/data/003.bin": "",
-        "tracklet_labels.xml": TRACKLET.format("<h>1</h><w>2</w><l>4</l>", 0),
+    "an episode's map of frames": {
+        "e/pointcloud/a.pcd": PCD,
+        "e/frame_pointcloud_map.json": {"7": "a.pcd"},
+        "e/annotation.json": {
+            "objects": [{"id": 5, "classTitle": "car"}],
+            "frames": [{"index": 7, "figures": [FIGURE]}],
+        },
     },
 }
 
 
 @pytest.mark.parametrize("name", PROJECTS)
-def test_one_box_as_each_tool_saves_it(tmp_path, name):
+def test_a_scan_is_matched_with_its_labels(tmp_path, name):
     [frame] = read_project(make(tmp_path, PROJECTS[name])).frames
     np.testing.assert_allclose(frame.labels.boxes, [BOX], atol=1e-9)
     assert frame.labels.names[0].lower() == "car"
-
-
-@pytest.mark.parametrize("document", [tools.sustech_document, tools.label_cloud_document, tools.supervisely_document])
-def test_what_is_written_for_a_tool_reads_back(tmp_path, document):
-    labels = Labels(random_boxes(np.random.default_rng(0), 5), np.array(list("abcdé")))
-    _, again = tools.read_json_labels(make(tmp_path, {"a.json": document(labels, tmp_path)}) / "a.json", degrees=True)
-    np.testing.assert_allclose(footprints(again.boxes), footprints(labels.boxes), atol=1e-9)
-    assert again.names.tolist() == list("abcdé")
-    assert again.boxes[:, [2, 5]].tolist() == labels.boxes[:, [2, 5]].tolist()
 
 
 def test_kittis_layout_gives_the_kitti_sources_frames(scenes):
@@ -170,10 +126,11 @@ def test_kittis_layout_gives_the_kitti_sources_frames(scenes):
             np.testing.assert_equal(value, expected[name])
 
 
-@given(st.sampled_from(CONVENTIONS), st.integers(0, 2**31))
-def test_a_convention_is_undone(convention, seed):
+@given(st.sampled_from(CONVENTIONS), st.booleans(), st.sampled_from([1, 0.001]), st.integers(0, 2**31))
+def test_a_convention_is_undone(flags, facing_y, scale, seed):
+    convention = flags.model_copy(update={"facing_y": facing_y, "scale": scale})
     boxes = random_boxes(np.random.default_rng(seed), 3)
-    np.testing.assert_allclose(convention.decode(convention.encode(boxes)), boxes, atol=1e-12)
+    assert_same_boxes(convention.decode(convention.encode(boxes)), boxes, tolerance=1e-12)
 
 
 def test_names_conventions_and_survey_coordinates(tmp_path):

@@ -1,5 +1,6 @@
 import os
 import pickle
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -9,8 +10,9 @@ import pytest
 import shapely
 
 from harness.geometry import polygon
+from harness.label_tools import EVIDENT, assert_same_boxes, export, parked_cars, save
 from harness.runs import TINY, pcdet
-from pcdet.datasets.kitti import KittiSource
+from pcdet.datasets.kitti import KittiSource, camera
 from pcdet.datasets.kitti.source import KittiSettings
 from pcdet.errors import DataError
 from pcdet.io.leases import leases_ending
@@ -96,8 +98,41 @@ def test_images_and_planes_are_optional(kitti):
         shutil.rmtree(kitti / "training" / kind)
     result = prepare(kitti)
     assert result.status == 0
-    assert "assumes images of 1242 x 375" in result.output
+    assert "no scan is cropped" in result.output
     assert result.output.count("have no road plane") == 1
+    assert source(kitti).infos.camera(0).sees(np.array([[-9.0, 0, 0]])).all()
+
+
+def test_kittis_own_camera_has_a_known_view_without_images(kitti, caplog):
+    shutil.rmtree(kitti / "training" / "image_2")
+    for path in (kitti / "training" / "calib").iterdir():
+        path.write_text(re.sub(r"P2: \S+", "P2: 721.5377", path.read_text()))
+    assert source(kitti).infos.camera(0).image_size.tolist() == [1242, 375]
+    assert "assumes images of 1242 x 375" in caplog.text
+
+
+def converted(root, name):
+    frames = [parked_cars(np.random.default_rng(seed)) for seed in range(2)]
+    export(EVIDENT[name], root / "training", frames)
+    save(root / "ImageSets" / "train.txt", "0\n1")
+    return frames
+
+
+@pytest.mark.parametrize("name", ["kitti", "kitti from Waymo"])
+def test_a_converters_layout_with_a_turned_camera(tmp_path, name):
+    frames = converted(tmp_path, name)
+    assert_same_boxes(source(tmp_path).labels(1)[0], frames[1])
+
+
+def test_what_was_prepared_with_wrong_headings_is_not_reused(tmp_path, monkeypatch):
+    frames = converted(tmp_path, "kitti")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(camera, "_MAX_MISALIGNMENT", 9)
+        assert abs(source(tmp_path).object_database([]).boxes[0, 6] - frames[0][0, 6]) > 0.1
+        write_openpcdet_files(tmp_path)
+    assert_same_boxes(source(tmp_path).labels(0)[0], frames[0])
+    assert_same_boxes(source(tmp_path).object_database([]).boxes[:3, :7], frames[0])
+    assert_same_boxes(source(tmp_path, **OPENPCDET_FILES).labels(0)[0], frames[0])
 
 
 def write_openpcdet_files(root):
