@@ -190,8 +190,10 @@ def test_each_class_is_validated_and_counted_in_all_frames(tmp_path):
     config_file = tmp_path / "my.yaml"
     assert "Classes: Car (39), Van (6)" in pcdet("init", root, "--out", config_file, "--size", "small").output
     assert problems(tmp_path, "--cfg", config_file) == []
+    assert "unvalidated_classes" not in (tmp_path / "findings.json").read_text()
     last_frames = "--set", "DATA_CONFIG.HELD_OUT", "[[12, 14]]"
-    assert problems(tmp_path, "--cfg", config_file, *last_frames) == ["unvalidated_classes"]
+    assert problems(tmp_path, "--cfg", config_file, *last_frames) == []
+    assert "no label in val, and so with no AP: Van" in (tmp_path / "findings.json").read_text()
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])

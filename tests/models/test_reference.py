@@ -207,7 +207,7 @@ def check_center_targets(head, gt_boxes, values, predictions):
     centers, masks = head.centers(gt_boxes)
     heat, rows = head.targets(centers, predictions.sites)
     row_of = {(frame, y, x): row for row, (frame, x, y) in enumerate(predictions.sites.tolist())}
-    for number, (own, classes) in enumerate(zip(masks, head.classes_by_head, strict=True)):
+    for number, (own, classes) in enumerate(zip(masks.unbind(2), head.classes_by_head, strict=True)):
         stored = {key.split("/")[-1]: value for key, value in values.items() if f"train/targets/{number}/" in key}
         assert rows[own].tolist() == [row_of[tuple(site)] for site in stored["cell"].tolist()]
         np.testing.assert_allclose(centers.codes(predictions.sites[rows][..., 1:])[own], stored["box"], atol=1e-5)

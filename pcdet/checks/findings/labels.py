@@ -16,8 +16,6 @@ FEW_FRAMES = 10
 
 _LISTED_NAMES = 8
 _MISSPELLING_SIMILARITY = 0.8  # from 0 to 1, by difflib's measure
-_COMMON_SHARE = 0.05  # of the labels
-_FRAMES_TO_SHARE = 5  # that have a class, for one of them to be spared for validation
 _USUAL_EMPTY_SHARE = 0.1  # of the boxes; objects that are hidden or far away get no points
 _BOXES_TO_JUDGE_A_FRAME = 4  # if a frame has this many and all are empty, its labels are another scan's
 
@@ -85,7 +83,7 @@ def unlabelled_classes(train: Survey) -> Iterator[Finding]:
 
 
 def unvalidated_classes(surveys: Sequence[Survey]) -> Iterator[Finding]:
-    """Classes that are trained but never scored. That is a problem for a common one with frames to spare."""
+    """Classes that are trained but never scored. If that is all of them, no checkpoint can be chosen."""
     if len(surveys) < 2 or not surveys[1].source.labelled or not surveys[1].source.has_index:
         return
     train, test = surveys
@@ -93,16 +91,10 @@ def unvalidated_classes(surveys: Sequence[Survey]) -> Iterator[Finding]:
     missing = [name for name in trained if not (test.labels.names == name).any()]
     if not missing:
         return
-    is_common = any((train.labels.names == name).mean() >= _COMMON_SHARE for name in missing)
-    serious = is_common and len(train.source) >= FEW_FRAMES and _frames_with(missing, train) >= _FRAMES_TO_SHARE
+    serious = missing == trained and len(train.source) >= FEW_FRAMES
     text = f"classes with no label in {test.source.split}, and so with no AP: {first_few(missing, _LISTED_NAMES)}"
     fix = f"move some frames that have them to {test.source.split}"
     yield Finding("unvalidated_classes", serious=serious, text=text, fix=fix)
-
-
-def _frames_with(names: Sequence[str], survey: Survey) -> int:
-    source = survey.source
-    return sum(not set(names).isdisjoint(source.load_labels(index)[1]) for index in range(len(source)))
 
 
 def wrong_convention(scans: Sequence[ScanFacts], settings: DataSettings) -> Iterator[Finding]:
