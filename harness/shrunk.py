@@ -13,6 +13,35 @@ CELLS = 64
 CAMERA = np.array([[600, -300, 0, 3000], [200, 0, -300, 1000], [1, 0, 0, 5]], float)  # 5 m behind, facing +x
 
 
+def name_of(path):
+    return f"{path.parent.name.removesuffix('_models')}/{path.stem}"
+
+
+def _one_of_each_kind(paths):
+    """The same components on another data set take the same ways through the code."""
+    kinds = {}
+    for path in paths:
+        model = load_config(path).MODEL
+        head = model.get("DENSE_HEAD") or {}
+        names = [block.get("NAME") for block in model.values() if isinstance(block, dict)]
+        options = [bool(head.get(key)) for key in ("DOUBLE_FLIP", "CLASS_NAMES_EACH_HEAD", "SEPARATE_REG_CONFIG")]
+        kinds.setdefault(
+            (*filter(None, names), *options, len(head.get("SEPARATE_HEAD_CFG", {}).get("HEAD_DICT", ()))), path
+        )
+    return list(kinds.values())
+
+
+KINDS = _one_of_each_kind(SHIPPED)
+
+
+def _limit_nms(block, limit):
+    for key, value in block.items():
+        if key == "NMS_CONFIG" and value and "TEST" not in value:
+            value["NMS_PRE_MAXSIZE"] = limit
+        elif isinstance(value, dict):
+            _limit_nms(value, limit)
+
+
 def _shrink_second_stage(model):
     model.ROI_HEAD.setdefault("TARGET_CONFIG", {})
     model.ROI_HEAD.TARGET_CONFIG["ROI_PER_IMAGE"] = 4
@@ -24,7 +53,7 @@ def _shrink_second_stage(model):
         model.BACKBONE_3D.LAYER_DISCARD_RATE = 0  # a split batch would draw other rows
 
 
-def shrunk(path):
+def shrunk(path, nms_candidates=None):
     """The model, and a function from (points, boxes) of each frame to a batch."""
     config = load_config(path, [("DATA_CONFIG.DATA_AUGMENTOR.DISABLE_AUG_LIST", "[gt_sampling]")])
     size, bounds = config.DATA_CONFIG.DATA_PROCESSOR[-1].VOXEL_SIZE[0], config.DATA_CONFIG.POINT_CLOUD_RANGE
@@ -35,13 +64,18 @@ def shrunk(path):
         config.MODEL.DENSE_HEAD.DROPOUT = 0  # a split batch would draw other masks
     if config.MODEL.get("ROI_HEAD"):
         _shrink_second_stage(config.MODEL)
-    is_nuscenes, is_tagged = pipeline.settings.columns == 5, pipeline.settings.columns == 8
+    if nms_candidates:
+        _limit_nms(config.MODEL, nms_candidates)
+    columns = pipeline.settings.columns
+    is_tagged = columns == 8
+    has_velocities = any(getattr(pipeline.settings, key, False) for key in ("pred_velocity", "train_with_speed"))
 
     def scene(points, boxes):
         cloud = rng.uniform([-half / 2, -half / 2, -2, 0], [half / 2, half / 2, 0, 1], (points, 4)).astype(np.float32)
         labels = rng.uniform([-half / 2, -half / 2, -1, 1, 1, 1, -3], [half / 2, half / 2, 0, 4, 2, 2, 3], (boxes, 7))
-        if is_nuscenes:
-            cloud = np.column_stack([cloud, cloud[:, 3] / 2])
+        if not is_tagged:
+            cloud = np.column_stack([cloud, *[cloud[:, 3] / 2] * (columns - 4)])
+        if has_velocities:
             labels = np.column_stack([labels, rng.normal(size=(boxes, 2))])
             labels[9:, 7:] = np.nan  # an unknown velocity
         if is_tagged:

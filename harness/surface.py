@@ -16,6 +16,7 @@ from pcdet.config import Settings
 from pcdet.datasets.source import SOURCES
 from pcdet.datasets.transforms.steps import AUGMENTATIONS, PROCESSORS
 from pcdet.evaluation import LidarMetric
+from pcdet.evaluation.benchmarks import BENCHMARKS
 from pcdet.experiment import ExperimentSettings
 from pcdet.models.model_settings import ModelSettings
 from pcdet.models.slots import REGISTRIES
@@ -157,6 +158,9 @@ def fixed_blocks():
         "MODEL": ModelSettings,
         "OPTIMIZATION": OptimizationSettings,
         "EVALUATION": LidarMetric,
+        "EVALUATION for Waymo": BENCHMARKS.classes["waymo"].Settings,
+        "EVALUATION for Argoverse 2": BENCHMARKS.classes["argoverse2"].Settings,
+        "EVALUATION for ONCE": BENCHMARKS.classes["once"].Settings,
     }
 
 

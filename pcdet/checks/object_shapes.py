@@ -31,7 +31,7 @@ _MIN_BOXES_FOR_ALIGNMENT = 5
 
 def unit_by_names(labels: Boxes[Array]) -> float | None:
     """The metres in the unit of boxes with `names`, judged by the classes of a known size. None if there are none."""
-    usual = np.array([_LONGEST_SIDES.get(name_key(name), np.nan) for name in labels.names.tolist()])
+    usual = _usual_sizes(labels.names, _LONGEST_SIDES)
     is_known = np.isfinite(usual)
     if not is_known.any():
         return None
@@ -46,13 +46,19 @@ def vehicles_are_wider_than_long(labels: Boxes[Array]) -> bool:
     """Whether nearly all are. A vehicle is known by its name, or by having a car's size."""
     if follow_the_axes(labels.boxes):  # then that only says which way they were driving
         return False
-    is_vehicle = np.array([name_key(name) in _VEHICLE_LENGTHS for name in labels.names.tolist()], bool)
+    is_vehicle = np.isfinite(_usual_sizes(labels.names, _VEHICLE_LENGTHS))
     if not is_vehicle.any():
         is_vehicle = _has_a_cars_size(labels.boxes)
         if 2 * is_vehicle.sum() <= len(labels):
             return False
     lengths, widths = labels.boxes[is_vehicle, 3:5].T
     return bool(np.mean(widths > _MIN_WIDTH_RATIO * lengths) >= _MIN_WIDER_SHARE)
+
+
+def _usual_sizes(names: Array, sizes: dict[str, float]) -> Array:
+    """`[N]`: the size for each name, or NaN."""
+    distinct, positions = np.unique(names, return_inverse=True)
+    return np.array([sizes.get(name_key(name), np.nan) for name in distinct.tolist()], float)[positions]
 
 
 def _has_a_cars_size(boxes: Array) -> Array:

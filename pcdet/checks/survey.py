@@ -19,6 +19,7 @@ from pcdet.ops.backend import on_the_host
 from pcdet.structures import Boxes
 from pcdet.structures.geometry import Array
 
+_QUICKLY_LABELLED_FRAMES = 10_000
 _SAMPLED_POINTS = 5000  # of a scan, for its fingerprint and its quantiles
 # Trying every convention is slow, and a sample tells as much.
 _FRAMES_FOR_CONVENTIONS = 300
@@ -73,7 +74,8 @@ class Survey:
     Attributes:
         source: The split.
         pipeline: What its frames go through.
-        labels: All labels `[N, 7]` with their `names`, also those that are of no class.
+        labels: The labels `[N, 7]` with their `names`, also those that are of no class.
+        has_all_labels: Whether those are of all frames, and not of a sample.
         scans: The facts of each scan that was read.
         unreadable: The error of each scan that could not be read.
     """
@@ -81,6 +83,7 @@ class Survey:
     source: Source
     pipeline: Pipeline
     labels: Boxes[Array]
+    has_all_labels: bool
     scans: list[ScanFacts]
     unreadable: list[DataError]
 
@@ -91,11 +94,14 @@ def survey_split(source: Source, pipeline: Pipeline, max_scans: int | None = Non
     Args:
         source: The split.
         pipeline: What its frames go through.
-        max_scans: How many scans to read, evenly spread. By default all. Labels are always all read, unless the source
-            has no index of them.
+        max_scans: How many scans to read, evenly spread. By default all. With a limit, the labels of a very large
+            split are sampled too, and a source without an index gives only those of the scans that are read.
     """
     scanned = spread_over(len(source), max_scans or len(source))
-    labels = _read_labels(source, scanned)
+    labelled = scanned
+    if source.has_index and max_scans:
+        labelled = spread_over(len(source), _QUICKLY_LABELLED_FRAMES)
+    labels = _read_labels(source, labelled)
     tried_conventions = {scanned[position] for position in spread_over(len(scanned), _FRAMES_FOR_CONVENTIONS)}
 
     def read(index: int) -> ScanFacts | DataError:
@@ -108,14 +114,10 @@ def survey_split(source: Source, pipeline: Pipeline, max_scans: int | None = Non
         results = list(source.map_frames(read, scanned, f"Checking {source.split}"))
     scans = [result for result in results if isinstance(result, ScanFacts)]
     unreadable = [result for result in results if isinstance(result, DataError)]
-    return Survey(source, pipeline, labels, scans, unreadable)
+    return Survey(source, pipeline, labels, len(labelled) == len(source), scans, unreadable)
 
 
-def _read_labels(source: Source, scanned: list[int]) -> Boxes[Array]:
-    """Those of all frames if they are cheap to read, and otherwise those of the scanned frames."""
-    indices = scanned
-    if source.has_index:
-        indices = list(range(len(source)))
+def _read_labels(source: Source, indices: list[int]) -> Boxes[Array]:
     frames = []
     for index in indices:
         boxes, names = source.load_labels(index)

@@ -11,28 +11,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the flags of `pcdet evaluate`."""
     add = parser.add_argument
     # No `choices`: a plugin can add a benchmark, and listing them would load torch for `--help`.
-    add("--metric", default="kitti", metavar="NAME", help="the benchmark, such as nuscenes (default: %(default)s)")
+    add(
+        "--metric",
+        default="kitti",
+        metavar="NAME",
+        help="kitti, nuscenes, waymo, argoverse2 or once (default: %(default)s)",
+    )
     add(
         "--labels",
         type=Path,
         required=True,
-        metavar="DIR",
-        help="a KITTI label file for each frame, or nuScenes' tables",
+        metavar="PATH",
+        help="the benchmark's labels, such as a folder with KITTI's file for each frame; its page says which",
     )
     add(
         "--predictions",
         type=Path,
         required=True,
         metavar="PATH",
-        help="the same with scores, or nuScenes' result file",
+        help="the detections, as the benchmark takes them",
     )
     add(
         "--split",
         type=Path,
         metavar="FILE",
-        help="a list of the frames or scenes to score, or one of nuScenes' splits (default: those with predictions)",
+        help="a list of the frames or recordings to score, or a split's name (default: as the benchmark's page says)",
     )
-    add("--classes", nargs="+", metavar="NAME", help="default: Car, Pedestrian and Cyclist, where they occur")
+    add("--classes", nargs="+", metavar="NAME", help="for KITTI and ONCE (default: the official ones)")
     add("--json", type=Path, metavar="FILE", help="write the figures here")
     add("--plugin", type=Path, action="append", default=[], metavar="FILE", help="a Python file that adds a benchmark")
 

@@ -39,19 +39,19 @@ def _scan_errors(source: "Source") -> list[DataError]:
     return errors
 
 
-def main_of_openpcdet(function: str) -> int:
+def main_of_openpcdet(*functions: str) -> int:
     """Run this command under the arguments of OpenPCDet's `python -m pcdet.datasets...` commands.
 
     Args:
-        function: The name by which OpenPCDet's command asks for it, such as `create_kitti_infos`.
+        *functions: The names by which OpenPCDet's command asks for it, such as `create_kitti_infos`.
 
     Returns:
         The exit status.
     """
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("function", nargs="?", choices=[function], help="what to do; there is only this")
+    parser.add_argument("function", nargs="?", choices=functions, help="what to do; each prepares all that is needed")
     parser.add_argument("cfg", nargs="?", type=Path, metavar="FILE", help="a data set's YAML, or a model's")
-    parser.add_argument("--func", choices=[function], help="the same as the first argument")
+    parser.add_argument("--func", choices=functions, help="the same as the first argument")
     parser.add_argument("--cfg_file", type=Path, metavar="FILE", help="the same as the second argument")
     parser.add_argument("--version", help="the version of nuScenes, such as v1.0-mini")
     parser.add_argument("--with_cam", action="store_true", help="no effect: no model here reads the cameras")

@@ -15,6 +15,9 @@ C = TypeVar("C", bound=type)
 
 UNKNOWN_NAME_FIX = "use a known name, or register a class of your own in a file given with --plugin"
 
+# pcdet 0.1 had none of these. A plugin from then may have a class of its own under such a name, and keeps it.
+_NEWER_NAMES = frozenset(["WaymoDataset", "Argo2Dataset", "ONCEDataset"])
+
 
 class Registry(Generic[T]):
     """The classes that can fill one place in a config. Each declares its keys in a nested `Settings` class.
@@ -34,7 +37,8 @@ class Registry(Generic[T]):
 
         def add(component: C) -> C:
             key = name or component.__name__
-            if key in self.classes and self.classes[key] is not component:
+            is_taken = key in self.classes and self.classes[key] is not component
+            if is_taken and not _gives_way(key, self.classes[key]):
                 fix = "give yours another name, or leave out a --plugin that defines it a second time"
                 raise ConfigError(f"a {self.kind} named {key} exists already", fix=fix)
             self.classes[key] = component
@@ -77,6 +81,10 @@ class Registry(Generic[T]):
         settings_class = getattr(component, "Settings", Settings)
         settings = parse_settings(settings_class, keys, where)
         return component(settings, *arguments)
+
+
+def _gives_way(name: str, registered: type) -> bool:
+    return name in _NEWER_NAMES and registered.__module__.startswith("pcdet.")
 
 
 def load_plugin(path: str | Path) -> None:

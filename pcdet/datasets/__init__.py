@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING
 
 from pcdet.compat import lazy_names
 from pcdet.datasets import (  # noqa: F401  (they register)
+    argoverse2,
     custom,
     kitti,
     nuscenes,
+    once,
+    waymo,
 )
 from pcdet.datasets.label_formats.base import LabelFile as LabelFile
 from pcdet.datasets.label_formats.base import LabelFormat as LabelFormat

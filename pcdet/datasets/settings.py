@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from pcdet.config.settings import LowerCaseSettings, Settings
 from pcdet.datasets.conventions import LabelSettings, ScanSettings
+from pcdet.structures.geometry import Array
 
 Block = dict[str, Any]  # a step's keys, which the class in its NAME checks
 PLAIN_NAME = r"^[^/\\]+$"  # it becomes part of a path, so it must not be one
@@ -103,6 +104,10 @@ class DataSettings(Settings):
     data_processor: tuple[Block, ...]
     """The steps that every frame goes through after augmentation, in order, such as voxelisation."""
 
+    frame_fields: tuple[Literal["world_from_lidar", "timestamp", "track_ids"], ...] = ()
+    """What scenes and batches are to carry beside points and boxes, of a data set that knows it: the pose, which
+    augmentations keep true; the time in nanoseconds; and each box's track id."""
+
     train_on_negatives: bool = False
     """Whether to train on frames without boxes. Otherwise such a frame gives its place to another."""
 
@@ -129,6 +134,13 @@ class DataSettings(Settings):
     def scan_settings(self) -> ScanSettings:
         """How to convert a scan file that is given for prediction. By default, it is taken as it is."""
         return ScanSettings()
+
+    def adapt_lone_scan(self, points: Array) -> None:
+        """Do to a scan that is given for prediction what the data set does to its own. By default, that is nothing.
+
+        Args:
+            points: float32 `[N, C]` with the columns of `src_feature_list`. They are changed in place.
+        """
 
     @property
     def label_settings(self) -> LabelSettings:

@@ -4,7 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -17,9 +17,16 @@ from pcdet.datasets.cache.store import digest, files_under, prepared
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import DataSettings, SplitSettings
 from pcdet.errors import ConfigError, DataError
+from pcdet.structures import declare_field
 from pcdet.structures.geometry import Array
 
 SIMULATED_MARK = "SIMULATED.txt"  # the simulator leaves this file in the folders that it writes
+
+_FRAME_FIELDS: dict[str, dict[str, Any]] = {
+    "world_from_lidar": {"per": "frame", "from_lidar": True},
+    "timestamp": {"per": "frame"},
+    "track_ids": {"per": "box", "fill": ""},
+}
 
 Result = TypeVar("Result")
 SourceClass = TypeVar("SourceClass", bound="type[Source]")
@@ -98,6 +105,8 @@ class Source(ABC):
         self.root = root
         self.training = training
         self.class_names = tuple(class_names)
+        for name in settings.frame_fields:  # only when asked for, since a plugin may use such a name in its own way
+            declare_field(name, **_FRAME_FIELDS[name])
         if training:
             self.default_split = SplitSettings().train
             self.split = settings.data_split.train
@@ -204,7 +213,8 @@ class Source(ABC):
             The frame as it is stored.
         """
         boxes, names = self.load_labels(index)
-        return Scene(self.frame_ids[index], points, boxes, names)
+        fields: dict[str, Any] = {name: self._frame_field(name, index) for name in self.settings.frame_fields}
+        return Scene(self.frame_ids[index], points, boxes, names, fields=fields)
 
     def crop_to_view(self, index: int, scene: Scene) -> Scene:
         """Drop the points outside the region that was labelled, such as a camera's view. By default all stay.
@@ -252,6 +262,18 @@ class Source(ABC):
         """
         return None
 
+    def pose(self, index: int) -> Array | None:
+        """Return float64 `[4, 4]` from the frame at `index` to its recording's world, or None if that is unknown."""
+        return None
+
+    def timestamp(self, index: int) -> int | None:
+        """Return when the frame at `index` was taken, in nanoseconds, or None if that is unknown."""
+        return None
+
+    def recording(self, index: int) -> str:
+        """Name the recording that the frame at `index` is part of. Poses and track ids hold within one."""
+        return ""
+
     def training_indices(self, rng: Generator) -> Array:
         """Choose the frames of an epoch, before they are shuffled. By default each comes once.
 
@@ -293,7 +315,7 @@ class Source(ABC):
         if files:
             problem = f"gt_sampling has a DB_INFO_PATH, but {self.settings.dataset} collects its objects by itself"
             raise ConfigError(problem, fix="remove DB_INFO_PATH")
-        irrelevant_keys = {"data_path", "data_augmentor", "data_processor", "train_on_negatives"}
+        irrelevant_keys = {"data_path", "data_augmentor", "data_processor", "train_on_negatives", "frame_fields"}
         recipe = [self.frame_ids, self.class_names, self.settings.model_dump(mode="json", exclude=irrelevant_keys)]
         if self.has_index:
             recipe.append([self._labels_digest(index) for index in range(len(self))])
@@ -326,6 +348,14 @@ class Source(ABC):
     def _reads_frames_unlike(self, base: "type[Source]") -> bool:
         """Whether this subclass changes how `base` reads a frame, so that the database of `base` would not fit it."""
         return type(self).points is not base.points or type(self).labels is not base.labels
+
+    def _frame_field(self, name: str, index: int) -> object:
+        methods = {"world_from_lidar": self.pose, "timestamp": self.timestamp, "track_ids": self.track_ids}
+        value = methods[name](index)
+        if value is None:
+            problem = f"FRAME_FIELDS has {name}, which {self.settings.dataset} lacks for frame {self.frame_ids[index]}"
+            raise ConfigError(problem, fix="remove it; for data of your own, DATA_CONFIG.POSES gives poses and times")
+        return value
 
     def _read(self, index: int, rng: Generator | None = None) -> Scene:
         scene = self.make_scene(index, self.points(index, rng))

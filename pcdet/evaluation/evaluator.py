@@ -91,7 +91,8 @@ class Evaluator:
         self.model = model
         self.samples = samples
         self.source = samples.source
-        self.scorer = build_scorer(self.source, model.settings.post_processing.eval_metric, metric or {})
+        stated = model.settings.post_processing.model_dump(include={"eval_metric"}, exclude_unset=True)
+        self.scorer = build_scorer(self.source, stated.get("eval_metric"), metric or {})
         self._batch_size = batch_size
         self._workers = workers
         self._amp_dtype = amp_dtype

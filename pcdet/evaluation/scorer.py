@@ -76,6 +76,7 @@ class Scorer(ABC):
     Settings: ClassVar[type[BaseSettings]] = BaseSettings
     required_source: ClassVar["type[Source] | None"] = None
     headline_name: ClassVar[str]
+    _unstated_eval_metric: ClassVar[str] = "kitti"  # what `from_config` is given if the config has no EVAL_METRIC
 
     def __init__(self, source: "Source", settings: Any) -> None:
         self.source = source
@@ -189,6 +190,14 @@ class Scorer(ABC):
         """
         problem = f"{cls.__name__} has no format for result files"
         raise PcdetError(problem, fix="score a checkpoint with `pcdet test`, or choose another --metric")
+
+
+def check_class_names(names: Sequence[str], known: Sequence[str], benchmark: str) -> None:
+    """Raise a `ConfigError` unless a benchmark knows all of a model's classes."""
+    unknown = [name for name in names if name not in known]
+    if unknown:
+        fix = f"use some of {', '.join(known)}; or {USE_LIDAR_METRIC}"
+        raise ConfigError(f"the {benchmark} metric has no class {', '.join(unknown)}", fix=fix)
 
 
 BENCHMARKS: Registry[Scorer] = Registry("benchmark")

@@ -256,6 +256,7 @@ class Predictor:
         # Where merged sweeps have their time lag, a single nuScenes scan has the number of the laser's ring.
         if features[-1] == "timestamp" and not (points[:, -1] % 1).any():
             points[:, -1] = 0
+        self.data_settings.adapt_lone_scan(points)
         return points, origin
 
     def detect(

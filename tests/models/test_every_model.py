@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from harness.runs import ROOT, same_tensors
-from harness.shrunk import SHIPPED, shrunk
+from harness.shrunk import KINDS, SHIPPED, name_of, shrunk
 from pcdet.config import load_config
 from pcdet.config.settings import parse_settings
 from pcdet.errors import ConfigError
@@ -17,8 +17,8 @@ from pcdet.training import GuardedStep, GuardSettings
 from pcdet.training.settings import OptimizationSettings
 
 pytestmark = pytest.mark.filterwarnings("error::pcdet.config.settings.UnknownKeyWarning")
-every_model = pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
-TWO_STAGE = [path for path in SHIPPED if "ROI_HEAD" in load_config(path).MODEL]
+every_model = pytest.mark.parametrize("path", KINDS, ids=name_of)
+TWO_STAGE = [path for path in KINDS if "ROI_HEAD" in load_config(path).MODEL]
 
 
 def propose_near_the_labels(model, batch, shift=0.05):
@@ -40,7 +40,7 @@ def take_a_step(path):
     return model
 
 
-@every_model
+@pytest.mark.parametrize("path", SHIPPED, ids=name_of)
 def test_a_step_and_a_checkpoint(path, tmp_path):
     model, fresh = take_a_step(path), shrunk(path)[0]
     write_checkpoint(tmp_path / "a.pth", {"model_state": model.state_dict()})
@@ -107,6 +107,11 @@ THEIRS = {
     "kitti_models": """
         second second_multihead pillarnet pointpillar pointpillar_newaugs pointpillar_pyramid_aug
         second_iou voxel_rcnn_car pv_rcnn""",
+    "waymo_models": """
+        second pointpillar_1x pillarnet centerpoint centerpoint_4frames centerpoint_dyn_pillar_1x centerpoint_pillar_1x
+        centerpoint_without_resnet pv_rcnn""",
+    "once_models": "second pointpillar centerpoint pv_rcnn",
+    "argo2_models": "cbgs_voxel01_voxelnext",
     "custom_models": "second pv_rcnn",
     "nuscenes_models": """
         cbgs_second_multihead cbgs_pp_multihead cbgs_dyn_pp_centerpoint cbgs_pillar0075_res2d_centerpoint

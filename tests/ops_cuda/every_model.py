@@ -1,4 +1,4 @@
-"""Each shipped model takes a step and detects on the simulated accelerator. Prints its stalls, and their budgets."""
+"""Each kind of model takes a step and detects on the simulated accelerator. Prints its stalls and their budgets."""
 
 import json
 from collections import Counter
@@ -7,7 +7,7 @@ from unittest import mock
 import torch
 
 from harness.accelerator import DEVICE, plugged_in, stalls
-from harness.shrunk import SHIPPED, shrunk
+from harness.shrunk import KINDS, name_of, shrunk
 from pcdet.inference.detection import detect
 from pcdet.models.memory_format import place_model
 from pcdet.ops.boxes import NMS_SORTED
@@ -31,7 +31,7 @@ def count_stalls(function, *arguments):
 
 def measure(path):
     """The stalls and their budget: of a step, of a step in two micro-batches, and of a batch's detections."""
-    model, make_batch = shrunk(path)
+    model, make_batch = shrunk(path, nms_candidates=8)  # Triton's interpreter is slow
     batch = make_batch((100, 2), (50, 1))
     forward = features_budget(model)
     loss = 1 + (type(model.dense_head).__name__ == "TransFusionHead")  # and the Hungarian matching
@@ -57,4 +57,4 @@ def measure(path):
     }
 
 
-print(json.dumps({path.stem: measure(path) for path in SHIPPED}))
+print(json.dumps({name_of(path): measure(path) for path in KINDS}))

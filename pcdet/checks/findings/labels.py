@@ -73,7 +73,7 @@ def _similar_classes(names: Sequence[str], class_names: Sequence[str]) -> dict[s
 def unlabelled_classes(train: Survey) -> Iterator[Finding]:
     """Classes that the model would never be shown."""
     source = train.source
-    if not source.has_index:  # only some frames' labels may have been read
+    if not train.has_all_labels:
         return
     unlabelled = [name for name in source.class_names if not (train.labels.names == name).any()]
     if unlabelled:
@@ -84,7 +84,7 @@ def unlabelled_classes(train: Survey) -> Iterator[Finding]:
 
 def unvalidated_classes(surveys: Sequence[Survey]) -> Iterator[Finding]:
     """Classes that are trained but never scored. If that is all of them, no checkpoint can be chosen."""
-    if len(surveys) < 2 or not surveys[1].source.labelled or not surveys[1].source.has_index:
+    if len(surveys) < 2 or not surveys[1].source.labelled or not surveys[1].has_all_labels:
         return
     train, test = surveys
     trained = [name for name in train.source.class_names if (train.labels.names == name).any()]

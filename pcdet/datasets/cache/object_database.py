@@ -11,7 +11,7 @@ import numpy as np
 
 from pcdet.datasets.box_points import box_masks
 from pcdet.datasets.cache.parallel import in_parallel
-from pcdet.datasets.cache.store import read_arrays, write_arrays
+from pcdet.datasets.cache.store import prepared, read_arrays, write_arrays
 from pcdet.datasets.scene import Scene, finite_points
 from pcdet.errors import DataError
 from pcdet.structures.geometry import Array
@@ -195,6 +195,24 @@ def read_database(folder: Path, columns: int) -> ObjectDatabase:
     points_file = str(folder / _POINTS_FILE)
     check_points_file(points_file, arrays["counts"].sum(), columns, listed_in=folder)
     return ObjectDatabase(**arrays, files=np.array([os.fsencode(points_file)]), columns=columns)
+
+
+def joined_database(root: Path, name: str, folders: Sequence[Path], columns: int) -> ObjectDatabase:
+    """Open the databases in some folders as one. Their index is joined once, so that loader workers can share it.
+
+    Args:
+        root: The data set's folder.
+        name: The name of the prepared index.
+        folders: What `collect_objects` wrote. The points stay there.
+        columns: The number of values for each point.
+    """
+
+    def make(target: Path) -> None:
+        joined = ObjectDatabase.concatenate([read_database(folder, columns) for folder in folders])
+        write_arrays(target, **{field: values for field, values in vars(joined).items() if field != "columns"})
+
+    index = prepared(root, name, [str(folder) for folder in folders], (), make)
+    return ObjectDatabase(**read_arrays(index, ObjectDatabase, without=("columns",)), columns=columns)
 
 
 def check_points_file(file: str, point_count: int, columns: int, listed_in: Path) -> None:

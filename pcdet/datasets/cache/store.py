@@ -13,14 +13,16 @@ import re
 import shutil
 import stat
 import uuid
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import platformdirs
 from filelock import FileLock
 
 from pcdet.console import log
+from pcdet.datasets.cache.parallel import in_parallel
 from pcdet.errors import DataError
 from pcdet.io.atomic import PARTIAL_SUFFIX, write_json
 from pcdet.io.leases import take_lease, unleased
@@ -70,17 +72,79 @@ def prepared(
         DataError: If it cannot be written, is damaged, or has another format.
     """
     file_states = [_file_state(file) for file in files]
-    inputs_hash = hashlib.sha256(json.dumps([recipe, file_states]).encode()).hexdigest()
-    folder = _choose_folder(root, f"{name}-{inputs_hash[:_HASH_DIGITS]}", in_place)
+    folder = _choose_folder(root, _folder_name(name, [recipe, file_states]), in_place)
     take_lease(folder / _MANIFEST)
     if not folder.is_dir():
-        try:
+        with _writing(folder.parent):
             _make_once(folder, name, make)
-        except OSError as error:
-            fix = "free some disk space, or set PCDET_CACHE_DIR to a folder that you may write to"
-            raise DataError(f"cannot write prepared data ({error.strerror})", path=folder.parent, fix=fix) from error
     _check_format(folder)
     return folder
+
+
+class Part(NamedTuple):
+    """One of many folders that are prepared alike, such as a recording's.
+
+    Attributes:
+        name: The beginning of its name.
+        recipe: All that it depends on, as values that JSON can hold.
+        make: Fills the empty folder that it is given, or raises a `DataError`.
+    """
+
+    name: str
+    recipe: object
+    make: Callable[[Path], None]
+
+
+def prepared_parts(
+    root: Path, group: str, parts: Sequence[Part], title: str, replace: bool = False
+) -> list[Path | DataError]:
+    """Find many folders of prepared data, and make the missing ones in parallel.
+
+    Each appears as soon as it is whole, so a preparation that was stopped goes on where it was. They take no leases,
+    since a process may open only about a thousand files.
+
+    Args:
+        root: The data set's folder.
+        group: The name of the folder that holds them.
+        parts: What to prepare.
+        title: The label of the progress bar.
+        replace: Whether a new folder replaces the others of its name. That suits one that depends on no config.
+
+    Returns:
+        For each part its folder, or the error that kept it from being made.
+
+    Raises:
+        DataError: If the disk is full, or a folder is damaged or has another format.
+    """
+    folders = [_choose_folder(root, f"{group}/{_folder_name(part.name, part.recipe)}", True) for part in parts]
+    outcomes: dict[Path, Path | DataError] = {folder: folder for folder in folders}
+    missing = {folder: part for folder, part in zip(folders, parts, strict=True) if not folder.is_dir()}
+
+    def make(folder: Path) -> Path | DataError:
+        if folder.is_dir():  # another process held the lock
+            return folder
+        try:
+            _fill_and_rename(folder, missing[folder].make)
+        except DataError as error:
+            return error
+        if replace:
+            _remove_old_versions(folder, missing[folder].name, kept=1)
+        return folder
+
+    if missing:
+        parent = next(iter(missing)).parent
+        with _writing(parent), _locked(parent):
+            outcomes |= zip(missing, in_parallel(make, list(missing), title), strict=True)
+    for outcome in outcomes.values():
+        if isinstance(outcome, Path):
+            _check_format(outcome)
+    return [outcomes[folder] for folder in folders]
+
+
+def existing_parts(root: Path, group: str) -> dict[str, Path]:
+    """List the folders that `prepared_parts` has made in a group, by their parts' names."""
+    folders = [path for place in reversed(_places(root)) for path in (place / group).glob("[!.]*")]
+    return {path.name.rpartition("-")[0]: path for path in folders if _format_version(path) == FORMAT_VERSION}
 
 
 def digest(*arrays: Array) -> str:
@@ -145,11 +209,19 @@ def _file_state(file: Path) -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
+def _folder_name(name: str, recipe: object) -> str:
+    return f"{name}-{hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:_HASH_DIGITS]}"
+
+
+def _places(root: Path) -> tuple[Path, Path]:
+    """Where a data set's prepared folders may be: beside the data, and in the cache."""
+    root_hash = hashlib.sha256(bytes(root)).hexdigest()[:8]
+    return root / FOLDER, cache_folder() / f"{root.name}-{root_hash}"
+
+
 def _choose_folder(root: Path, folder_name: str, in_place: bool) -> Path:
     """The folder that exists, beside the data or in the cache; or else the place where it should be made."""
-    root_hash = hashlib.sha256(bytes(root)).hexdigest()[:8]
-    beside_data = root / FOLDER / folder_name
-    in_cache = cache_folder() / f"{root.name}-{root_hash}" / folder_name
+    beside_data, in_cache = (place / folder_name for place in _places(root))
     for folder in (beside_data, in_cache):
         if folder.is_dir():
             return folder
@@ -175,14 +247,29 @@ def _check_format(folder: Path) -> None:
         raise DataError(problem, path=folder, fix=_FIX)
 
 
+@contextlib.contextmanager
+def _writing(parent: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fix = "free some disk space, or set PCDET_CACHE_DIR to a folder that you may write to"
+        raise DataError(f"cannot write prepared data ({error.strerror})", path=parent, fix=fix) from error
+
+
+@contextlib.contextmanager
+def _locked(parent: Path) -> Iterator[None]:
+    """Keep other processes from preparing anything here, so that ranks that start together do the work once."""
+    parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(parent / ".lock"):
+        _remove_abandoned(parent)
+        yield
+
+
 def _make_once(folder: Path, name: str, make: Callable[[Path], None]) -> None:
-    """Make the folder under a lock, so that ranks that start together do the work once."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.parent / ".lock"):
+    with _locked(folder.parent):
         if folder.is_dir():
             take_lease(folder / _MANIFEST)
             return
-        _remove_abandoned(folder.parent)
         _fill_and_rename(folder, make)
         take_lease(folder / _MANIFEST)
         log.info(f"Prepared {folder}")
@@ -211,7 +298,7 @@ def _fill_and_rename(folder: Path, make: Callable[[Path], None]) -> None:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _remove_old_versions(newest: Path, name: str) -> None:
+def _remove_old_versions(newest: Path, name: str, kept: int = _KEPT_VERSIONS) -> None:
     """Keep the newest few folders of one name. A folder without a manifest is not pcdet's, and stays."""
     same_name = re.compile(rf"{re.escape(name)}-[0-9a-f]{{{_HASH_DIGITS}}}")
     older = []
@@ -219,7 +306,7 @@ def _remove_old_versions(newest: Path, name: str) -> None:
         if same_name.fullmatch(path.name) and path != newest and _format_version(path):
             older.append(path)
     older.sort(key=os.path.getmtime, reverse=True)
-    for stale in older[_KEPT_VERSIONS - 1 :]:
+    for stale in older[kept - 1 :]:
         _remove_unless_in_use(stale)
 
 

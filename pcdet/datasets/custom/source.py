@@ -12,12 +12,15 @@ from pcdet.config.yaml_format import format_value
 from pcdet.console import log
 from pcdet.datasets.cache.object_database import ObjectDatabase, read_database
 from pcdet.datasets.cache.store import digest, prepared, read_arrays, write_arrays
-from pcdet.datasets.conventions import LabelSettings, ScanSettings
 from pcdet.datasets.custom.earlier_configs import read_for_config
-from pcdet.datasets.custom.splits import Span, split_frames
+from pcdet.datasets.custom.project import Frame, Project
+from pcdet.datasets.custom.recordings import read_recordings
+from pcdet.datasets.custom.settings import CustomSettings
+from pcdet.datasets.custom.splits import split_frames
 from pcdet.datasets.mounting import Mounting
 from pcdet.datasets.scene import Scene
-from pcdet.datasets.settings import DataSettings
+from pcdet.datasets.sequences.merging import EarlierScan, merge_scans
+from pcdet.datasets.sequences.timeline import Timeline
 from pcdet.datasets.source import Source, register_dataset
 from pcdet.errors import ConfigError, DataError
 from pcdet.io.labels.boxes import Labels, name_key
@@ -26,43 +29,6 @@ from pcdet.structures.geometry import Array
 
 _NO_LABELS = Labels(np.zeros((0, 7)), np.zeros(0, str))
 _LATER_KEYS = {"scans": {"fields", "scale", "rotation"}, "labels": {"format", "folder", "scale", "facing_y"}}
-
-
-class CustomSettings(DataSettings):
-    """`DATA_CONFIG` of `CustomDataset`."""
-
-    has_conventions = True
-
-    scans: ScanSettings = ScanSettings()
-    """How to turn a scan file into the points that the model takes."""
-
-    labels: LabelSettings = LabelSettings()
-    """How the boxes and names in the label files differ from pcdet's."""
-
-    held_out: tuple[Span, ...] | None = None
-    """The frames to validate on, as `[[first, last], ...]`; the others train. Without it, `ImageSets/<split>.txt`
-    lists each split."""
-
-    fov_points_only: bool = False
-    """Whether to keep only the points that fall in the camera's image. It applies to data in the KITTI layout."""
-
-    map_class_to_kitti: dict[str, str] = {}  # noqa: RUF012  (pydantic copies defaults)
-    """Maps class names to KITTI's, as in `{Vehicle: Car}`. KITTI's AP is then reported for those classes too."""
-
-    @property
-    def scan_settings(self) -> ScanSettings:
-        """The block `SCANS`."""
-        return self.scans
-
-    @property
-    def label_settings(self) -> LabelSettings:
-        """The block `LABELS`."""
-        return self.labels
-
-    @property
-    def kitti_names(self) -> Mapping[str, str]:
-        """The block `MAP_CLASS_TO_KITTI`."""
-        return self.map_class_to_kitti
 
 
 @dataclass(frozen=True)
@@ -112,18 +78,53 @@ class CustomSource(Source):
         self._inferred_names = self._warn_of_inferred_names()
         self._origins = self._find_origins()
 
+        self._timeline: Timeline | None = None  # of all the folder's scans, with poses from the level frame
+        if settings.poses is not None:
+            self._read_motion(project, frames, settings.poses)
+
     def points(self, index: int, rng: Generator | None = None) -> Array:
-        """Read the scan, and convert it as `SCANS` says."""
-        features = self.settings.point_feature_encoding.src_feature_list
-        return self.settings.scans.points(self._read_cloud(index), self.origin(index), features)
+        """Read the scan, convert it as `SCANS` says, and merge earlier ones into it if SEQUENCE_CONFIG says so."""
+        settings = self.settings
+        origin = self.origin(index)
+        points = settings.scans.points(self._read_cloud(index), origin, settings.scan_features)
+        sequence = settings.sequence_config
+        if self._timeline is None or not sequence.enabled:
+            return points
+
+        row = int(self._timeline_rows[index])
+        earlier = []
+        for then in self._timeline.earlier_rows(row, sequence.earlier_scans):
+            cloud = self._read_file(Path(self._timeline_scans[then]))
+            own_origin = settings.scans.origin_of(cloud)
+            motion = _shift(-origin) @ self._timeline.motion(row, then) @ _shift(own_origin)
+            own_points = settings.scans.points(cloud, own_origin, settings.scan_features)
+            earlier.append(EarlierScan(own_points, motion, self._timeline.lag(row, then)))
+        return merge_scans(points, earlier, sequence.ego_radius, one_hot=sequence.onehot_timestamp)
 
     def labels(self, index: int) -> tuple[Array, Array]:
         """Give the boxes and names, converted as `LABELS` says, in the frame of the points."""
         rows = self._rows(index)
-        boxes = self.settings.labels.decode(self._stored_boxes[rows])
-        boxes = self.settings.scans.mounting.level_boxes(boxes)
+        boxes = self._level_boxes(self._stored_boxes[rows])
         boxes[:, :3] -= self._origins[index]
+        if self.settings.train_with_speed:
+            boxes = np.column_stack([boxes, self._velocities[rows]])
         return boxes.astype(np.float32), self._names[rows]
+
+    def pose(self, index: int) -> Array | None:
+        """With POSES, give the motion from the frame of the points to that file's world."""
+        if self._timeline is None:
+            return None
+        return self._timeline.poses[self._timeline_rows[index]] @ _shift(self._origins[index])
+
+    def timestamp(self, index: int) -> int | None:
+        """With POSES, give that file's time, or else 0.1 s for each scan before this one."""
+        if self._timeline is None:
+            return None
+        return int(self._timeline.times[self._timeline_rows[index]])
+
+    def recording(self, index: int) -> str:
+        """Name the frame's folder of scans, if there are several."""
+        return self.frame_ids[index].rpartition("/")[0]
 
     def track_ids(self, index: int) -> Array | None:
         """Give the ids that the label files have. They are unique within a recording."""
@@ -176,13 +177,16 @@ class CustomSource(Source):
         settings = self.settings.model_dump(include={"scans", "labels", "point_feature_encoding"}, exclude=_LATER_KEYS)
         labels = digest(self._box_starts, self._stored_boxes, self._names)
         recipe = [self._scans, settings, labels, *self._later_settings]
+        if self._timeline is not None:
+            motion = digest(self._timeline.times, self._timeline.poses, self._velocities)
+            recipe.append([motion, self.settings.sequence_config.model_dump(), self.settings.train_with_speed])
         name = f"objects_{self.split}"
         folder = prepared(self.root, name, recipe, self.data_files(), self.write_objects, in_place=False)
         return read_database(folder, self.settings.columns)
 
     @property
     def _stored_columns(self) -> int:
-        return self.settings.scans.columns or self.settings.columns
+        return self.settings.scans.columns or len(self.settings.scan_features)
 
     @property
     def _later_settings(self) -> list[object]:
@@ -195,6 +199,32 @@ class CustomSource(Source):
         if scans.mounting != Mounting() or labels.scale != 1 or labels.facing_y:
             recipe.append([scans.scale, scans.rotation, labels.scale, labels.facing_y])
         return recipe
+
+    def _level_boxes(self, stored: Array) -> Array:
+        return self.settings.scans.mounting.level_boxes(self.settings.labels.decode(stored))
+
+    def _read_motion(self, project: Project, frames: Sequence[Frame], file_name: str) -> None:
+        """Velocities draw on all labelled frames, so that those at the edge of a split have both neighbours."""
+        recordings = read_recordings(project, file_name)
+        sensor_from_level = np.eye(4)
+        sensor_from_level[:3, :3] = self.settings.scans.mounting.level_from_sensor.T
+        self._timeline = recordings.timeline._replace(poses=recordings.timeline.poses @ sensor_from_level)
+        self._timeline_rows = recordings.rows_of(frames)
+        self._timeline_scans = [str(frame.scan) for frame in recordings.frames]
+
+        self._velocities = np.zeros((len(self._names), 0))
+        if not self.settings.train_with_speed:
+            return
+        all_labels = [frame.labels or _NO_LABELS for frame in recordings.frames]
+        counts = [len(labels.names) for labels in all_labels]
+        track_ids = _joined_track_ids(all_labels)
+        if track_ids is None:
+            fix = "label the objects as tracks, or remove the key"
+            raise DataError("TRAIN_WITH_SPEED needs track ids, and no label has one", path=self.root, fix=fix)
+        centres = self._level_boxes(np.concatenate([labels.boxes for labels in all_labels]))[:, :3]
+        velocities = self._timeline.velocities(np.arange(len(counts)).repeat(counts), track_ids, centres)
+        by_frame = np.split(velocities, np.cumsum(counts)[:-1])
+        self._velocities = np.concatenate([by_frame[row] for row in self._timeline_rows])
 
     def _rows(self, index: int) -> slice:
         return slice(self._box_starts[index], self._box_starts[index + 1])
@@ -217,7 +247,10 @@ class CustomSource(Source):
         return names
 
     def _read_cloud(self, index: int) -> Cloud:
-        return read_cloud(self.scan_file(index), self._stored_columns, self.settings.scans.fields)
+        return self._read_file(self.scan_file(index))
+
+    def _read_file(self, path: Path) -> Cloud:
+        return read_cloud(path, self._stored_columns, self.settings.scans.fields)
 
     def _as_class_names(self, names: Array) -> Array:
         """Apply LABELS.RENAME, then spell each name as CLASS_NAMES does."""
@@ -250,6 +283,13 @@ class CustomSource(Source):
         recipe = [self._scans, self._stored_columns, *self._later_settings]
         folder = prepared(self.root, f"origins_{self.split}", recipe, self.data_files(), make, in_place=False)
         return read_arrays(folder, _Origins)["origins"]
+
+
+def _shift(offset: Array) -> Array:
+    """The matrix `[4, 4]` that adds `offset: [3]`."""
+    matrix = np.eye(4)
+    matrix[:3, 3] = offset
+    return matrix
 
 
 def _joined_track_ids(frames: Sequence[Labels]) -> Array | None:

@@ -17,12 +17,13 @@ from pcdet.datasets.nuscenes.catalogue import Catalogue, find_tables, read_catal
 from pcdet.datasets.nuscenes.openpcdet_infos import read_openpcdet_infos
 from pcdet.datasets.nuscenes.splits import split_scenes
 from pcdet.datasets.scene import Scene
+from pcdet.datasets.sequences.merging import EarlierScan, merge_scans
 from pcdet.datasets.settings import PLAIN_NAME, DataSettings, FeatureSettings
 from pcdet.datasets.source import Source, register_dataset
 from pcdet.errors import ConfigError, DataError, first_few
 from pcdet.io.points import check_scan, read_scan, read_whole_points
 from pcdet.structures import Boxes
-from pcdet.structures.geometry import Array, transform_points
+from pcdet.structures.geometry import Array
 
 _FEATURES = ("x", "y", "z", "intensity", "timestamp")  # a file's fifth is the ring, which gives way to the time lag
 _EGO_RADIUS = 1.0  # metres; in earlier sweeps, the car's own returns would trail behind it
@@ -113,8 +114,13 @@ class NuScenesSource(Source):
         earlier_sweeps = np.arange(1, self.infos.scans.shape[1])
         if rng is not None:
             earlier_sweeps = rng.permutation(earlier_sweeps)
-        sweeps = [0, *earlier_sweeps[: self.settings.max_sweeps - 1]]
-        return np.concatenate([self._read_sweep(index, sweep) for sweep in sweeps])
+        key_scan = self._read_sweep(index, 0)
+        earlier = [self._read_sweep(index, sweep) for sweep in earlier_sweeps[: self.settings.max_sweeps - 1]]
+        return merge_scans(key_scan.points, earlier, _EGO_RADIUS)
+
+    def pose(self, index: int) -> Array:
+        """Give the motion from the key scan's frame to the map's."""
+        return np.array(self.infos.global_from_lidar[self.rows[index]], float)
 
     def labels(self, index: int) -> tuple[Array, Array]:
         """Give the boxes and names of the objects that have at least FILTER_MIN_POINTS_IN_GT points."""
@@ -251,16 +257,11 @@ class NuScenesSource(Source):
             return self.root
         return self._version_folder
 
-    def _read_sweep(self, index: int, sweep: int) -> Array:
-        """One scan `[N, 5]` in the key scan's frame, with its time lag."""
+    def _read_sweep(self, index: int, sweep: int) -> EarlierScan:
+        """One scan `[N, 4]`, without the ring."""
         row = self.rows[index]
-        points = self._read_file(self.scan_file(index, sweep))
-        if sweep > 0:
-            off_the_car = (np.abs(points[:, 0]) >= _EGO_RADIUS) | (np.abs(points[:, 1]) >= _EGO_RADIUS)
-            points = points.compress(off_the_car, axis=0)
-            points[:, :3] = transform_points(self.infos.lidar_from_scan[row, sweep], points[:, :3])
-        points[:, 4] = self.infos.lags[row, sweep]
-        return points
+        points = self._read_file(self.scan_file(index, sweep))[:, :4]
+        return EarlierScan(points, self.infos.lidar_from_scan[row, sweep], self.infos.lags[row, sweep])
 
     def _all_objects(self, index: int) -> Boxes[Array]:
         """A copy of the frame's boxes `[M, 9]`, with their `names` and `lidar_points`."""

@@ -24,6 +24,7 @@ from pcdet.ops import boxes_iou_bev
 from pcdet.structures.boxes import Boxes
 from pcdet.structures.geometry import Array, first_in_each_cell
 
+_TIME_SLACK = 1e-6  # seconds
 _EVERY_CLASS = ""  # the key of a count that is given without a class
 
 
@@ -89,6 +90,10 @@ class GTSampling(Step):
         """Makes new objects look distant: one point is kept in each cell of this azimuth and elevation, in radians."""
         most_hidden_share: float = Field(default=0, ge=0, lt=1)
         """Makes new objects look partly hidden: up to this share of each one's points is removed from one side."""
+        filter_obj_points_by_timestamp: bool = False
+        """Whether new objects keep only the points whose last feature, their age, is within `TIME_RANGE`."""
+        time_range: tuple[float, float] | None = None
+        """The two ends of that, in seconds. It serves a database that merges more scans than the frames do."""
         db_info_path: tuple[str, ...] = ()
         """OpenPCDet's database files, relative to DATA_PATH. Without any, pcdet prepares a database of its own."""
         num_point_features: PositiveInt | None = None
@@ -106,6 +111,9 @@ class GTSampling(Step):
                 f"but src_feature_list names {context.data.columns} features",
                 fix="remove NUM_POINT_FEATURES, or correct the list",
             )
+
+        if settings.filter_obj_points_by_timestamp and settings.time_range is None:
+            raise ConfigError("FILTER_OBJ_POINTS_BY_TIMESTAMP needs a TIME_RANGE", fix="add one, such as [0.3, 0]")
 
     def attach(self, source: Source) -> None:
         """Open the object database, and find the objects of each class that pass the filters."""
@@ -132,7 +140,7 @@ class GTSampling(Step):
         covered = in_any_box(scene.points, enlarged, MARGIN)
 
         scene = scene.keep_points(~covered)
-        scene = scene.add_points(self._object_points(rows, boxes[:, :3], rng))
+        scene = scene.add_points(self._within_time_range(self._object_points(rows, boxes[:, :3], rng)))
         return scene.add_boxes(Boxes(boxes, names=self._database.names[rows]))
 
     def _find_pools(self) -> dict[str, Array]:
@@ -179,6 +187,12 @@ class GTSampling(Step):
             points = self._database.points(rows[single], centres[single])
             objects.append(self._thin_and_hide(points, rng))
         return np.concatenate(objects)
+
+    def _within_time_range(self, points: Array) -> Array:
+        if not self.settings.filter_obj_points_by_timestamp or self.settings.time_range is None:
+            return points
+        newest, oldest = sorted(self.settings.time_range)
+        return points[(points[:, -1] > newest - _TIME_SLACK) & (points[:, -1] < oldest + _TIME_SLACK)]
 
     def _thin_and_hide(self, points: Array, rng: Generator) -> Array:
         """Make one object look distant and partly hidden, as the sensor at the origin would see it."""

@@ -53,6 +53,8 @@ class RangeMask(Step):
     class Settings(config.Settings):
         """The keys of `mask_points_and_boxes_outside_range`."""
 
+        inert_keys = ("STRICT_MASK",)
+
         remove_outside_boxes: bool = True
         """Whether training drops the boxes whose centre is outside POINT_CLOUD_RANGE."""
         use_center_to_filter: Literal[True] = True

@@ -12,7 +12,7 @@ from pcdet.errors import ConfigError, PcdetError
 from pcdet.evaluation.matching import frame_of_each_box
 from pcdet.evaluation.nuscenes.files import evaluate_result_file
 from pcdet.evaluation.nuscenes.metric import evaluate_nuscenes
-from pcdet.evaluation.scorer import USE_LIDAR_METRIC, Scorer, Scores, register_benchmark
+from pcdet.evaluation.scorer import USE_LIDAR_METRIC, Scorer, Scores, check_class_names, register_benchmark
 from pcdet.io.nuscenes_boxes import CLASSES, MAX_BOXES, GlobalBoxes, write_results
 from pcdet.structures import Boxes
 from pcdet.structures.geometry import Array, quaternions, turns_about_z
@@ -58,10 +58,7 @@ class NuScenesScorer(Scorer):
         if len(source.rows) != len(source):
             problem = f"{type(source).__name__} has {len(source)} frames, but the poses of {len(source.rows)}"
             raise ConfigError(problem, fix=f"choose frames with a list of scenes; or {USE_LIDAR_METRIC}")
-        unknown = [name for name in source.class_names if name not in CLASSES]
-        if unknown:
-            fix = f"use some of {', '.join(CLASSES)}; or {USE_LIDAR_METRIC}"
-            raise ConfigError(f"the nuScenes metric has no class {', '.join(unknown)}", fix=fix)
+        check_class_names(source.class_names, CLASSES, "nuScenes")
         if source.labelled:
             catalogue = source.catalogue()  # the info files of OpenPCDet lack attributes and bicycle racks
             rows = catalogue.rows_of(source.frame_ids, source.root)

@@ -12,6 +12,8 @@ from pcdet.models.targets.centers import Bounds, HeatmapSettings
 class CenterAssignerSettings(HeatmapSettings):
     """How labels become the targets of a centre head."""
 
+    inert_keys = ("DENSE_REG",)
+
     num_max_objs: PositiveInt = 500
     """The most objects that a group of classes learns in a frame. Further ones are left out."""
 

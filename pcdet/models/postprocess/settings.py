@@ -47,7 +47,7 @@ class PostProcessingSettings(Settings):
     """Whether the detections' scores are logits, and not probabilities."""
     eval_metric: str = "kitti"
     """A registered benchmark, such as `lidar`, which suits any data set. `kitti`, `nuscenes` and `lyft` all mean the
-    data set's own metric, as in OpenPCDet."""
+    data set's own metric, as in OpenPCDet. On Waymo and Argoverse 2, stating the key adds OpenPCDet's own figures."""
     nms_config: NmsSettings | None = None
     """The NMS. It is not needed with `BOX_FUSION`, or after a head that selects its own detections."""
     box_fusion: BoxFusionSettings | None = None

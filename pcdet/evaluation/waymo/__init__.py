@@ -1,0 +1,1 @@
+"""The benchmark of Waymo: its metric, its files, and the scorer that applies them."""

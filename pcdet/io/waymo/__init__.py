@@ -1,0 +1,1 @@
+"""Waymo's files: records, their messages, and range images."""
