@@ -45,6 +45,10 @@ nav:
       - label-formats.md
       - kitti.md
       - nuscenes.md
+      - waymo.md
+      - argoverse2.md
+      - once.md
+      - sequences.md
       - data-folders.md
   - Training and using models:
       - commands.md

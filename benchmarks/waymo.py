@@ -5,6 +5,7 @@ Each figure comes from a new process, so that its time and its peak memory are i
 
 import argparse
 import json
+import multiprocessing
 import os
 import pickle
 import subprocess
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.nuscenes_scale import private_megabytes
 from harness import waymo_files
 from harness.recordings import CONFIGS
 from pcdet.config import load_config
@@ -121,12 +123,6 @@ def _experiment(folder: Path) -> Experiment:
     return Experiment(load_config(CONFIGS["waymo"], overrides), CONFIGS["waymo"])
 
 
-def _private_megabytes(process: int) -> float:
-    """What a process does not share with another, on Linux."""
-    lines = Path(f"/proc/{process}/smaps_rollup").read_text().splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith("Private")) / 1024
-
-
 def measure_metric(folder: Path) -> dict[str, float]:
     metrics = evaluate_objects_file(folder / "labels.bin", folder / "detections.bin", None)
     return {"L2 mAPH": metrics["OBJECT_TYPE_ALL_NS_LEVEL_2/APH"]}
@@ -140,8 +136,6 @@ def measure_conversion(folder: Path) -> dict[str, float]:
 
 
 def measure_first_batch(folder: Path) -> dict[str, float]:
-    import multiprocessing
-
     started = time.perf_counter()
     experiment = _experiment(folder)
     samples = experiment.samples(training=True).for_model(experiment.build_model())
@@ -150,7 +144,7 @@ def measure_first_batch(folder: Path) -> dict[str, float]:
     seconds = time.perf_counter() - started
     for _ in range(12):
         next(batches)
-    workers = [_private_megabytes(child.pid or 0) for child in multiprocessing.active_children()]
+    workers = [private_megabytes(child.pid) for child in multiprocessing.active_children()]
     batches.close()
     return {"seconds to the first batch, after imports": seconds, "MB of a worker": max(workers)}
 

@@ -19,6 +19,11 @@ CONFIGS = {
     "argoverse2": ROOT / "cfgs" / "argo2_models" / "cbgs_voxel01_voxelnext.yaml",
     "once": ROOT / "cfgs" / "once_models" / "second.yaml",
 }
+SMALL_RANGES = {
+    "waymo": "[-6.4, -6.4, -2, 6.4, 6.4, 4]",
+    "argoverse2": "[-6.4, -6.4, -4, 6.4, 6.4, 4]",
+    "once": "[-6.4, -6.4, -5, 6.4, 6.4, 3]",
+}
 WORLD_POINTS = np.random.default_rng(0).uniform([95, 45, -1], [105, 55, 1], (400, 3))
 VELOCITY = np.array([2.0, -1.0, 0])  # of the moving object, in the world
 ARGOVERSE2_START = 315_966_265_259_836_001  # nanoseconds; a float would round it

@@ -3,6 +3,7 @@
 import inspect
 import json
 import math
+import pickle
 import re
 import runpy
 import shlex
@@ -12,6 +13,7 @@ import pytest
 import torch
 
 from harness import surface
+from harness.recordings import SMALL_RANGES, write_download
 from harness.runs import ROOT, TINY, pcdet, tiny_batch, tiny_experiment
 from manual.__main__ import pages
 from manual.config_keys import describe_field
@@ -113,6 +115,24 @@ def test_the_label_format_of_the_manual(tmp_path, monkeypatch):
     (tmp_path / "a.boxes").write_text(json.dumps({"boxes": [box]}))
     [frame] = read_project(tmp_path).frames
     assert frame.labels.as_list() == [("car", [1, 2, 3, 4, 2, 1, -math.pi / 2], "7")]
+
+
+@pytest.mark.parametrize(("name", "folder"), [("waymo", "waymo"), ("argoverse2", "argo2"), ("once", "once")])
+def test_the_submission_commands_of_the_manual(tmp_path, monkeypatch, name, folder):
+    monkeypatch.chdir(tmp_path)
+    write_download(name, tmp_path / "data" / folder)
+    (tmp_path / "example").mkdir()
+    (tmp_path / "example" / "result.pkl").write_bytes(pickle.dumps([{"frame_id": "1616000020000"}]))
+    [command] = commands(f"docs/{name}.md", "pcdet test")
+    config_file = ROOT / command[command.index("--cfg") + 1]
+    torch.save(
+        {"model_state": Experiment(load_config(config_file), config_file).build_model().state_dict()}, "best.pth"
+    )
+    small = "DATA_CONFIG.POINT_CLOUD_RANGE", SMALL_RANGES[name], "DATA_CONFIG.DATA_PATH", tmp_path / "data" / folder
+    result = pcdet(*command, *small, "--device", "cpu")
+    assert result.status == 0, result.output
+    [submitted] = [path.name for path in tmp_path.glob("output/**/final_result/data/*") if path.suffix != ".bin"]
+    assert submitted in (ROOT / "docs" / f"{name}.md").read_text()
 
 
 def test_the_head_of_contributing(workspace):

@@ -9,7 +9,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from harness.recordings import CONFIGS, source_of, write_download
+from harness.recordings import CONFIGS, SMALL_RANGES, source_of, write_download
 from harness.runs import pcdet
 from pcdet.evaluation.benchmarks import build_scorer
 from pcdet.inference import Cloud, Predictor
@@ -18,12 +18,6 @@ from pcdet.io.waymo.messages import parse
 from pcdet.structures import Boxes
 
 pytestmark = pytest.mark.filterwarnings("error::pcdet.config.settings.UnknownKeyWarning")
-
-SMALL_RANGES = {
-    "waymo": "[-6.4, -6.4, -2, 6.4, 6.4, 4]",
-    "argoverse2": "[-6.4, -6.4, -4, 6.4, 6.4, 4]",
-    "once": "[-6.4, -6.4, -5, 6.4, 6.4, 3]",
-}
 
 
 def labels_as_detections(source):

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import math
 import os
 import re
 import shutil
@@ -193,6 +194,18 @@ def read_arrays(folder: Path, record_class: type, without: Collection[str] = ())
         return {name: _read_array(folder / f"{name}.npy") for name in names}
     except (OSError, *NPY_ERRORS) as error:
         raise DataError("the prepared data is damaged", path=folder, fix=_FIX) from error
+
+
+def read_rows_of(array: Array, rows: Array) -> Array:
+    """Copy some rising rows, which lie close together, of an array that `read_arrays` gave.
+
+    They are read from the file. Through the mapping, each such access would add up to 2 MB to the process's memory.
+    """
+    if not isinstance(array, np.memmap) or array.filename is None or len(rows) == 0:
+        return np.asarray(array[rows])
+    shape = (rows[-1] + 1 - rows[0], *array.shape[1:])
+    offset = array.offset + int(rows[0]) * array.strides[0]
+    return np.fromfile(array.filename, array.dtype, math.prod(shape), offset=offset).reshape(shape)[rows - rows[0]]
 
 
 def _read_array(file: Path) -> Array:

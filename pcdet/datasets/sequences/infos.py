@@ -79,16 +79,19 @@ class SequenceInfos:
         box_counts = [0 if frame.objects is None else len(frame.objects) for frame in frames]
 
         def joined(field: str, default: object, dtype: type) -> Array:
-            parts = [objects.fields.get(field, np.full(len(objects), default)) for objects in labelled]
-            return np.concatenate([np.zeros(0, dtype), *parts]).astype(dtype)
+            parts: list[Array] = [np.zeros(0, dtype)]
+            for objects in labelled:
+                values = objects.fields.get(field)
+                parts.append(np.full(len(objects), default) if values is None else values)
+            return np.concatenate(parts).astype(dtype, copy=False)
 
         boxes = np.full((sum(box_counts), 9), np.nan, np.float32)
         start = 0
         for objects in labelled:
             boxes[start : start + len(objects), : objects.boxes.shape[1]] = objects.boxes
             start += len(objects)
-        class_names, classes = np.unique(joined("names", "", str), return_inverse=True)
-        track_ids, tracks = np.unique(joined("track_ids", "", str), return_inverse=True)
+        class_names, classes = _numbered(joined("names", "", str))
+        track_ids, tracks = _numbered(joined("track_ids", "", str))
         return cls(
             recordings=np.array([name]),
             official_names=np.array([official_name or name]),
@@ -155,6 +158,13 @@ class SequenceInfos:
         positions = np.arange(len(rows)).repeat(counts)
         offsets = self.box_starts[rows] - (counts.cumsum() - counts)
         return np.arange(len(positions)) + offsets[positions], positions
+
+
+def _numbered(texts: Array) -> tuple[Array, Array]:
+    """The distinct texts in order, and each one's position among them. `np.unique` would sort all of them."""
+    values = texts.tolist()
+    numbers = {text: number for number, text in enumerate(sorted(set(values)))}
+    return np.array(list(numbers), str), np.fromiter(map(numbers.__getitem__, values), int, len(values))
 
 
 def _joined_starts(parts: Sequence[Array]) -> Array:

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pcdet.console import log
-from pcdet.datasets.cache.parallel import in_parallel
+from pcdet.console import log, track
 from pcdet.datasets.cache.store import prepared
 from pcdet.datasets.sequences.infos import RecordedFrame, SequenceInfos
 from pcdet.errors import DataError, first_few, raise_together
@@ -43,7 +42,8 @@ def prepared_infos(
             return error
 
     def make(target: Path) -> None:
-        results = list(in_parallel(attempt, names, f"Indexing {split}"))
+        # This is Python's own work, which threads would slow down.
+        results = list(track(map(attempt, names), f"Indexing {split}", len(names)))
         parts = [result for result in results if isinstance(result, SequenceInfos)]
         errors = [result for result in results if isinstance(result, DataError)]
         if not parts:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.random import Generator
@@ -12,7 +12,7 @@ from pydantic import PositiveInt
 from pcdet.config.settings import LowerCaseSettings
 from pcdet.datasets.cache.object_database import ObjectDatabase, collect_objects, joined_database
 from pcdet.datasets.cache.openpcdet_database import read_openpcdet_databases
-from pcdet.datasets.cache.store import Part, digest, prepared_parts
+from pcdet.datasets.cache.store import Part, digest, prepared_parts, read_rows_of
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.sequences.infos import SequenceInfos
 from pcdet.datasets.sequences.merging import (
@@ -86,11 +86,19 @@ class SequenceSource(Source):
         self.rows = np.flatnonzero(self.infos.labelled == self.labelled)[::interval]
 
         recordings = self.infos.recording_numbers[self.rows].tolist()
-        self.frame_ids = [
-            self._frame_id(row, number) for row, number in zip(self.rows.tolist(), recordings, strict=True)
-        ]
+        self.frame_ids = list(map(self._frame_id, self.rows.tolist(), recordings))
+        self._usual_ids: object = self.frame_ids  # unless a subclass replaces them
         spellings = {name_key(name): name for name in class_names}
         self._names = np.array([spellings.get(name_key(name), name) for name in self.infos.class_names.tolist()], str)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader worker needs only the ids of the frames that it loads, and all would take 20 MB in each."""
+        state = dict(vars(self))
+        if self.frame_ids is self._usual_ids:
+            state["frame_ids"] = state["_usual_ids"] = _FrameIds(self)
+        else:
+            state["_usual_ids"] = None
+        return state
 
     @abstractmethod
     def _open_infos(self) -> SequenceInfos:
@@ -114,8 +122,9 @@ class SequenceSource(Source):
 
     def labels(self, index: int) -> tuple[Array, Array]:
         """Give the boxes, and their names as CLASS_NAMES spells them."""
-        boxes = self._box_rows(int(self.rows[index]))
-        return self.as_labels(np.asarray(self.infos.boxes[boxes])), self._names[self.infos.classes[boxes]]
+        rows = self._box_rows(int(self.rows[index]))
+        boxes = read_rows_of(self.infos.boxes, rows)
+        return self.as_labels(boxes), self._names[read_rows_of(self.infos.classes, rows)]
 
     def as_labels(self, boxes: Array) -> Array:
         """Keep the velocities only with TRAIN_WITH_SPEED. They are NaN where they are unknown."""
@@ -226,3 +235,19 @@ class SequenceSource(Source):
         content = digest(infos.times[first:end], infos.boxes[boxes], infos.classes[boxes])
         recipe = [content, self._names.tolist(), sorted(self.class_names), self._point_recipe()]
         return Part(str(infos.recordings[recording]), recipe, make)
+
+
+class _FrameIds(Sequence[str]):
+    """A source's `frame_ids`, each made when it is asked for."""
+
+    def __init__(self, source: SequenceSource) -> None:
+        self._source = source
+
+    def __len__(self) -> int:
+        return len(self._source.rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        row = int(self._source.rows[index])
+        return self._source._frame_id(row, self._source.infos.timeline.recording_of(row))

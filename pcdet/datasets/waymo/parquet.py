@@ -14,9 +14,9 @@ import numpy as np
 
 from pcdet.datasets.sequences.infos import RecordedFrame
 from pcdet.datasets.waymo.frames import StoredLabel, recorded_frame, save_points
+from pcdet.datasets.waymo.range_images import LaserCalibration, range_image_points
 from pcdet.io.arrow import parquet_batches, parquet_rows
 from pcdet.io.documents import expecting
-from pcdet.io.waymo.range_images import LaserCalibration, range_image_points
 from pcdet.structures.geometry import Array
 
 COMPONENTS = ("lidar", "lidar_pose", "lidar_calibration", "vehicle_pose", "lidar_box")

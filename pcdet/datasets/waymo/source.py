@@ -7,17 +7,18 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
+from pcdet.datasets.cache.store import read_rows_of
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.sequences.infos import SequenceInfos
 from pcdet.datasets.sequences.source import RecordingSettings, SequenceSource
 from pcdet.datasets.settings import PLAIN_NAME, FeatureSettings
 from pcdet.datasets.source import register_dataset
 from pcdet.datasets.waymo.frames import NANOSECONDS_PER_TICK
+from pcdet.datasets.waymo.range_images import COLUMNS
 from pcdet.datasets.waymo.segments import open_segments
 from pcdet.errors import DataError
 from pcdet.io.npy import NPY_ERRORS
 from pcdet.io.waymo.objects import FrameKey
-from pcdet.io.waymo.range_images import COLUMNS
 from pcdet.structures import declare_field
 from pcdet.structures.geometry import Array
 
@@ -123,7 +124,7 @@ class WaymoSource(SequenceSource):
     def _box_rows(self, row: int) -> Array:
         rows = super()._box_rows(row)
         if self.training and self.settings.filter_empty_boxes_for_train:
-            return rows[self.infos.num_points[rows] > 0]
+            return rows[read_rows_of(self.infos.num_points, rows) > 0]
         return rows
 
     def _database_rows(self, row: int, frame_number: int) -> Array:

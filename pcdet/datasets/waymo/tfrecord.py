@@ -1,6 +1,5 @@
 """Converts a segment of Waymo's first release, which is one TFRecord file with a message for each frame."""
 
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,9 @@ import numpy as np
 
 from pcdet.datasets.sequences.infos import RecordedFrame
 from pcdet.datasets.waymo.frames import StoredLabel, recorded_frame, save_points
+from pcdet.datasets.waymo.range_images import LaserCalibration, range_image_points
 from pcdet.io.documents import expecting
 from pcdet.io.waymo.messages import parse
-from pcdet.io.waymo.range_images import LaserCalibration, range_image_points
 from pcdet.io.waymo.records import read_records
 from pcdet.structures.geometry import Array
 
@@ -63,9 +62,11 @@ def _transform(message: Any) -> Array:
 
 
 def _matrix(compressed: bytes) -> Array:
+    from zlib_ng import zlib_ng  # with zlib, this would take half of the conversion's time
+
     try:
-        content = zlib.decompressobj().decompress(compressed, _MAX_IMAGE_BYTES)
-    except zlib.error:
+        content = zlib_ng.decompressobj().decompress(compressed, _MAX_IMAGE_BYTES)
+    except zlib_ng.error:
         raise ValueError("a range image is damaged") from None
     matrix = parse("Matrix", content)
     return np.frombuffer(matrix.values, "<f4").reshape(list(matrix.shape.sizes))

@@ -1,1 +1,1 @@
-"""Waymo's files: records, their messages, and range images."""
+"""Waymo's files: records, and the messages in them."""

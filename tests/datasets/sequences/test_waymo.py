@@ -1,5 +1,6 @@
 """Waymo's two releases, and OpenPCDet's files, as frames."""
 
+import io
 import pickle
 import shutil
 
@@ -9,6 +10,8 @@ import pytest
 from harness.label_tools import save
 from harness.recordings import CONFIGS, source_of
 from harness.waymo_files import random_frames, write_parquet, write_tfrecord
+from pcdet.datasets.cache import store
+from pcdet.datasets.loading.messages import ArrayPickler
 from pcdet.datasets.waymo import segments, tfrecord
 from pcdet.errors import ConfigError, DataError
 
@@ -118,6 +121,18 @@ def test_a_stopped_preparation_goes_on_and_outlasts_the_download(tmp_path, monke
     assert converted == paths
     shutil.rmtree(tmp_path / "raw_data")
     np.testing.assert_equal(waymo(tmp_path).points(5), points)
+
+
+def test_a_worker_gets_the_same_frames_from_a_mapped_index(tmp_path, monkeypatch):
+    write_tfrecord(tmp_path / "training", "1", FRAMES)
+    source = waymo(tmp_path, SAMPLED_INTERVAL={"train": 2})
+    monkeypatch.setattr(store, "_MAPPED_FROM", 0)
+    pickled = io.BytesIO()
+    ArrayPickler(pickled).dump(waymo(tmp_path, SAMPLED_INTERVAL={"train": 2}))
+    copy = pickle.loads(pickled.getvalue())
+    assert isinstance(copy.infos.boxes, np.memmap)
+    assert list(copy.frame_ids) == source.frame_ids
+    np.testing.assert_equal(vars(copy.load(1)), vars(source.load(1)))
 
 
 def test_a_folder_without_segments_is_refused(tmp_path):

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcdet.structures.geometry import Array, transform_points
+from pcdet.ops.cpu.jit import kernel
+from pcdet.structures.geometry import Array
 
 COLUMNS = 6  # of a point: x, y, z, intensity, elongation, and 1 inside a no-label zone or -1 outside
 
@@ -29,7 +30,7 @@ class LaserCalibration(NamedTuple):
 def range_image_points(
     image: Array, calibration: LaserCalibration, pixel_poses: Array | None, world_from_vehicle: Array
 ) -> Array:
-    """Convert one return of one LiDAR. The geometry is in float64, since a pose may be 50 km from the origin.
+    """Convert one return of one LiDAR. Positions are in float64, since a pose may be 50 km from the origin.
 
     Args:
         image: `[H, W, 4]`: range, intensity, elongation and the zone's flag. Row 0 is the highest beam.
@@ -53,18 +54,14 @@ def range_image_points(
     pixels = np.flatnonzero(image[..., 0] > 0)
     rows, columns = np.divmod(pixels, max(1, width))
     values = image.reshape(-1, 4).take(pixels, axis=0)
-    inclinations = _inclinations(calibration, height)
-    azimuths = _azimuths(calibration, width)
-    level_range = values[:, 0] * np.cos(inclinations)[rows]
-    in_sensor = [
-        level_range * np.cos(azimuths)[columns],
-        level_range * np.sin(azimuths)[columns],
-        values[:, 0] * np.sin(inclinations)[rows],
-    ]
-    xyz = transform_points(calibration.vehicle_from_sensor, np.array(in_sensor).T)
+    inclinations = np.ascontiguousarray(_inclinations(calibration, height))
+    xyz = _unproject(
+        values, rows, columns, inclinations, _azimuths(calibration, width), calibration.vehicle_from_sensor
+    )
     if pixel_poses is not None:
-        in_world = _moved_by_poses(xyz, pixel_poses.reshape(-1, 6).take(pixels, axis=0))
-        xyz = transform_points(np.linalg.inv(world_from_vehicle), in_world)
+        poses = pixel_poses.reshape(-1, 6).take(pixels, axis=0)
+        angles = np.ascontiguousarray(poses[:, :3])
+        _undo_motion(xyz, poses, np.cos(angles), np.sin(angles), np.linalg.inv(world_from_vehicle))
 
     points = np.empty((len(pixels), COLUMNS), np.float32)
     points[:, :3] = xyz
@@ -88,12 +85,44 @@ def _azimuths(calibration: LaserCalibration, width: int) -> Array:
     return math.pi * (1 - 2 * (np.arange(width) + 0.5) / width) - mounting_yaw
 
 
-def _moved_by_poses(xyz: Array, poses: Array) -> Array:
-    """Turn each of the points `[N, 3]` by its roll, then pitch, then yaw, and add its position. `poses` is `[N, 6]`."""
-    angles = np.ascontiguousarray(poses[:, :3].T, float)
-    moved = np.array(xyz.T, order="C")
-    for angle, (first, second) in zip(angles, [(1, 2), (2, 0), (0, 1)], strict=True):
-        cos = np.cos(angle)
-        sin = np.sin(angle)
-        moved[first], moved[second] = cos * moved[first] - sin * moved[second], sin * moved[first] + cos * moved[second]
-    return moved.T + poses[:, 3:]
+@kernel
+def _unproject(
+    values: Array, rows: Array, columns: Array, inclinations: Array, azimuths: Array, vehicle_from_sensor: Array
+) -> Array:
+    """float64 `[N, 3]` in the vehicle's frame, for pixels whose `values: [N, 4]` begin with the range."""
+    level_shares = np.cos(inclinations)
+    upward_shares = np.sin(inclinations)
+    cos = np.cos(azimuths)
+    sin = np.sin(azimuths)
+    xyz = np.empty((len(values), 3))
+    for point in range(len(values)):
+        level_range = values[point, 0] * level_shares[rows[point]]
+        x = level_range * cos[columns[point]]
+        y = level_range * sin[columns[point]]
+        z = values[point, 0] * upward_shares[rows[point]]
+        _store_transformed(xyz, point, vehicle_from_sensor, x, y, z)
+    return xyz
+
+
+@kernel
+def _undo_motion(xyz: Array, poses: Array, cos: Array, sin: Array, vehicle_from_world: Array) -> None:
+    """Take each point to the world by its own pose, and back by the frame's. `cos` and `sin` are of its angles."""
+    for point in range(len(xyz)):
+        x, y, z = xyz[point]
+        y, z = _turned(y, z, cos[point, 0], sin[point, 0])
+        z, x = _turned(z, x, cos[point, 1], sin[point, 1])
+        x, y = _turned(x, y, cos[point, 2], sin[point, 2])
+        _store_transformed(
+            xyz, point, vehicle_from_world, x + poses[point, 3], y + poses[point, 4], z + poses[point, 5]
+        )
+
+
+@kernel
+def _turned(first: float, second: float, cos: float, sin: float) -> tuple[float, float]:
+    return cos * first - sin * second, sin * first + cos * second
+
+
+@kernel
+def _store_transformed(xyz: Array, point: int, matrix: Array, x: float, y: float, z: float) -> None:
+    for axis in range(3):
+        xyz[point, axis] = matrix[axis, 0] * x + matrix[axis, 1] * y + matrix[axis, 2] * z + matrix[axis, 3]
