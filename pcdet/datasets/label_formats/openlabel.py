@@ -19,6 +19,7 @@ from pcdet.datasets.label_formats.base import (
 from pcdet.datasets.label_formats.openlabel_systems import CoordinateSystems, quaternion_matrix
 from pcdet.datasets.label_formats.upright import euler_matrix, upright_box
 from pcdet.errors import DataError
+from pcdet.io.documents import expecting
 from pcdet.io.labels.boxes import Label
 from pcdet.io.scans import scan_name
 from pcdet.structures.geometry import transform_points
@@ -36,10 +37,14 @@ class OpenLabelFormat(LabelFormat):
             for path in sorted(place.glob("*.json")):
                 file = LabelFile(path, folder.scans)
                 try:
-                    labelled = self.recognises(file) and _frames_of_scans(file)
-                except (DataError, AttributeError, KeyError, TypeError):  # any JSON file may lie beside the scans
-                    continue
-                found = dict.fromkeys(labelled or (), path) | found
+                    if not self.recognises(file):
+                        continue
+                except DataError:
+                    if b'"openlabel"' in path.read_bytes():
+                        raise
+                    continue  # any JSON file may lie beside the scans
+                with expecting("an OpenLABEL file", path):
+                    found = dict.fromkeys(_frames_of_scans(file), path) | found
         return found
 
     def recognises(self, file: LabelFile) -> bool:

@@ -66,7 +66,7 @@ def _matrix(compressed: bytes) -> Array:
 
     try:
         content = zlib_ng.decompressobj().decompress(compressed, _MAX_IMAGE_BYTES)
-    except zlib_ng.error:
+    except zlib_ng.error:  # type: ignore[misc]  # its stubs call this an instance
         raise ValueError("a range image is damaged") from None
     matrix = parse("Matrix", content)
     return np.frombuffer(matrix.values, "<f4").reshape(list(matrix.shape.sizes))

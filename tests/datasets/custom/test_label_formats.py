@@ -191,6 +191,14 @@ def test_a_file_that_cannot_be_understood_is_named(tmp_path, name, file, change,
     assert raised.value.path == tmp_path / file
 
 
+def test_a_recordings_file_that_was_cut_short_is_not_taken_for_no_labels(tmp_path):
+    path = project_of("openlabel for a recording", tmp_path) / "drive.json"
+    path.write_text(path.read_text()[:-20])
+    with pytest.raises(DataError, match="not valid JSON") as raised:
+        read_project(tmp_path)
+    assert raised.value.path == path
+
+
 def test_an_early_info_file_is_refused_with_its_remedy(tmp_path):
     save(tmp_path / "points/a.pcd", "")
     (tmp_path / "my_infos_train.pkl").write_bytes(pickle.dumps({"infos": [], "metadata": {}}))
