@@ -13,7 +13,7 @@ from torch import Tensor
 from ops_cuda.launch import Kernel, block, blocks, program
 from ops_cuda.tables import Shape, lower_bound
 
-_SAMPLING_POINTS = 2048  # for one step of `_farthest`
+_SAMPLING_POINTS = 2048  # for one step of `_farthest`; a multiple of 1024
 _KEYED_POINTS = 256  # for one program of `_ball_keys`
 _BALL_QUERIES = 8  # for one program of `_balls`
 # A ball query's grid has this many cells along each axis, around the origin. Its outermost cells reach to infinity.
@@ -177,15 +177,19 @@ def _farthest(
     end = tl.load(starts + frame + 1)
     chosen = first
     lane = tl.arange(0, BLOCK).to(tl.int64)
+    # All rows of a lane have the same lowest ten bits. The least in reverse wins a tie, and then the lowest row.
+    rank = tl.zeros_like(lane)
+    for bit in tl.static_range(10):
+        rank |= ((lane >> bit) & 1) << (41 - bit)
     for step in range(count):
         tl.store(rows + frame * count + step, tl.where(end > first, chosen, -1).to(tl.int32))
-        chosen_point = _load_points(points, chosen, end > first)
+        chosen_point = load_points(points, chosen, end > first)
 
         best_distance = tl.zeros((BLOCK,), tl.float32) - 1
         best_row = lane + first
         for start in range(first, end, BLOCK):
             row = lane + start
-            to_chosen = _squared_distance(_load_points(points, row, row < end), chosen_point)
+            to_chosen = squared_distance(load_points(points, row, row < end), chosen_point)
             to_earlier = tl.load(nearest + row, mask=row < end, other=-1)  # with -1, a lane past the end never wins
             distance = tl.minimum(to_chosen, to_earlier)
             tl.store(nearest + row, distance, mask=row < end)
@@ -194,7 +198,7 @@ def _farthest(
             best_distance = new_best_distance
 
         is_farthest = best_distance == tl.max(best_distance)
-        chosen = tl.min(tl.where(is_farthest, best_row, end))  # the lowest row wins a tie
+        chosen = tl.min(tl.where(is_farthest, rank | best_row, 1 << 42)) & 0xFFFFFFFF
         tl.debug_barrier()  # __syncthreads(): another warp may read these distances in the next round
 
 
@@ -213,7 +217,7 @@ def _ball_keys(
     row = block(0, BLOCK)
     is_point = row < point_count
     frame = lower_bound(starts, start_count, halvings, row + 1, is_point) - 1
-    tl.store(keys + row, _cell_key(frame, _load_points(points, row, is_point), cells_per_metre), mask=is_point)
+    tl.store(keys + row, _cell_key(frame, load_points(points, row, is_point), cells_per_metre), mask=is_point)
 
 
 @Kernel
@@ -240,7 +244,7 @@ def _balls(
     query_in_frame = block(0, QUERIES)[:, None]
     frame = program(1)
     query = frame * queries + query_in_frame
-    centre = _load_points(centres, query, query_in_frame < queries)
+    centre = load_points(centres, query, query_in_frame < queries)
 
     lane = tl.arange(0, 32).to(tl.int64)[None, :]
     step = ((lane // 9 - 1) * _GRID_CELLS + lane // 3 % 3 - 1) * _GRID_CELLS + lane % 3 - 1
@@ -253,7 +257,7 @@ def _balls(
     is_looking = has_cell & (cursor < end)
     while tl.max(is_looking.to(tl.int32)) > 0:
         row = tl.load(order + cursor, mask=is_looking, other=_NO_ROW)
-        is_near = is_looking & (_squared_distance(_load_points(points, row, is_looking), centre) < squared_radius)
+        is_near = is_looking & (squared_distance(load_points(points, row, is_looking), centre) < squared_radius)
         is_next = is_near & (row == tl.min(row, axis=1)[:, None])
         slot = tl.broadcast_to(query * SLOTS + found, (QUERIES, 32))
         tl.store(rows + slot, row.to(tl.int32), mask=is_next)
@@ -292,7 +296,7 @@ def _windows(
     query = block(0, BLOCK)
     is_query = query < queries
     found = tl.zeros_like(query)
-    centre = _load_points(centres, query, is_query)
+    centre = load_points(centres, query, is_query)
     frame = tl.load(cells + query * 4, mask=is_query, other=0)
     cell_z = tl.load(cells + query * 4 + 1, mask=is_query, other=0)
     cell_y = tl.load(cells + query * 4 + 2, mask=is_query, other=0)
@@ -316,8 +320,8 @@ def _windows(
             is_searching &= key <= last_key
 
             has_room = is_searching & (found < SLOTS)
-            point = _load_points(points, cursor, is_searching)
-            is_hit = has_room & (_squared_distance(point, centre) <= squared_radius)
+            point = load_points(points, cursor, is_searching)
+            is_hit = has_room & (squared_distance(point, centre) <= squared_radius)
             tl.store(rows + query * SLOTS + found, cursor.to(tl.int32), mask=is_hit)
             found += is_hit.to(tl.int64)
             cursor += 1
@@ -368,7 +372,7 @@ def _sum(
 
 
 @triton.jit
-def _load_points(points: tl.tensor, row: tl.tensor, mask: tl.tensor) -> tl.tuple:
+def load_points(points: tl.tensor, row: tl.tensor, mask: tl.tensor) -> tl.tuple:
     """x, y and z at some rows of `points: [P, 3]`, each in the shape of `row`."""
     point = points + row * 3
     x = tl.load(point, mask=mask, other=0)
@@ -395,7 +399,7 @@ def _cell(position: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _squared_distance(a: tl.tuple, b: tl.tuple) -> tl.tensor:
+def squared_distance(a: tl.tuple, b: tl.tuple) -> tl.tensor:
     """Between two tiles of points, which broadcast against each other."""
     x = a[0] - b[0]
     y = a[1] - b[1]

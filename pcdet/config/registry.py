@@ -16,7 +16,13 @@ C = TypeVar("C", bound=type)
 UNKNOWN_NAME_FIX = "use a known name, or register a class of your own in a file given with --plugin"
 
 # pcdet 0.1 had none of these. A plugin from then may have a class of its own under such a name, and keeps it.
-_NEWER_NAMES = frozenset(["WaymoDataset", "Argo2Dataset", "ONCEDataset"])
+_NEWER_NAMES = frozenset(
+    """
+    WaymoDataset Argo2Dataset ONCEDataset sample_points iou DynMeanVFE DynamicVoxelVFE DSVT HEDNet SparseHEDNet UNetV2
+    PointNet2MSG VoxelResBackBone8xVoxelNeXt2D PointPillarScatter3d BaseBEVResBackbone SparseCenterHead PointHeadBox
+    PointIntraPartOffsetHead PartA2FCHead PointRCNNHead
+    """.split()  # noqa: SIM905
+)
 
 
 class Registry(Generic[T]):

@@ -1,12 +1,12 @@
 """Typed settings: each component declares its keys once, and receives them checked."""
 
 import warnings
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, WrapValidator
 
 from pcdet.errors import ConfigError, nearest
 
@@ -49,6 +49,19 @@ class LowerCaseSettings(Settings):
     """Settings for the few blocks whose keys OpenPCDet spells in lower case."""
 
     model_config = ConfigDict(alias_generator=None)
+
+
+def chosen_by(kind_of: Callable[[Any], Any]) -> WrapValidator:
+    """Annotates a union, so that a value is checked against the one type that `kind_of(value)` gives.
+
+    pydantic would try them all, and report every type's complaints.
+    """
+    return WrapValidator(lambda value, _: TypeAdapter(kind_of(value)).validate_python(value))
+
+
+def one_or_many(kind: Any) -> WrapValidator:
+    """Annotates the union of a type and a tuple of it."""
+    return chosen_by(lambda value: tuple[kind, ...] if isinstance(value, list | tuple) else kind)
 
 
 class UnknownKeyWarning(ConfigError, UserWarning):
@@ -156,6 +169,9 @@ def _unknown_keys(value: object, where: str) -> Iterator[_UnknownKey]:
     if isinstance(value, list | tuple):
         for position, item in enumerate(value):
             yield from _unknown_keys(item, _dotted(where, position))
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _unknown_keys(item, _dotted(where, key))
     if not isinstance(value, Settings):
         return
 

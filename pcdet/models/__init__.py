@@ -8,7 +8,7 @@ from pcdet.models.batch import Batch, batch_to_device
 from pcdet.models.component import Component, DenseHead, PointHead, register
 from pcdet.models.detector import Detector
 from pcdet.models.layout import Layout
-from pcdet.models.postprocess.selection import Candidates, Detections
+from pcdet.models.postprocess.selection import Candidates, Detections, Selected
 from pcdet.models.roi_heads.roi_head import RoIHead, RoIPrediction
 from pcdet.models.slots import register_slot
 from pcdet.models.weights import load_weights
@@ -33,6 +33,7 @@ __all__ = [
     "PointHead",
     "RoIHead",
     "RoIPrediction",
+    "Selected",
     "batch_to_device",
     "build_network",
     "load_data_to_gpu",

@@ -39,11 +39,18 @@ class Batch(TypedDict, total=False):
         multi_scale_2d_features: `[B, C, y, x]` for each stage of a pillar backbone.
         spatial_features: `[B, C, y, x]`: the bird's-eye map.
         spatial_features_stride: Voxels for each of its cells, along x and y.
+        rois: `[B, R, 7]`: the boxes that the second stage refines, padded with zeros.
+        roi_labels: `[B, R]`: their classes, counted from 1, and 0 for padding.
         keypoints: `[B, K, 3]`: the points that summarise each frame for a second stage.
-        point_features_before_fusion: `[B * K, C]`: all that was pooled at the keypoints.
-        point_features: `[B * K, C]`: the keypoints' fused features.
+        point_coords: `[N, 4]`: the frame, x, y and z of such points, where their number differs from frame to frame.
+        point_features_before_fusion: `[N, C]`: all that was pooled at them. With `keypoints`, N is `B * K`.
+        point_features: `[N, C]`: their features.
         spatial_features_2d: `[B, C, y, x]`: the 2D backbone's output.
-        point_logits: `[B * K]`: whether each keypoint lies on an object.
+        point_logits: `[N]`: whether each of those points lies on an object.
+        point_class_logits: `[N, classes or 1]`, of which `point_logits` are the highest.
+        point_part_logits: `[N, 3]`: where in its object's box a point lies, along each of the box's axes.
+        point_box_codes: `[N, 8]`: that box, relative to the point.
+        foreground_logits: `[sites, groups]` on SAFDNet's sparse map: whether a site lies on an object of each group.
     """
 
     batch_size: int
@@ -67,11 +74,18 @@ class Batch(TypedDict, total=False):
     multi_scale_2d_features: dict[str, Tensor]
     spatial_features: Tensor
     spatial_features_stride: int
+    rois: Tensor
+    roi_labels: Tensor
     keypoints: Tensor
+    point_coords: Tensor
     point_features_before_fusion: Tensor
     point_features: Tensor
     spatial_features_2d: Tensor
     point_logits: Tensor
+    point_class_logits: Tensor
+    point_part_logits: Tensor
+    point_box_codes: Tensor
+    foreground_logits: SparseConvTensor
 
 
 def batch_to_device(batch: Batch, device: torch.device | str) -> Batch:

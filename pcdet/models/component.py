@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
 from pcdet.models.layout import Layout
-from pcdet.models.postprocess.selection import Candidates, Detections
+from pcdet.models.postprocess.selection import Candidates, Detections, Selected
 from pcdet.models.slots import REGISTRIES, slot_names
 
 ComponentClass = TypeVar("ComponentClass", bound=type)
@@ -53,12 +53,14 @@ class DenseHead(Component):
 
     Attributes:
         selects_detections: Whether `decode` does its own NMS and returns each frame's detections.
+        selects_rois: Whether `proposals` does too, so that a second stage needs no NMS of its own.
         mirrors: For testing with flips, the signs of x and y in each further copy of a batch that evaluation runs.
     """
 
     needs: tuple[str, ...] = ("spatial_features_2d",)
     gives: tuple[str, ...] = ("candidates",)
     selects_detections: ClassVar[bool] = False
+    selects_rois: ClassVar[bool] = False
     mirrors: tuple[tuple[int, int], ...] = ()
 
     def normalisers(self, gt_boxes: Tensor) -> dict[str, Tensor]:
@@ -123,6 +125,17 @@ class DenseHead(Component):
         if not isinstance(decoded, Candidates):
             raise NotImplementedError(f"{type(self).__name__} selects its detections, and defines no `candidates`")
         return decoded
+
+    def proposals(self, predictions: Any) -> Selected:
+        """Give the boxes that become a second stage's RoIs, if the head `selects_rois`.
+
+        Args:
+            predictions: What `forward` returned.
+
+        Returns:
+            The boxes with their class logits, as `Selected`. Those that were dropped have logits of `-inf`.
+        """
+        raise NotImplementedError
 
     def merge_mirrored(self, own: Any, mirrored: Sequence[Any]) -> Any:
         """Merge the predictions for a batch with those for its mirror images.

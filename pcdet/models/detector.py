@@ -31,10 +31,12 @@ class _LazyBoxes(NamedTuple):
 
     Attributes:
         candidates: Gives all of them, for a later component.
+        proposals: Gives those for a second stage. They differ only for a head that selects its own RoIs.
         final: Gives the model's result. It differs only for a head that selects its own detections.
     """
 
     candidates: Callable[[], Candidates]
+    proposals: Callable[[], Candidates]
     final: Callable[[], Candidates | list[Detections]]
 
 
@@ -133,6 +135,10 @@ class Detector(nn.Module):
         selects_detections = last.role is Role.DENSE_HEAD and self._component(last).selects_detections
         if not selects_detections and not self.settings.post_processing.box_fusion:
             self.settings.post_processing.needed_nms()
+        for first, second in itertools.pairwise(proposers):
+            second_stage = self._component(second)
+            if isinstance(second_stage, RoIHead) and not _selects_rois(self._component(first)):
+                second_stage.settings.needed_nms(self.training)
 
     def _component(self, call: Call) -> Any:
         """It is looked up for each call, so that a component can be swapped after the model is built."""
@@ -258,6 +264,8 @@ class Detector(nn.Module):
         if "candidates" in call.gives:
             candidates = partial(head.candidates, predictions)
             progress.boxes = self._lazy_boxes(call, candidates, final=partial(head.decode, predictions))
+            if _selects_rois(head):
+                progress.boxes = progress.boxes._replace(proposals=partial(head.proposals, predictions))
 
     def _mirrored_features(self, head: Call, batch: Batch, signs: tuple[int, int]) -> Batch:
         """Run everything before a head on a mirror image of the batch."""
@@ -306,8 +314,13 @@ class Detector(nn.Module):
         """A head's boxes, with their shapes checked once they are decoded. By default `candidates` are also final."""
         classes = len(self.layout.class_names)
         decode_final = final or candidates
+
+        def checked_candidates() -> Candidates:
+            return checked_boxes(candidates(), call.label, classes)
+
         return _LazyBoxes(
-            candidates=lambda: checked_boxes(candidates(), call.label, classes),
+            candidates=checked_candidates,
+            proposals=checked_candidates,
             final=lambda: checked_boxes(decode_final(), call.label, classes),
         )
 
@@ -328,11 +341,17 @@ def _entries(batch: Batch) -> dict[str, Any]:
     return cast(dict[str, Any], batch)
 
 
+def _selects_rois(head: nn.Module) -> bool:
+    """In a head's slot any module will do, and it may lack the attribute."""
+    return getattr(head, "selects_rois", False)
+
+
 def _provide_needs(call: Call, progress: _Progress) -> None:
     """Decode the candidates if a call reads them, and check the needs that could not be checked in advance."""
     if "candidates" in call.needs and progress.boxes is not None:
+        decode = progress.boxes.proposals if call.role is Role.PROPOSALS else progress.boxes.candidates
         with _full_precision(progress.batch), torch.no_grad():
-            _entries(progress.batch)["candidates"] = progress.boxes.candidates()
+            _entries(progress.batch)["candidates"] = decode()
     for key in call.unconfirmed:
         if key not in progress.batch:
             raise unmet_need(call, key)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pcdet.errors import ConfigError
 from pcdet.ops import VoxelGrid
@@ -44,7 +44,9 @@ class Layout:
         voxel_caps: The most points in a voxel, and the most voxels in a frame. None if a batch has only points.
         point_channels: The columns of the scan, x, y and z included. The detector fills this in.
         stages: The sparse backbone's stages, by their keys in `multi_scale_3d_features`.
-        keypoint_channels: The width of the keypoints' features before their fusion, and after it.
+        keypoint_channels: The width of `point_features` before their fusion, and after it.
+        point_key: The batch's key for the points that carry those: `keypoints` if every frame has equally many, and
+            otherwise `point_coords`.
         extra_keys: Keys that every batch brings besides pcdet's own, and that a component may therefore need.
     """
 
@@ -62,6 +64,7 @@ class Layout:
     stages: Mapping[str, Stage] = field(default_factory=dict)
     keypoint_channels: tuple[int, int] | None = None
     extra_keys: tuple[str, ...] = ()
+    point_key: Literal["keypoints", "point_coords"] = "keypoints"
     # Only `handed_on` sets these two.
     _by_key: Mapping[str, "Layout"] = field(default_factory=dict, repr=False, compare=False)
     _scattered_is_inherited: bool = field(default=False, repr=False, compare=False)
@@ -71,6 +74,12 @@ class Layout:
         """The cells along x and y at this stride."""
         nx, ny, _ = self.grid.cells
         return max(1, nx // self.stride), max(1, ny // self.stride)
+
+    @property
+    def depth(self) -> int:
+        """The cells of sparse features along z."""
+        _, _, nz = self.grid.cells
+        return self.depth_for(nz) if self.depth_for else nz
 
     def replace(self, **changes: Any) -> "Layout":
         """Copy the layout.
@@ -134,7 +143,8 @@ class Layout:
             ConfigError: If the model has no keypoints.
         """
         if self.keypoint_channels is None:
-            raise ConfigError(f"{head} needs keypoints", fix="add a MODEL.PFE named VoxelSetAbstraction")
+            fix = "add a MODEL.PFE named VoxelSetAbstraction, or use a BACKBONE_3D such as UNetV2 or PointNet2MSG"
+            raise ConfigError(f"{head} needs keypoints", fix=fix)
         return self.keypoint_channels
 
     def needing_voxels(self, encoder: str) -> "Layout":

@@ -28,6 +28,9 @@ def frame_starts(frames: Tensor, batch_size: int) -> Tensor:
 def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
     """Farthest point sampling: a frame's first point, then always the one farthest from those chosen before.
 
+    Scans in whole millimetres have exact ties. As in OpenPCDet's kernel, the row in the frame wins whose lowest ten
+    bits are least when they are reversed, and of several such rows the first.
+
     Args:
         points: `[P, 3]`, frame after frame.
         starts: `[B + 1]` int64: each frame's first row, and then P.
@@ -36,8 +39,8 @@ def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
     Returns:
         `[B, count]` int32 rows of `points`. A frame with too few points repeats them, and one with none gives -1.
     """
-    _check_starts(starts, points)
-    rows = FARTHEST_POINTS(_as_positions(points), starts, count)
+    check_starts(starts, points)
+    rows = FARTHEST_POINTS(as_positions(points), starts, count)
     frame_sizes = starts.diff().clamp(min=1)
     wrapped = torch.arange(count, device=rows.device) % frame_sizes[:, None]
     return rows.gather(1, wrapped)
@@ -58,8 +61,8 @@ def ball_query(points: Tensor, starts: Tensor, centres: Tensor, radius: float, s
     """
     if len(starts) != len(centres) + 1:
         raise ValueError(f"centres of {len(centres)} frames need {len(centres) + 1} starts, not {len(starts)}")
-    _check_starts(starts, points)
-    return BALL_QUERY(_as_positions(points), starts, _as_positions(centres), radius, slots)
+    check_starts(starts, points)
+    return BALL_QUERY(as_positions(points), starts, as_positions(centres), radius, slots)
 
 
 def voxel_query(
@@ -80,9 +83,9 @@ def voxel_query(
     Returns:
         `[Q, slots]` int32 rows of `keys`, in their order, and filled up as by `ball_query`.
     """
-    points = _as_positions(points)
+    points = as_positions(points)
     cells = cells.long().contiguous()
-    centres = _as_positions(centres)
+    centres = as_positions(centres)
     return VOXEL_QUERY(keys, tuple(shape), points, cells, centres, tuple(reach), radius, slots)
 
 
@@ -109,7 +112,7 @@ def group_valid_rows(features: Tensor, rows: Tensor) -> Tensor:
     return grouped.view(*rows.shape, features.shape[1])
 
 
-def _check_starts(starts: Tensor, points: Tensor) -> None:
+def check_starts(starts: Tensor, points: Tensor) -> None:
     """The kernels read whatever rows these name."""
     bounds = functional.pad(functional.pad(starts, (1, 0)), (0, 1), value=len(points))
     _check_bounds((bounds.diff() >= 0).all(), f"starts must rise from 0 to at most the {len(points)} points")
@@ -123,7 +126,8 @@ def _check_bounds(is_within: Tensor, problem: str) -> None:
         raise IndexError(problem)
 
 
-def _as_positions(points: Tensor) -> Tensor:
+def as_positions(points: Tensor) -> Tensor:
+    """In the one form that the kernels take."""
     return points.detach().float().contiguous()
 
 
@@ -145,19 +149,19 @@ class _Grouping(torch.autograd.Function):
             return SUM_ROWS(gradient, rows, ctx.count), None
 
 
-def _probe_starts(inputs: ProbeInputs) -> Tensor:
+def probe_starts(inputs: ProbeInputs) -> Tensor:
     """Three frames, of which the middle one is empty."""
     return torch.tensor([0, inputs.rows // 3, inputs.rows // 3, inputs.rows])
 
 
 def _probe_farthest_points(inputs: ProbeInputs) -> Arguments:
-    return inputs.points(inputs.rows), _probe_starts(inputs), 9
+    return inputs.points(inputs.rows), probe_starts(inputs), 9
 
 
 def _probe_ball_query(inputs: ProbeInputs, slots: int) -> Arguments:
     points = inputs.points(inputs.rows)
     centres = inputs.points(3 * 21).view(3, 21, 3)
-    return points, _probe_starts(inputs), centres, 0.75, slots
+    return points, probe_starts(inputs), centres, 0.75, slots
 
 
 def _probe_voxel_query(inputs: ProbeInputs, slots: int) -> Arguments:

@@ -27,7 +27,7 @@ def moments(features: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class NormRelu(torch.autograd.Function):
-    """relu((features - mean) / deviation * weight + bias).
+    """relu((features - mean) / deviation * weight + bias), or the same without the `relu`.
 
     With `counts`, the statistics are those of the features themselves, as in training, and the gradient flows through
     them too. With None they are constants.
@@ -35,10 +35,11 @@ class NormRelu(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, deviation: Tensor, counts: Tensor | None
+        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, deviation: Tensor, counts: Tensor | None, relu: bool
     ) -> Tensor:
         features = features.contiguous()
-        affine = torch.stack([mean, weight / deviation, bias])
+        cut_off = torch.full_like(mean, 0 if relu else torch.nan)
+        affine = torch.stack([mean, weight / deviation, bias, cut_off])
         ctx.save_for_backward(features, affine, deviation, counts, weight)  # the last only for `first_derivative_only`
         ctx.backend = requested_backend()
         return NORM_RELU(features, affine)
@@ -57,7 +58,7 @@ class NormRelu(torch.autograd.Function):
                 through_statistics = torch.stack([bias_gradient, scale_gradient / deviation**2])  # mean, variance
                 correction = through_statistics * affine[1] / counts.sum()
             features_gradient = NORM_RELU_GRADIENT(features, affine, gradient, counts, correction)
-        return features_gradient, scale_gradient / deviation, bias_gradient, None, None, None
+        return features_gradient, scale_gradient / deviation, bias_gradient, None, None, None, None
 
 
 def _probe_rows(inputs: ProbeInputs, rows: int) -> Tensor:
@@ -73,7 +74,9 @@ def _probe_power_sums(inputs: ProbeInputs) -> Arguments:
 
 
 def _probe_norm_relu(inputs: ProbeInputs) -> Arguments:
-    return _probe_rows(inputs, inputs.rows), _probe_rows(inputs, 3)
+    affine = _probe_rows(inputs, 4)
+    affine[3] = torch.where(affine[3] > 0, 0, torch.nan)  # half of the channels have a ReLU
+    return _probe_rows(inputs, inputs.rows), affine
 
 
 def _probe_norm_relu_sums(inputs: ProbeInputs) -> Arguments:

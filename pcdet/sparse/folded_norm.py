@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pcdet.ops.backend import serving_backend
 from pcdet.ops.convolution import FixedNorm
 from pcdet.sparse.conv import SparseConv2d, SparseConv3d, SubMConv2d, SubMConv3d
-from pcdet.sparse.fused_norm import is_hooked, is_ordinary_norm
+from pcdet.sparse.fused_norm import is_hooked, is_ordinary_norm, normalised_rows
 from pcdet.sparse.tensor import SparseConvTensor
 
 _FOLDABLE = (SubMConv2d, SubMConv3d, SparseConv2d, SparseConv3d)
@@ -41,7 +41,4 @@ def normalised_features(conv: nn.Module, norm: nn.Module, x: SparseConvTensor, r
     """`norm(conv(x).features)`, with a ReLU after it if `relu`. The layers are folded where that is possible."""
     if can_fold(conv, norm, x):
         return folded(conv, norm, x, relu).features
-    features = norm(conv(x).features)
-    if relu:
-        return features.relu()
-    return features
+    return normalised_rows(norm, conv(x).features, relu)

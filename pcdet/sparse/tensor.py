@@ -73,14 +73,25 @@ class SparseConvTensor:
         indice_dict: Mapping[str, IndicePair] | None = None,
         benchmark: bool = False,
     ) -> None:
-        self._lay_on(Coordinates.from_indices(indices, spatial_shape, batch_size))
-        self._features = _checked_features(features)
-        self._mismatched_at = ""
-        self._check_rows()
+        self._start(features, Coordinates.from_indices(indices, spatial_shape, batch_size))
         self.indice_dict = dict(indice_dict or {})
         self.grid = grid
         self.voxel_num = voxel_num
         self.benchmark = benchmark
+
+    def _start(self, features: Tensor, coordinates: Coordinates) -> None:
+        self._lay_on(coordinates)
+        self._features = _checked_features(features)
+        self._mismatched_at = ""
+        self._check_rows()
+
+    @classmethod
+    def _on(cls, features: Tensor, coordinates: Coordinates) -> "SparseConvTensor":
+        """A new tensor on coordinates that are checked already, which spares the constructor's host read."""
+        tensor = cls.__new__(cls)
+        tensor._start(features, coordinates)
+        vars(tensor).update(indice_dict={}, grid=None, voxel_num=None, benchmark=False)
+        return tensor
 
     @classmethod
     def from_dense(cls, x: Tensor) -> "SparseConvTensor":

@@ -1,6 +1,7 @@
 """OpenPCDet's own configs, against the values that OpenPCDet computes with them."""
 
 import json
+import re
 import runpy
 import zlib
 from types import SimpleNamespace
@@ -15,9 +16,11 @@ from pcdet.datasets import Pipeline, Scene, collate
 from pcdet.models import Detector
 from pcdet.models.dense_heads import transfusion_head
 from pcdet.models.dense_heads.transfusion_head import TransFusionHead
-from pcdet.models.roi_heads.local_frame import into_frame
+from pcdet.models.point_rows import PointRows
+from pcdet.models.roi_heads.local_frame import into_frame, points_into_frame
 from pcdet.models.roi_heads.proposals import Rois, match
 from pcdet.models.targets.box_coder import direction_bin, encode_boxes
+from pcdet.models.targets.points import encode_at_points
 
 pytestmark = pytest.mark.filterwarnings("error::pcdet.config.settings.UnknownKeyWarning")
 KITTI = ["kitti_second", "kitti_pointpillar", "kitti_pillarnet"]
@@ -29,12 +32,32 @@ NUSCENES = [
     "nuscenes_cbgs_voxel0075_voxelnext",
     "nuscenes_transfusion_lidar",
 ]
+MORE = [
+    "argo2_cbgs_voxel01_voxelnext",
+    "kitti_PartA2",
+    "kitti_PartA2_free",
+    "kitti_pointrcnn",
+    "once_centerpoint",
+    "waymo_dsvt_pillar",
+    "waymo_hednet_1f_1x_waymo",
+    "waymo_pillarnet",
+    "waymo_pv_rcnn_plusplus",
+    "waymo_pv_rcnn_with_centerhead_rpn",
+    "waymo_safdnet_1f_1x_waymo",
+    "waymo_voxel_rcnn_with_centerhead_dyn_voxel",
+    "waymo_voxelnext_ioubranch_large",
+]
+OUR_NAMES = {
+    "cfgs/hednet_models/hednet_1f_1x_waymo.yaml": "cfgs/waymo_models/hednet.yaml",
+    "cfgs/safdnet_models/safdnet_1f_1x_waymo.yaml": "cfgs/waymo_models/safdnet.yaml",
+}
+NO_MODULES = {"roi_head.pooled", "roi_head.pooled_part", "roi_head.pooled_rpn", "pfe.before_fusion"}
 STAGE_KEYS = {"map_to_bev_module": "spatial_features", "backbone_2d": "spatial_features_2d", "pfe": "point_features"}
 
 # `test_regression.py` pins every model's numbers in the quick tests.
 every_reference = pytest.mark.parametrize(
     "reference",
-    [KITTI[0], *(pytest.param(name, marks=pytest.mark.long) for name in KITTI[1:] + NUSCENES + TWO_STAGE)],
+    [KITTI[0], *(pytest.param(name, marks=pytest.mark.long) for name in KITTI[1:] + NUSCENES + TWO_STAGE + MORE)],
     indirect=True,
 )
 
@@ -59,19 +82,23 @@ def reference(shared, request):
 
 def run(reference, mode, config_file):
     """Returns the model, the batch, each stage's output and the result. The frames come from no data set."""
-    config = load_config(config_file)
+    overrides = reference.meta.get("overrides", {})
+    config = load_config(config_file, [(key, str(value)) for key, value in overrides.items()])
     data = {
         key: config.DATA_CONFIG[key]
         for key in ("DATASET", "POINT_CLOUD_RANGE", "POINT_FEATURE_ENCODING")
         if key in config.DATA_CONFIG
     }
-    steps = [step for step in config.DATA_CONFIG.DATA_PROCESSOR if step.NAME != "shuffle_points"]
+    steps = [step for step in config.DATA_CONFIG.DATA_PROCESSOR if step.NAME not in ("shuffle_points", "sample_points")]
     data |= {"DATA_PATH": "", "DATA_PROCESSOR": steps}
     pipeline, scenes = Pipeline(data, config.CLASS_NAMES, mode == "train"), []
     for frame in range(2 if mode == "train" else 1):
         boxes = reference.inputs[f"gt_boxes_{frame}"]
         names = reference.inputs["class_names"][boxes[:, -1].astype(int) - 1]
-        scenes.append(pipeline(Scene(str(frame), reference.inputs[f"points_{frame}"], boxes[:, :-1], names), None))
+        scene = pipeline(Scene(str(frame), reference.inputs[f"points_{frame}"], boxes[:, :-1], names), None)
+        if mode == "train" and "VFE" not in config.MODEL:  # in the place of `sample_points`
+            scene = scene.take_points(np.arange(16384) * len(scene.points) // 16384)
+        scenes.append(scene)
     batch, model = collate(scenes, config.CLASS_NAMES), Detector(config.MODEL, pipeline.layout)
     state = reference.weights["state_dict"](reference.folder)
     assert list(model.state_dict()) == list(state)
@@ -79,8 +106,14 @@ def run(reference, mode, config_file):
 
     def keep(name, output):
         if name == "vfe":
-            kind = "pillar" if "pillar_features" in output else "voxel"
+            kind = "pillar" if "pillar_coords" in output else "voxel"
             output = SimpleNamespace(features=output[f"{kind}_features"], indices=output[f"{kind}_coords"])
+        elif name.startswith("backbone_3d.") and model.settings.backbone_3d["NAME"] == "DSVT":
+            output = SimpleNamespace(features=output, indices=stages["vfe"].indices)
+        elif "_modules." in name:  # a level's rows, which OpenPCDet has as [frames, channels, points]
+            output = output.features.unflatten(0, (output.points.batch_size, -1)).mT
+        elif name in ("roi_head.xyz_up_layer", "roi_head.merge_down_layer"):
+            output = output.unflatten(0, (-1, 512)).mT[..., None]
         stages[name] = output[STAGE_KEYS[name]] if name in STAGE_KEYS else output
 
     stages = {}
@@ -89,7 +122,7 @@ def run(reference, mode, config_file):
             module.p = module.dropout = 0.0
     if model.settings.roi_head:
         use_stored_rois(model, reference.values, mode, stages)
-    for name in {*reference.meta[f"{mode}_stages"], "dense_head"} - {"roi_head.pooled", "pfe.before_fusion"}:
+    for name in {*reference.meta[f"{mode}_stages"], *["dense_head"] * bool(model.dense_head)} - NO_MODULES:
         model.get_submodule(name).register_forward_hook(lambda _, __, output, name=name: keep(name, output))
     with torch.set_grad_enabled(mode == "train"):
         return model, batch, stages, model.train(mode == "train")(batch)
@@ -105,10 +138,13 @@ def use_stored_rois(model, values, mode, stages):
         return stages.setdefault(name, value)
 
     def pooled(batch, boxes):
-        stages.update(
-            {"pfe.before_fusion": batch.get("point_features_before_fusion"), "keypoints": batch.get("keypoints")}
-        )
-        return kept("roi_head.pooled", pool(batch, boxes))
+        stages["pfe.before_fusion"] = batch.get("point_features_before_fusion")
+        if head.layout.keypoint_channels:
+            stages["points"] = PointRows.of_batch(batch, head.layout)
+        result = kept("roi_head.pooled", pool(batch, boxes))
+        if isinstance(result, tuple):
+            stages["roi_head.pooled_part"], stages["roi_head.pooled_rpn"] = (own.dense(False) for own in result)
+        return result
 
     head.pool, head.propose = pooled, lambda candidates: kept("proposals", propose(candidates)) and rois
     head.targets = lambda own, gt_boxes: kept("matched", match(own, gt_boxes, head.settings.target_config))
@@ -116,8 +152,8 @@ def use_stored_rois(model, values, mode, stages):
 
 
 def check_second_stage(model, batch, stages, values, mode):
-    if stages["keypoints"] is not None:
-        assert np.array_equal(stages["keypoints"].flatten(0, 1), values[f"{mode}/keypoints"][:, 1:])
+    if f"{mode}/keypoints" in values:
+        assert np.array_equal(stages["points"].coords, values[f"{mode}/keypoints"])
     if mode == "eval":
         firm, (boxes, labels) = values["eval/roi/firm"], stages["proposals"]
         nearest = torch.cdist(torch.from_numpy(values["eval/roi/rois"][0, firm]), boxes[0]).argmin(1)
@@ -128,12 +164,22 @@ def check_second_stage(model, batch, stages, values, mode):
     (rois, _), iou, truth = stages["matched"]
     excess = values["train/roi/iou"] - iou.numpy()  # OpenPCDet counts a corner up to 1 cm outside a box as inside
     assert (excess.min() > -1e-4, np.median(excess) < 1e-5) == (True, True), (excess.min(), np.median(excess))
-    assert np.array_equal(iou > 0.55, values["train/roi/regress"])
+    assert np.array_equal(iou > model.roi_head.settings.target_config.reg_fg_thresh, values["train/roi/regress"])
     np.testing.assert_allclose(into_frame(truth, rois)[iou > 0], values["train/roi/gt_local"][iou > 0, :7], atol=1e-4)
     if "train/targets/point_label" in values:
-        assert np.array_equal(
-            model.point_head.labels(stages["keypoints"], batch["gt_boxes"]), values["train/targets/point_label"]
-        )
+        check_point_targets(model.point_head, stages["points"], batch["gt_boxes"], values)
+
+
+def check_point_targets(head, points, gt_boxes, values):
+    labels, boxes = head.targets(points, gt_boxes)
+    assert np.array_equal(labels, values["train/targets/point_label"])
+    rows = values.get("train/targets/point_index")
+    if "train/targets/point_box" in values:
+        codes = encode_at_points(boxes[rows], points.xyz[rows], head._sizes_of(labels[rows] - 1, boxes))
+        np.testing.assert_allclose(codes, values["train/targets/point_box"], atol=1e-5)
+    if "train/targets/point_part" in values:
+        parts = points_into_frame(points.xyz[rows], boxes[rows]) / boxes[rows, 3:6] + 0.5
+        np.testing.assert_allclose(parts, values["train/targets/point_part"], atol=1e-5)
 
 
 def check_voxels_and_stages(reference, mode, batch, stages):
@@ -164,7 +210,8 @@ def check_voxels_and_stages(reference, mode, batch, stages):
 @pytest.mark.parametrize("ours", [False, pytest.param(True, marks=pytest.mark.long)], ids=["theirs", "ours"])
 @every_reference
 def test_evaluation(reference, ours):
-    config = ROOT / reference.meta["config"] if ours else reference.config
+    name = reference.meta["config"]
+    config = ROOT / OUR_NAMES.get(name, name) if ours else reference.config
     (model, batch, stages, ([found], _)), values = run(reference, "eval", config), reference.values
     check_voxels_and_stages(reference, "eval", batch, stages)
     if model.settings.roi_head:
@@ -173,15 +220,18 @@ def test_evaluation(reference, ours):
         decoded = model.dense_head.decode(stages["dense_head"]).boxes[:, stored_order(model.dense_head)]
         decoded = decoded[0, values["eval/decoded/index"]]
         np.testing.assert_allclose(decoded, values["eval/decoded/boxes"], atol=2e-3, rtol=1e-3)
-    boxes, scores, labels = (
-        values[f"eval/final/{name}"][values["eval/final/firm"]] for name in ("boxes", "scores", "labels")
-    )
+    firm = values["eval/final/firm"]
+    if reference.folder.name in MORE:  # there `firm` overlooks exact ties, as of the RoIs that hold no point
+        scores = np.concatenate([values[key] for key in values if re.fullmatch(r"eval/nms/\d+/scores", key)])
+        firm = firm & ((values["eval/final/scores"][:, None] == scores).sum(1) < 2)
+        assert firm.sum() > len(firm) / 3
+    boxes, scores, labels = (values[f"eval/final/{name}"][firm] for name in ("boxes", "scores", "labels"))
     other_class = torch.from_numpy(labels)[:, None] != found["pred_labels"]  # one anchor can give a box of each
     nearest = (torch.cdist(torch.from_numpy(boxes), found["pred_boxes"]) + other_class).argmin(1)
     np.testing.assert_allclose(found["pred_boxes"][nearest], boxes, atol=2e-3, rtol=1e-3)
     np.testing.assert_allclose(found["pred_scores"][nearest], scores, atol=5e-4)
     assert found["pred_labels"][nearest].tolist() == labels.tolist()
-    assert abs(len(found["pred_labels"]) - len(values["eval/final/labels"])) <= (~values["eval/final/firm"]).sum()
+    assert abs(len(found["pred_labels"]) - len(values["eval/final/labels"])) <= (~firm).sum()
 
 
 def stored_order(head):
@@ -267,8 +317,16 @@ def test_training(reference, monkeypatch):
     np.testing.assert_allclose(batch["gt_boxes"], values["train/gt_boxes"], atol=1e-6)
 
     checks = {"anchor": check_anchor_targets, "0/cell": check_center_targets, "query_label": check_query_targets}
-    [check] = [check for key, check in checks.items() if f"train/targets/{key}" in values]
-    check(model.dense_head, batch["gt_boxes"], values, stages["dense_head"])
+    check = None
+    if model.dense_head:
+        [check] = [check for key, check in checks.items() if f"train/targets/{key}" in values]
+        check(model.dense_head, batch["gt_boxes"], values, stages["dense_head"])
+    if "train/targets/foreground" in values:
+        logits = stages["backbone_3d.cls_conv"]
+        rows, groups = model.backbone_3d.targets(logits, batch["gt_boxes"]).nonzero().T
+        sites = np.insert(logits.indices[rows].numpy(), 1, groups, axis=1)
+        assert sorted(sites.tolist()) == sorted(values["train/targets/foreground"].tolist())
+        del terms["backbone_3d_loss"]
     if model.settings.roi_head:
         check_second_stage(model, batch, stages, values, "train")
         terms.pop("point_loss", None)

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import numpy as np
 import torch
 from numpy.random import Generator
 from pydantic import PositiveFloat, PositiveInt
@@ -14,6 +15,7 @@ from pcdet.ops import VoxelGrid, voxelize
 
 MAX_CELLS = 1 << 20  # along one axis
 MAX_COLUMNS = 1 << 26  # cells along x, times those along y
+_FAR = 40  # metres from the sensor
 
 
 class SwitchPerModeSettings(config.LowerCaseSettings):
@@ -81,6 +83,40 @@ class Shuffle(Step):
         if not self.settings.shuffle_enabled.for_mode(self.context.training):
             return scene
         return scene.take_points(rng.permutation(len(scene.points)))
+
+
+class SampleSizeSettings(config.LowerCaseSettings):
+    """A number of points for training and one for evaluation. With -1 the scan stays as it is."""
+
+    train: PositiveInt | Literal[-1]
+    """The number in training."""
+    test: PositiveInt | Literal[-1]
+    """The number in evaluation and inference."""
+
+
+@register_processor("sample_points")
+class PointSampling(Step):
+    """Gives every scan the same number of points, in random order, for a model whose cost follows the points.
+
+    Far objects have few points, so those are kept first. A scan with too few repeats some, and an empty one stays so.
+    """
+
+    class Settings(config.Settings):
+        """The keys of `sample_points`."""
+
+        num_points: SampleSizeSettings
+        """How many points a scan gets."""
+
+    def __call__(self, scene: Scene, rng: Generator) -> Scene:
+        sizes = self.settings.num_points
+        count = sizes.train if self.context.training else sizes.test
+        if count == -1 or len(scene.points) == 0:
+            return scene
+        rows = rng.permutation(len(scene.points))
+        is_near = np.linalg.norm(scene.points[rows, :3], axis=1) < _FAR
+        if (~is_near).sum() < count < len(rows):
+            rows = rows[np.argsort(is_near, kind="stable")]
+        return scene.take_points(rng.permutation(np.resize(rows, count)))
 
 
 @register_processor("transform_points_to_voxels_placeholder")

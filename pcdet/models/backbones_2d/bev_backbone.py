@@ -15,7 +15,7 @@ from pcdet.config import settings as config
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
 from pcdet.models.component import Component, keeps_forward_of, register
-from pcdet.models.layers.blocks import dense_block
+from pcdet.models.layers.blocks import ProjectingResidual, dense_block, dense_unit
 from pcdet.models.layers.deduplicated_map import DeduplicatedMap, DeduplicatedSequential, concatenate
 from pcdet.models.layout import Layout
 
@@ -78,13 +78,19 @@ class BaseBEVBackbone(Component):
         self.blocks = nn.ModuleList()
         in_channels = layout.channels
         for level, width in enumerate(settings.num_filters):
-            self.blocks.append(_block(in_channels, width, settings.layer_strides[level], settings.layer_nums[level]))
+            self.blocks.append(
+                self.block(in_channels, width, settings.layer_strides[level], settings.layer_nums[level])
+            )
             in_channels = width
         self.deblocks = nn.ModuleList()
         for level, factor in enumerate(factors):
             width = settings.num_filters[level]
             out_channels = settings.num_upsample_filters[level]
             self.deblocks.append(_resampling(width, out_channels, factor, settings.use_conv_for_no_stride))
+
+    def block(self, in_channels: int, width: int, stride: int, more_layers: int) -> nn.Module:
+        """Build one block."""
+        return _block(in_channels, width, stride, more_layers)
 
     def forward(self, batch: Batch) -> Batch:
         x: DeduplicatedMap | Tensor = batch["spatial_features"]
@@ -106,6 +112,15 @@ class BaseBEVBackbone(Component):
             return False
         blocks = (*self.blocks, *self.deblocks)
         return all(isinstance(block, DeduplicatedSequential) and block.takes_deduplicated_maps for block in blocks)
+
+
+@register("BACKBONE_2D")
+class BaseBEVResBackbone(BaseBEVBackbone):
+    """BaseBEVBackbone with a residual unit in the place of each convolution, as in DSVT (Wang et al., 2023)."""
+
+    def block(self, in_channels: int, width: int, stride: int, more_layers: int) -> nn.Module:
+        first = ProjectingResidual(in_channels, width, stride)
+        return nn.Sequential(first, *(dense_unit(width, residual=True, bias=False) for _ in range(more_layers)))
 
 
 @register("BACKBONE_2D")

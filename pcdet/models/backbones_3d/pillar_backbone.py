@@ -51,8 +51,7 @@ class PillarBackBone8x(Component):
         self.conv5 = nn.Sequential(dense_down, *dense_units)
 
     def forward(self, batch: Batch) -> Batch:
-        nx, ny, _ = self.layout.grid.cells
-        x = sparse.SparseConvTensor(batch["pillar_features"], batch["pillar_coords"], (ny, nx), batch["batch_size"])
+        x = pillar_tensor(batch, self.layout)
         for stage in (self.conv1, self.conv2, self.conv3, self.conv4):
             x = stage(x)
         fine = x.dense()
@@ -65,3 +64,9 @@ class PillarRes18BackBone8x(PillarBackBone8x):
     """PillarBackBone8x with two residual units in each stage, as in ResNet-18."""
 
     residual = True
+
+
+def pillar_tensor(batch: Batch, layout: Layout) -> sparse.SparseConvTensor:
+    """A batch's pillar features as a sparse tensor with two axes."""
+    nx, ny, _ = layout.grid.cells
+    return sparse.SparseConvTensor(batch["pillar_features"], batch["pillar_coords"], (ny, nx), batch["batch_size"])

@@ -1,5 +1,6 @@
 """SECOND's sparse 3D backbone and its residual variant, with what other voxel backbones share with them."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import ClassVar
 
@@ -54,7 +55,7 @@ class VoxelBackBone8x(Component):
 
     Settings: ClassVar[type[VoxelBackboneSettings]] = VoxelBackboneSettings
     needs = ("voxel_features",)
-    gives = STAGE_OUTPUT_KEYS
+    gives: tuple[str, ...] = STAGE_OUTPUT_KEYS
 
     def __init__(
         self, settings: VoxelBackboneSettings, layout: Layout, *, residual: bool = False, bias: bool = False
@@ -74,7 +75,7 @@ class VoxelBackBone8x(Component):
         self.conv2 = stage(width1, width2, z_padding=1)
         self.conv3 = stage(width2, width3, z_padding=1)
         self.conv4 = stage(width3, width4, z_padding=0)
-        self.conv_out = depth_halving(width4, settings.out_channels, settings.last_pad)
+        self.conv_out: sparse.SparseSequential | None = depth_halving(width4, settings.out_channels, settings.last_pad)
 
     def forward(self, batch: Batch) -> Batch:
         x = self.conv_input(voxel_tensor(batch, self.layout))
@@ -82,8 +83,9 @@ class VoxelBackBone8x(Component):
         for name, stage in zip(STRIDES, (self.conv1, self.conv2, self.conv3, self.conv4), strict=True):
             x = stage(x)
             stages[name] = x
-        batch["encoded_spconv_tensor"] = self.conv_out(x)
-        batch["encoded_spconv_tensor_stride"] = self.layout.stride
+        if self.conv_out is not None:
+            batch["encoded_spconv_tensor"] = self.conv_out(x)
+            batch["encoded_spconv_tensor_stride"] = self.layout.stride
         batch["multi_scale_3d_features"] = stages
         batch["multi_scale_3d_strides"] = dict(STRIDES)
         return batch
@@ -102,7 +104,7 @@ class VoxelResBackBone8x(VoxelBackBone8x):
 def output_layout(layout: Layout, widths: StageWidths, out_channels: int, last_pad: int) -> Layout:
     """The layout after four stages of these widths and `depth_halving`."""
     stages = {name: Stage(width, STRIDES[name]) for name, width in zip(STRIDES, widths, strict=True)}
-    depth_for = partial(output_depth, last_pad=last_pad)
+    depth_for = partial(depth_after, paddings=(1, 1, 0, last_pad))
     return layout.replace(channels=out_channels, stride=8, multiple=8, depth_for=depth_for, stages=stages)
 
 
@@ -124,10 +126,10 @@ def voxel_tensor(batch: Batch, layout: Layout) -> sparse.SparseConvTensor:
     return sparse.SparseConvTensor(batch["voxel_features"], coords, sparse_shape(layout), batch["batch_size"])
 
 
-def output_depth(cells: int, last_pad: int) -> int:
-    """The output's depth for a grid that is `cells` deep. It is zero if some layer's kernel does not fit."""
+def depth_after(cells: int, paddings: Sequence[int]) -> int:
+    """The depth of a grid of `cells` after layers that halve it, with these paddings. Zero if a kernel does not fit."""
     depth = cells + 1
-    for padding in (1, 1, 0, last_pad):
+    for padding in paddings:
         depth = (depth + 2 * padding - 3) // 2 + 1
         if depth < 1:
             return 0

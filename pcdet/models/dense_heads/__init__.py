@@ -4,7 +4,15 @@ A head registers itself when its module is imported here. To add an output to th
 from `Branch` and use `register_branch`.
 """
 
-from pcdet.models.dense_heads import anchor_head, anchor_multi_head, center_head, transfusion_head, voxelnext_head  # noqa: F401
+from pcdet.models.dense_heads import (  # noqa: F401
+    anchor_head,
+    anchor_multi_head,
+    center_head,
+    iou_branch,
+    sparse_center_head,
+    transfusion_head,
+    voxelnext_head,
+)
 from pcdet.models.dense_heads.branch import Branch as Branch
 from pcdet.models.dense_heads.branch import MatchedObjects as MatchedObjects
 from pcdet.models.dense_heads.branch import register_branch as register_branch

@@ -7,9 +7,8 @@ The head trains these itself: the heatmap at every site, and the parts as one co
 from torch import Tensor, nn
 
 from pcdet.models.dense_heads.branch import Branch, register_branch
+from pcdet.models.targets.losses import PRIOR_LOGIT
 from pcdet.ops.transfers import constant
-
-_PRIOR_LOGIT = -2.19  # a score of 0.1
 
 
 class Heatmap(Branch):
@@ -18,7 +17,7 @@ class Heatmap(Branch):
     def initialise(self, layers: nn.Module) -> None:
         """Start with low scores, or the loss of the many empty sites would swamp the first steps."""
         *_, output_bias = layers.parameters()
-        nn.init.constant_(output_bias, _PRIOR_LOGIT)
+        nn.init.constant_(output_bias, PRIOR_LOGIT)
 
     def unmirror(self, output: Tensor, signs: tuple[int, int]) -> Tensor:
         return output

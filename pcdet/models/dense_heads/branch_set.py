@@ -21,6 +21,18 @@ Outputs = Mapping[str, Tensor]  # each branch's `[..., channels]`, by its name
 MakeLayers = Callable[[int, int], nn.Module]  # from a branch's output channels and number of layers to its layers
 
 _WHERE = "MODEL.DENSE_HEAD.SEPARATE_HEAD_CFG.HEAD_DICT"
+_LARGEST_LOG_SIZE = 5  # 148 m; an untrained head's sizes could otherwise overflow in a loss
+
+
+class _AnyKey:
+    def __contains__(self, key: object) -> bool:
+        return True
+
+
+class HeadDictEntrySettings(BranchSettings):
+    """One entry of `HEAD_DICT`. A kind of branch may add keys of its own."""
+
+    inert_keys = _AnyKey()  # they are checked when the branch is built
 
 
 class SeparateHeadSettings(Settings):
@@ -31,7 +43,7 @@ class SeparateHeadSettings(Settings):
 
     head_order: tuple[str, ...] | None = None
     """The branches whose outputs make up a box, in that order. By default all but `vel`, which adds velocities."""
-    head_dict: dict[str, BranchSettings] | None = None
+    head_dict: dict[str, HeadDictEntrySettings] | None = None
     """Each branch's settings, by its registered name. A name that is not in `HEAD_ORDER` adds that branch."""
 
     @property
@@ -49,7 +61,7 @@ class SeparateHeadSettings(Settings):
     @property
     def entries(self) -> dict[str, BranchSettings]:
         """`HEAD_DICT`, after the default entries of any box branches that it leaves out."""
-        given = self.head_dict or {}
+        given: dict[str, BranchSettings] = dict(self.head_dict or {})
         defaults = {name: BranchSettings() for name in self.box_branches if name not in given}
         return defaults | given
 
@@ -144,35 +156,26 @@ class BranchSet:
         """The box branches' outputs side by side, `[..., code_size]`."""
         return torch.cat([outputs[name] for name in self._box_names], dim=-1)
 
-    def extra_losses(
-        self, outputs: Outputs, codes: Tensor, origins: Tensor, objects: Centers, valid: Tensor
-    ) -> dict[str, Tensor]:
-        """The extra branches' losses, each summed over the objects.
+    def matched(self, codes: Tensor, origins: Tensor, objects: Centers, valid: Tensor) -> MatchedObjects:
+        """Decode the boxes that were predicted for the objects.
 
         Args:
-            outputs: At least the extra branches' predictions for the objects, each `[B, N, channels]`.
-            codes: `[B, N, code_size]`: the box codes that were predicted for them.
+            codes: `[B, N, code_size]`: their codes.
             origins: `[B, N, 2]`: the x and y, in cells, from which the codes count.
             objects: The objects, `[B, N]`.
             valid: `[B, N]` bool: the slots that hold one.
-
-        Returns:
-            A scalar for each term.
         """
-        if not self.extra:
-            return {}
+        centre, log_size, rest = _cut_off_empty_slots(codes, valid).tensor_split((3, 6), dim=2)
+        codes = torch.cat([centre, log_size.clamp(-_LARGEST_LOG_SIZE, _LARGEST_LOG_SIZE), rest], dim=2)
+        return MatchedObjects(decode_centers(codes, origins, self._layout), objects.boxes, objects.classes + 1, valid)
 
-        def cut_off_empty_slots(values: Tensor) -> Tensor:
-            # Masking the loss alone would let a NaN through, since its gradient times zero is still NaN.
-            return values.where(valid[..., None], values.detach())
-
-        boxes = decode_centers(cut_off_empty_slots(codes), origins, self._layout)
-        matched = MatchedObjects(boxes, objects.boxes, objects.classes + 1, valid)
+    def extra_losses(self, outputs: Outputs, matched: MatchedObjects) -> dict[str, Tensor]:
+        """The extra branches' losses, each summed over the objects, from their `outputs` there: `[B, N, channels]`."""
         sums: dict[str, Tensor] = {}
         for name, branch in self.extra.items():
-            for term, losses in branch.losses(cut_off_empty_slots(outputs[name]), matched).items():
-                _check_shape(losses, valid.shape, f"the loss {term} of the branch {name}")
-                sums = joined(sums, {term: losses.where(valid, 0).sum()})
+            for term, losses in branch.losses(_cut_off_empty_slots(outputs[name], matched.valid), matched).items():
+                _check_shape(losses, matched.valid.shape, f"the loss {term} of the branch {name}")
+                sums = joined(sums, {term: losses.where(matched.valid, 0).sum()})
         return sums
 
     def rescore(self, outputs: Outputs, scores: Tensor, labels: Tensor) -> Tensor:
@@ -217,6 +220,11 @@ def joined(first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> dict[st
         problem = f"{_WHERE}: a branch gives {taken[0]}, which the head has already"
         raise ConfigError(problem, fix="use another name in the branch's class")
     return {**first, **second}
+
+
+def _cut_off_empty_slots(values: Tensor, valid: Tensor) -> Tensor:
+    """Masking the loss alone would let a NaN through, since its gradient times zero is still NaN."""
+    return values.where(valid[..., None], values.detach())
 
 
 def _make_branch(name: str, entry: BranchSettings, head_settings: BranchedHeadSettings, layout: Layout) -> Branch:

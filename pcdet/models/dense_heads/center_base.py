@@ -1,10 +1,10 @@
-"""What the dense and the sparse centre head share: their settings, their losses and their decoding.
+"""What the dense and the sparse centre heads share: their losses and their decoding.
 
-Both see a map as a list of R sites, which are all cells of a dense map or the active ones of a sparse map.
+All see a map as a list of R sites, which are all cells of a dense map or the active ones of a sparse map.
 """
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,16 +13,14 @@ from torch.nn import functional
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
 from pcdet.models.component import DenseHead
-from pcdet.models.dense_heads.branch_set import BranchedHeadSettings, BranchSet, MakeLayers, Outputs, joined
-from pcdet.models.dense_heads.center_settings import (
-    CenterAssignerSettings,
-    CenterLossSettings,
-    CenterPostProcessingSettings,
-)
+from pcdet.models.dense_heads.branch import MatchedObjects
+from pcdet.models.dense_heads.branch_set import BranchSet, MakeLayers, Outputs, joined
+from pcdet.models.dense_heads.center_nms import CenterNms
+from pcdet.models.dense_heads.center_settings import CenterHeadSettings
 from pcdet.models.layout import Layout
-from pcdet.models.postprocess.selection import Detections, suppress, take
+from pcdet.models.postprocess.selection import Detections, Selected, take
 from pcdet.models.targets.centers import Centers, centred_within, decode_centers, find_centers
-from pcdet.models.targets.losses import code_error, code_weights, heatmap_focal_loss, label_boxes
+from pcdet.models.targets.losses import code_error, code_weights, distance_iou_loss, heatmap_focal_loss, label_boxes
 from pcdet.ops.transfers import constant
 
 
@@ -52,6 +50,26 @@ class CenterTargets(NamedTuple):
     rows: Tensor
 
 
+class _Selection(NamedTuple):
+    """What a centre head's threshold and NMS leave of B frames, in K places each.
+
+    Attributes:
+        boxes: `[B, K, 7 or 9]`.
+        logits: `[B, K]`, after the extra branches' corrections.
+        labels: `[B, K]`, counted from 1.
+        outputs: The extra branches' predictions, each `[B, K, channels]`.
+        is_kept: `[B, K]` bool: the places that hold a box.
+        has_nan: A bool scalar: whether any score was NaN.
+    """
+
+    boxes: Tensor
+    logits: Tensor
+    labels: Tensor
+    outputs: Outputs
+    is_kept: Tensor
+    has_nan: Tensor
+
+
 class CenterHeadBase(DenseHead):
     """Detects objects as points: for each group of classes, a heatmap of centres and a box at every site.
 
@@ -62,27 +80,16 @@ class CenterHeadBase(DenseHead):
         branches: The kinds of branch that every group has.
         classes_by_head: Each group's classes, counted from 0.
         heads_list: Each group's layers, by branch.
+        counts_peaks_on_the_map: Whether the heatmap's loss is divided by the ones in its target. Otherwise, and in a
+            split batch, each cell that holds an object counts as one peak.
     """
 
-    class Settings(BranchedHeadSettings):
-        """The keys of both centre heads."""
-
-        class_agnostic: Literal[False] = False
-        """One score for all classes is not implemented."""
-        class_names_each_head: tuple[tuple[str, ...], ...] | None = None
-        """The groups of classes, each of which gets branches of its own. By default all classes are one group."""
-        bn_eps: Literal[None] = None
-        """Another epsilon for the head's BatchNorm layers is not implemented."""
-        bn_mom: Literal[None] = None
-        """Another momentum for the head's BatchNorm layers is not implemented."""
-        target_assigner_config: CenterAssignerSettings = CenterAssignerSettings()
-        """How labels become targets."""
-        loss_config: CenterLossSettings = CenterLossSettings()
-        """The losses' weights."""
-        post_processing: CenterPostProcessingSettings
-        """How the head selects its detections."""
+    class Settings(CenterHeadSettings):
+        """The keys of all centre heads."""
 
     selects_detections = True
+    selects_rois = True
+    counts_peaks_on_the_map: ClassVar[bool] = False
     code_weights: Tensor
     heads_list: nn.ModuleList
     _channel_classes: Tensor  # [all classes]: the class of each channel, with the groups' heatmaps side by side
@@ -91,6 +98,9 @@ class CenterHeadBase(DenseHead):
     def __init__(self, settings: Settings, layout: Layout) -> None:
         super().__init__(layout)
         settings.target_assigner_config.check_stride(layout)
+        if settings.input_features not in (None, layout.channels):
+            problem = f"MODEL.DENSE_HEAD.INPUT_FEATURES must be the backbone's {layout.channels}"
+            raise ConfigError(problem, fix="remove the key")
         self.settings = settings
         self.classes_by_head = _classes_by_head(settings, layout.class_names)
         self.branches = BranchSet(settings, layout)
@@ -103,6 +113,8 @@ class CenterHeadBase(DenseHead):
         self.register_buffer("_channel_groups", groups, persistent=False)
         # No buffer, because the normalisers of a split batch are counted on the host.
         self._class_groups = groups[classes.argsort()].tolist()
+        nms = settings.post_processing.nms_config
+        self._nms = CenterNms(nms, layout.class_names, self._class_groups, settings.has_nms_by_class)
 
     def build_heads(self, make_layers: MakeLayers) -> None:
         """Build every group's branches. `make_layers(channels, layers)` builds one."""
@@ -110,13 +122,13 @@ class CenterHeadBase(DenseHead):
         for classes in self.classes_by_head:
             self.heads_list.append(self.branches.build_layers(make_layers, len(classes), kaiming=True))
 
-    def predict(self, run: Callable[[nn.Module], Tensor], sites: Tensor, batch_size: int) -> CenterPredictions:
+    def run_branches(self, run: Callable[[nn.Module], Tensor]) -> list[dict[str, Tensor]]:
         """Run every group's branches. `run(layers)` runs one, and gives `[R, channels]`."""
         full_precision = self.code_weights.dtype
         outputs = []
         for group in self.heads_list:
             outputs.append({name: run(layers).to(full_precision) for name, layers in group.named_children()})
-        return CenterPredictions(batch_size, sites, outputs)
+        return outputs
 
     def targets(self, centers: Centers, sites: Tensor) -> CenterTargets:
         """Draw the heatmap at `sites: [R, 3]`, and choose the site that predicts each object's box."""
@@ -161,6 +173,8 @@ class CenterHeadBase(DenseHead):
         peaks, objects = per_frame * len(gt_boxes)
 
         heatmap, rows = self.targets(centers, predictions.sites)
+        if self.counts_peaks_on_the_map and not given:
+            peaks = self._sums_by_group((heatmap[:, self._channel_classes] == 1).sum(0)).clamp(min=1)
         origins = _at_objects(predictions.sites[:, 1:], rows)
         valid = learns & (rows < len(predictions.sites))[..., None]
         codes = _at_objects(self._codes(predictions), rows).unflatten(2, (len(self.heads_list), -1))
@@ -169,12 +183,25 @@ class CenterHeadBase(DenseHead):
 
         terms: dict[str, Tensor] = {}
         for group, outputs in enumerate(predictions.outputs):
-            extra_outputs = {name: _at_objects(outputs[name], rows) for name in self.branches.extra}
-            sums = self.branches.extra_losses(extra_outputs, codes[:, :, group], origins, centers, valid[..., group])
-            extra_losses = {name: total / objects[group] for name, total in sums.items()}
-            group_terms = joined({"hm_loss": heatmap_losses[group], "loc_loss": box_losses[group]}, extra_losses)
+            group_terms = {"hm_loss": heatmap_losses[group], "loc_loss": box_losses[group]}
+            if self.branches.extra or self.settings.has_iou_reg_loss:
+                matched = self.branches.matched(codes[:, :, group], origins, centers, valid[..., group])
+                sums = self._further_losses(
+                    {name: _at_objects(outputs[name], rows) for name in self.branches.extra}, matched
+                )
+                group_terms = joined(group_terms, {name: total / objects[group] for name, total in sums.items()})
             terms |= {f"{name}_head_{group}": term for name, term in group_terms.items()}
         return terms
+
+    def _further_losses(self, extra_outputs: Outputs, matched: MatchedObjects) -> dict[str, Tensor]:
+        """The losses on one group's decoded boxes, each summed over its objects."""
+        sums = self.branches.extra_losses(extra_outputs, matched)
+        if not self.settings.has_iou_reg_loss:
+            return sums
+        weights = self.settings.loss_config.loss_weights
+        weight = weights.loc_weight if weights.iou_weight is None else weights.iou_weight
+        total = distance_iou_loss(matched.boxes, matched.gt_boxes).where(matched.valid, 0).sum()
+        return joined(sums, {"iou_reg_loss": weight * total})
 
     def _codes(self, predictions: CenterPredictions) -> Tensor:
         """`[R, groups * code size]`: the groups' box codes, side by side."""
@@ -188,8 +215,11 @@ class CenterHeadBase(DenseHead):
     def _heatmap_losses(self, predictions: CenterPredictions, heatmap: Tensor) -> Tensor:
         """`[groups]`: the weighted focal loss, summed over each group's classes and all sites."""
         by_channel = heatmap_focal_loss(self._logits(predictions), heatmap[:, self._channel_classes]).sum(0)
-        by_group = by_channel[:, None].where(self._one_hot(self._channel_groups), 0).sum(0)
-        return self.settings.loss_config.loss_weights.cls_weight * by_group
+        return self.settings.loss_config.loss_weights.cls_weight * self._sums_by_group(by_channel)
+
+    def _sums_by_group(self, by_channel: Tensor) -> Tensor:
+        """`[all classes]` -> `[groups]`."""
+        return by_channel[:, None].where(self._one_hot(self._channel_groups), 0).sum(0)
 
     def _box_losses(self, codes: Tensor, target_codes: Tensor, valid: Tensor) -> Tensor:
         """`[groups]`: the weighted L1 loss of `codes: [B, M, groups, code size]`, summed over the `valid` objects."""
@@ -197,9 +227,20 @@ class CenterHeadBase(DenseHead):
         return self.settings.loss_config.loss_weights.loc_weight * errors.sum(3).where(valid, 0).sum((0, 1))
 
     def decode(self, predictions: CenterPredictions) -> list[Detections]:
-        """Each frame's detections, one group after another. As in OpenPCDet, NMS alone removes a peak's neighbours."""
+        """Each frame's detections, one group or class after another."""
+        boxes, logits, labels, outputs, is_kept, has_nan = self._select(predictions)
+        return self.branches.detections(outputs, boxes, logits.sigmoid(), labels, is_kept, has_nan)
+
+    def proposals(self, predictions: CenterPredictions) -> Selected:
+        """The boxes that `decode` would report, without its host read."""
+        boxes, logits, labels, _, is_kept, has_nan = self._select(predictions)
+        classes = torch.arange(1, len(self.layout.class_names) + 1, device=labels.device)
+        is_its_class = (labels[..., None] == classes) & is_kept[..., None]
+        return Selected(boxes, logits[..., None].where(is_its_class, -torch.inf).masked_fill(has_nan, torch.nan))
+
+    def _select(self, predictions: CenterPredictions) -> _Selection:
+        """Apply the threshold and the NMS. As in OpenPCDet, NMS alone removes a peak's neighbours."""
         settings = self.settings.post_processing
-        frames = predictions.batch_size
         groups = len(self.heads_list)
         logits, rows, labels = self._best_scores(predictions)  # [B, groups, K]
         has_nan = self._logits(predictions).isnan().any()
@@ -218,16 +259,14 @@ class CenterHeadBase(DenseHead):
             logits = self.rescored_logits(as_rows, logits.flatten(), labels.flatten()).view_as(labels)
             has_nan |= (logits.isnan() & wanted).any()
 
-        kept = suppress(boxes.flatten(0, 1), logits.flatten(0, 1), wanted.flatten(0, 1), settings.nms_config)
+        kept = self._nms(boxes, logits, labels, wanted)
 
-        def best_first(values: Tensor) -> Tensor:
-            """`[B, groups, K, ...]` -> `[B, groups * places, ...]`, in the order of the NMS."""
-            return take(values.flatten(0, 1), kept.rows).unflatten(0, (frames, groups)).flatten(1, 2)
+        def chosen(values: Tensor) -> Tensor:
+            """`[B, groups, K, ...]` -> `[B, places, ...]`."""
+            return take(values.flatten(1, 2), kept.rows)
 
-        outputs = {name: best_first(output) for name, output in outputs.items()}
-        is_kept = kept.is_chosen.unflatten(0, (frames, groups)).flatten(1)
-        scores = best_first(logits).sigmoid()
-        return self.branches.detections(outputs, best_first(boxes), scores, best_first(labels), is_kept, has_nan)
+        outputs = {name: chosen(output) for name, output in outputs.items()}
+        return _Selection(chosen(boxes), chosen(logits), chosen(labels), outputs, kept.is_chosen, has_nan)
 
     def _best_scores(self, predictions: CenterPredictions) -> tuple[Tensor, Tensor, Tensor]:
         """The highest logits of each frame and group, with their sites and their classes counted from 1.
@@ -283,7 +322,7 @@ def _count_targets(centers: Centers, learns: Tensor) -> Tensor:
     return counts.clamp(min=1) / len(learns)
 
 
-def _classes_by_head(settings: CenterHeadBase.Settings, class_names: tuple[str, ...]) -> list[list[int]]:
+def _classes_by_head(settings: CenterHeadSettings, class_names: tuple[str, ...]) -> list[list[int]]:
     """Each group's classes, counted from 0. As in OpenPCDet, a group may list classes that are not in use."""
     groups = []
     for listed in settings.class_names_each_head or [class_names]:

@@ -8,7 +8,7 @@ from pcdet.models.batch import Batch
 from pcdet.models.component import register
 from pcdet.models.dense_heads.branch_set import Outputs
 from pcdet.models.dense_heads.center_base import CenterHeadBase, CenterPredictions, CenterTargets
-from pcdet.models.layers.blocks import HEAD_NORM, dense_block
+from pcdet.models.layers.blocks import dense_block
 from pcdet.models.layout import Layout
 from pcdet.models.postprocess.selection import Candidates
 from pcdet.models.targets.centers import Centers, decode_centers
@@ -38,7 +38,7 @@ class CenterHead(CenterHeadBase):
 
         def hidden_block(in_channels: int) -> nn.Sequential:
             conv = nn.Conv2d(in_channels, width, 3, padding=1, bias=settings.use_bias_before_norm)
-            return nn.Sequential(*dense_block(conv, HEAD_NORM))
+            return nn.Sequential(*dense_block(conv, settings.norm))
 
         def branch_layers(out_channels: int, layers: int) -> nn.Sequential:
             hidden = [hidden_block(width) for _ in range(layers - 1)]
@@ -53,7 +53,7 @@ class CenterHead(CenterHeadBase):
         frames, _, height, width = features.shape
         rows = torch.arange(frames * height * width, device=features.device)
         sites = torch.stack([rows // (height * width), rows % width, rows // width % height], dim=1)
-        return self.predict(lambda layers: _as_rows(layers(features)), sites, frames)
+        return CenterPredictions(frames, sites, self.run_branches(lambda layers: _as_rows(layers(features))))
 
     def targets(self, centers: Centers, sites: Tensor) -> CenterTargets:
         """An object's Gaussian is centred on the cell that holds it, and that cell predicts its box."""

@@ -180,9 +180,10 @@ class TransFusionHead(DenseHead):
             "loss_cls": self._class_loss(predictions.logits, objects, is_matched),
             "loss_bbox": self._box_loss(predictions, objects, is_matched),
         }
-        extra_sums = self.branches.extra_losses(
-            predictions.extra_outputs, predictions.codes, predictions.origins, objects, is_matched
-        )
+        extra_sums = {}
+        if self.branches.extra:
+            matched = self.branches.matched(predictions.codes, predictions.origins, objects, is_matched)
+            extra_sums = self.branches.extra_losses(predictions.extra_outputs, matched)
 
         frames = len(gt_boxes)
         per_frame: Mapping[str, Tensor | float] = batch.get("loss_normalisers") or self.normalisers(gt_boxes)

@@ -1,28 +1,19 @@
-"""The centre head on a sparse bird's-eye map, and its testing with flips."""
+"""VoxelNeXt's centre head, which predicts from the active sites as they are."""
 
-from collections.abc import Sequence
 from typing import Literal
 
-import torch
-from pydantic import PositiveInt
-from torch import Tensor, nn
+from pydantic import PositiveFloat, model_validator
+from torch import Tensor
 from torch.nn import functional
 
-from pcdet import sparse
-from pcdet.errors import ConfigError
-from pcdet.models.batch import Batch
 from pcdet.models.component import register
-from pcdet.models.dense_heads.center_base import CenterHeadBase, CenterPredictions, CenterTargets
-from pcdet.models.layers.blocks import HEAD_NORM, sparse_block
-from pcdet.models.layout import Layout
+from pcdet.models.dense_heads.center_base import CenterTargets
+from pcdet.models.dense_heads.sparse_base import SparseHeadBase, nearest_sites, squared_distances
 from pcdet.models.targets.centers import Centers
-
-_UNMIRRORED = (1, 1)
-_DOUBLE_FLIP = ((1, -1), (-1, 1), (-1, -1))
 
 
 @register("DENSE_HEAD")
-class VoxelNeXtHead(CenterHeadBase):
+class VoxelNeXtHead(SparseHeadBase):
     """Detects objects from the active sites of a sparse map (VoxelNeXt; Chen et al., 2023).
 
     A scan has points on an object's surface, and often none at its centre. So the active site that is nearest to the
@@ -31,134 +22,46 @@ class VoxelNeXtHead(CenterHeadBase):
     It reads `encoded_spconv_tensor`, with two axes and R rows, and predicts `[R, channels]` for each branch.
     """
 
-    class Settings(CenterHeadBase.Settings):
+    class Settings(SparseHeadBase.Settings):
         """The keys of `VoxelNeXtHead`."""
 
-        input_features: PositiveInt | None = None
-        """The channels of the backbone's output. It is worked out if absent, and checked if present."""
-        shared_conv_channel: PositiveInt | None = None
-        """The channels of the hidden layers, which are the backbone's. It is checked if present."""
-        kernel_size_head: PositiveInt = 3
-        """The kernel size of the branches' hidden layers, in cells."""
-        double_flip: bool = False
-        """Whether evaluation averages over the scan and its three mirror images. That needs a symmetric range."""
-        iou_branch: Literal[False] = False
-        """A branch that predicts each box's IoU is not implemented."""
+        bn_eps: Literal[None] = None
+        """OpenPCDet's head does not read this key, so its checkpoints assume torch's value."""
+        bn_mom: Literal[None] = None
+        """Likewise."""
+        gaussian_ratio: PositiveFloat = 1.0
+        """A factor for the Gaussians' radii."""
+        gaussian_type: tuple[Literal["nearst", "gt_center"], ...] = ("nearst", "gt_center")
+        """An object's Gaussians: one around its nearest site, in OpenPCDet's spelling, and one around its centre."""
+        iou_branch: bool = False
+        """Switches on the IoU loss of the boxes, scores that are rectified by the branch `iou`, and NMS by class."""
 
-    needs = ("encoded_spconv_tensor",)
+        @property
+        def has_iou_reg_loss(self) -> bool:
+            return self.iou_reg_loss or self.iou_branch
 
-    def __init__(self, settings: Settings, layout: Layout) -> None:
-        super().__init__(settings, layout)
-        width = layout.channels
-        if {settings.input_features, settings.shared_conv_channel} - {None, width}:
-            problem = f"MODEL.DENSE_HEAD: INPUT_FEATURES and SHARED_CONV_CHANNEL must be the backbone's {width}"
-            raise ConfigError(problem, fix="remove both keys")
-        if settings.double_flip:
-            self._check_mirroring()
-            self.mirrors = _DOUBLE_FLIP
+        @property
+        def has_nms_by_class(self) -> bool:
+            return self.iou_branch
 
-        def hidden_block() -> nn.Module:
-            conv = sparse.SubMConv2d(width, width, settings.kernel_size_head, bias=settings.use_bias_before_norm)
-            return sparse_block(conv, HEAD_NORM)
+        @model_validator(mode="after")
+        def _consistent(self) -> "VoxelNeXtHead.Settings":
+            if self.iou_branch and "iou" not in self.separate_head_cfg.entries:
+                raise ValueError("IOU_BRANCH needs an entry `iou` in SEPARATE_HEAD_CFG.HEAD_DICT")
+            if "nearst" not in self.gaussian_type:
+                raise ValueError("GAUSSIAN_TYPE must list nearst, or the heatmap has no peak to learn")
+            return self
 
-        def branch_layers(out_channels: int, layers: int) -> nn.Module:
-            hidden = [hidden_block() for _ in range(layers - 1)]
-            return sparse.SparseSequential(*hidden, sparse.SubMConv2d(width, out_channels, 1))
-
-        self.build_heads(branch_layers)
-
-    def _check_mirroring(self) -> None:
-        """Refuse now what would otherwise fail only at the first evaluation."""
-        low_x, low_y, _, high_x, high_y, _ = self.layout.grid.point_range
-        if (low_x, low_y) != (-high_x, -high_y):
-            problem = "MODEL.DENSE_HEAD.DOUBLE_FLIP needs a range that is symmetric about the sensor in x and y"
-            raise ConfigError(problem, fix="change POINT_CLOUD_RANGE, or turn the flips off")
-        for branch in self.branches.extra.values():
-            branch.unmirror(torch.zeros(1, branch.channels), _UNMIRRORED)  # raises unless the branch defines it
-
-    def forward(self, batch: Batch) -> CenterPredictions:
-        """Run the branches on the active sites."""
-        sparse_map = batch["encoded_spconv_tensor"]
-        frame, y, x = sparse_map.indices.long().unbind(1)
-        sites = torch.stack([frame, x, y], dim=1)
-        return self.predict(lambda layers: layers(sparse_map).features, sites, sparse_map.batch_size)
+    settings: Settings
 
     def targets(self, centers: Centers, sites: Tensor) -> CenterTargets:
         """The heatmap is the larger of two whole Gaussians: one around the object, and one around its nearest site."""
         frame = sites[:, 0]
-        to_object = _squared_distances(sites, centers.positions)
-        rows = _nearest_sites(to_object, frame, len(centers.used))
-        site_positions = functional.pad(sites[:, 1:], (0, 0, 0, 1))[rows]
-        to_either = to_object.minimum(_squared_distances(sites, site_positions))
-
-        gaussians = (-to_either / (2 * centers.variances[frame])).exp() * centers.used[frame]
-        heatmap = gaussians.new_zeros(len(sites), len(self.layout.class_names))
-        heatmap.scatter_reduce_(1, centers.classes[frame], gaussians, "amax")
-        return CenterTargets(heatmap, rows)
-
-    def merge_mirrored(self, own: CenterPredictions, mirrored: Sequence[CenterPredictions]) -> CenterPredictions:
-        """Mirror each image's predictions back, and average those that land on one cell."""
-        original = own  # the parameter's name is that of the public `DenseHead.merge_mirrored`
-        batch_size = original.batch_size
-        sites = []
-        values = []
-        for signs, image in zip((_UNMIRRORED, *self.mirrors), (original, *mirrored), strict=True):
-            sites.append(self._unmirror_sites(image.sites, signs))
-            values.append(self._values_to_average(image, signs))
-        width, height = self.layout.map_size
-        images = sparse.SparseConvTensor(torch.cat(values), torch.cat(sites), (width + 1, height + 1), batch_size)
-        mean = images.coalesce("mean")
-        return CenterPredictions(batch_size, mean.indices.long(), self._outputs_from_average(mean.features, original))
-
-    def _unmirror_sites(self, sites: Tensor, signs: tuple[int, int]) -> Tensor:
-        """Cell i of N goes to N - i, not N - 1 - i, because its offset is counted from its lower corner."""
-        sites = sites.clone()
-        for axis, (sign, cells) in enumerate(zip(signs, self.layout.map_size, strict=True), start=1):
-            if sign < 0:
-                sites[:, axis] = cells - sites[:, axis]
-        return sites
-
-    def _values_to_average(self, image: CenterPredictions, signs: tuple[int, int]) -> Tensor:
-        """All outputs for one mirror image, mirrored back and side by side: `[R, all channels]`."""
-        columns = []
-        for outputs in image.outputs:
-            for name, branch in self.branches.by_name.items():
-                columns.append(branch.to_average(branch.unmirror(outputs[name], signs)))
-        return torch.cat(columns, dim=1)
-
-    def _outputs_from_average(self, mean: Tensor, like: CenterPredictions) -> list[dict[str, Tensor]]:
-        """Take the columns of `_values_to_average` apart again, into outputs with the channels of `like`."""
-        merged = []
-        start = 0
-        for outputs in like.outputs:
-            group = {}
-            for name, branch in self.branches.by_name.items():
-                end = start + outputs[name].shape[1]
-                group[name] = branch.from_average(mean[:, start:end])
-                start = end
-            merged.append(group)
-        return merged
-
-
-def _squared_distances(sites: Tensor, points: Tensor) -> Tensor:
-    """From each of `sites: [R, 3]` to the `points: [B, M, 2]` of its frame: `[R, M]` square cells."""
-    frame = sites[:, 0]
-    along_x = points[..., 0][frame] - sites[:, 1:2]
-    along_y = points[..., 1][frame] - sites[:, 2:3]
-    return along_x**2 + along_y**2
-
-
-def _nearest_sites(distances: Tensor, frame: Tensor, frames: int) -> Tensor:
-    """`[B, M]`: the first of the sites nearest to each object, or R in a frame without sites.
-
-    `distances: [R, M]` are from each site to the objects of its `frame: [R]`.
-    """
-    site_count, object_count = distances.shape
-
-    def least_in_each_frame(values: Tensor, otherwise: float) -> Tensor:
-        least = values.new_full((frames, object_count), otherwise)
-        return least.scatter_reduce_(0, frame[:, None].expand_as(values), values, "amin")
-
-    is_nearest = distances == least_in_each_frame(distances, torch.inf)[frame]
-    rows = torch.arange(site_count, device=frame.device)[:, None]
-    return least_in_each_frame(rows.where(is_nearest, site_count), site_count)
+        to_object = squared_distances(sites, centers.positions)
+        rows, _ = nearest_sites(to_object, frame, len(centers.used))
+        distances = squared_distances(sites, functional.pad(sites[:, 1:], (0, 0, 0, 1))[rows])
+        if "gt_center" in self.settings.gaussian_type:
+            distances = distances.minimum(to_object)
+        variances = centers._replace(radii=centers.radii * self.settings.gaussian_ratio).variances
+        gaussians = (-distances / (2 * variances[frame])).exp()
+        return CenterTargets(self.heatmap_of(gaussians, centers, frame), rows)

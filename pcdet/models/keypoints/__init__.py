@@ -1,3 +1,3 @@
-"""The PFE and POINT_HEAD slots: features at PV-RCNN's keypoints, and a head that tells which lie on objects."""
+"""The PFE and POINT_HEAD slots: features at PV-RCNN's keypoints, and heads that predict for each point."""
 
 from pcdet.models.keypoints import point_head, set_abstraction  # noqa: F401

@@ -1,27 +1,52 @@
 """Summarises a scene in the features of a few keypoints."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from pcdet.config import settings as config
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
 from pcdet.models.component import Component, keeps_forward_of, register
-from pcdet.models.layers.grouping import BallQuerySettings, SetAbstraction, voxel_centres
+from pcdet.models.keypoints.sectors import SectorSettings, near_rois, sample_by_sector
+from pcdet.models.layers.grouping import BallQuerySettings, used_rows, voxel_centres
+from pcdet.models.layers.vector_pool import VectorPoolSettings, chosen_by_name, pooling_layer
 from pcdet.models.layout import Layout, Stage
-from pcdet.ops.neighbours import farthest_points, frame_starts, group_valid_rows
+from pcdet.models.point_rows import PointRows
+from pcdet.ops.neighbours import farthest_points, group_valid_rows
 
 
-class FeatureSourceSettings(BallQuerySettings):
-    """How keypoints pool one source of features: the scan, or a stage of the backbone."""
-
+class _SourceSettings(config.Settings):
     downsample_factor: PositiveInt | None = None
     """The stage's stride. It is worked out if the key is absent, and checked if it is present."""
+    filter_neighbor_with_roi: bool = False
+    """Whether only the points near a RoI are pooled."""
+    radius_of_neighbor_with_roi: NonNegativeFloat = 2.4
+    """How far those may be from the sphere around a RoI, in metres."""
+
+
+class FeatureSourceSettings(BallQuerySettings, _SourceSettings):
+    """How keypoints pool one source of features by set abstraction: the scan, or a stage of the backbone."""
+
     input_channels: PositiveInt | None = None
     """The stage's width. It is worked out if the key is absent, and checked if it is present."""
+
+
+class VectorSourceSettings(VectorPoolSettings, _SourceSettings):
+    """How keypoints pool one source of features by vector pooling."""
+
+    input_channels: PositiveInt | None = None
+    """The default of NUM_REDUCED_CHANNELS. It need not be the stage's width, and in some of OpenPCDet's files is not."""
+
+    def reduced_channels(self, c_in: int) -> int:
+        return super().reduced_channels(self.input_channels or c_in)
+
+
+Source = Annotated[
+    FeatureSourceSettings | VectorSourceSettings, chosen_by_name(FeatureSourceSettings, VectorSourceSettings)
+]
 
 
 @register("PFE")
@@ -34,6 +59,9 @@ class VoxelSetAbstraction(Component):
 
     It gives `keypoints`, `[B, K, 3]`, all that they gathered as `point_features_before_fusion`, and that after a linear
     layer as `point_features`, `[B * K, NUM_OUTPUT_FEATURES]`.
+
+    PV-RCNN++ samples only near the RoIs, and so runs after the dense head. Its frames have different numbers of
+    keypoints, which it gives as `point_coords`, `[N, 4]`.
     """
 
     class Settings(config.Settings):
@@ -41,35 +69,38 @@ class VoxelSetAbstraction(Component):
 
         point_source: Literal["raw_points"] = "raw_points"
         """The keypoints are points of the scan."""
-        sample_method: Literal["FPS"] = "FPS"
-        """The keypoints are chosen by farthest point sampling."""
+        sample_method: Literal["FPS", "SPC"] = "FPS"
+        """Farthest point sampling over the whole scan, or by sectors over the points near the RoIs."""
+        spc_sampling: SectorSettings = SectorSettings()
+        """The sectors, and how near that is."""
         num_keypoints: int = Field(ge=2)
-        """The number of keypoints in each frame."""
+        """The number of keypoints in each frame. Under `SPC` there may be a few more, or far fewer."""
         num_output_features: PositiveInt
         """The width of the keypoints' fused features."""
         features_source: tuple[str, ...] = Field(min_length=1)
         """What the keypoints gather: any of `bev`, `raw_points` and the backbone's stages, such as `x_conv3`."""
-        sa_layer: dict[str, FeatureSourceSettings] = {}  # noqa: RUF012  (pydantic copies defaults)
+        sa_layer: dict[str, Source] = {}  # noqa: RUF012  (pydantic copies defaults)
         """How each source other than `bev` is pooled, by its name."""
 
     needs: tuple[str, ...] = ("points",)
-    gives = ("keypoints", "point_features_before_fusion", "point_features")
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
         pooled_channels = _pooled_channels(settings, layout)
-        output = layout.replace(keypoint_channels=(pooled_channels, settings.num_output_features))
+        point_key = "keypoints" if settings.sample_method == "FPS" else "point_coords"
+        output = layout.replace(keypoint_channels=(pooled_channels, settings.num_output_features), point_key=point_key)
         if keeps_forward_of(self, VoxelSetAbstraction):  # the map is only read
             output = output.replace(scattered=layout.scattered)
         super().__init__(output)
         self.settings = settings
+        self.gives = (point_key, "point_features_before_fusion", "point_features")
         self._stages = [name for name in settings.features_source if name not in ("bev", "raw_points")]
 
         self.SA_layers = nn.ModuleList()
         for name in self._stages:
             stage = _checked_stage(name, settings.sa_layer[name], layout)
-            self.SA_layers.append(SetAbstraction(settings.sa_layer[name], stage.channels))
+            self.SA_layers.append(pooling_layer(settings.sa_layer[name], stage.channels))
         if "raw_points" in settings.features_source:
-            self.SA_rawpoints = SetAbstraction(settings.sa_layer["raw_points"], layout.point_channels - 3)
+            self.SA_rawpoints = pooling_layer(settings.sa_layer["raw_points"], layout.point_channels - 3)
         self.vsa_point_feature_fusion = nn.Sequential(
             nn.Linear(pooled_channels, settings.num_output_features, bias=False),
             nn.BatchNorm1d(settings.num_output_features),
@@ -80,33 +111,53 @@ class VoxelSetAbstraction(Component):
             self.needs += ("spatial_features",)
         if self._stages:
             self.needs += ("multi_scale_3d_features",)
+        sources = [settings.sa_layer[name] for name in settings.features_source if name != "bev"]
+        if settings.sample_method == "SPC" or any(source.filter_neighbor_with_roi for source in sources):
+            self.needs += ("rois", "roi_labels")
 
     def forward(self, batch: Batch) -> Batch:
         batch_size = batch["batch_size"]
-        points = batch["points"]
-        xyz = points[:, 1:4].contiguous()
-        starts = frame_starts(points[:, 0], batch_size)
-        keypoints = group_valid_rows(xyz, farthest_points(xyz, starts, self.settings.num_keypoints))
+        scan = PointRows.of_rows(batch["points"], batch_size)
+        keypoints, used = self._sample(batch, scan)
+
+        def pool(name: str, layer: nn.Module, points: PointRows, features: Tensor) -> Tensor:
+            source = self.settings.sa_layer[name]
+            xyz = points.xyz
+            if source.filter_neighbor_with_roi:  # the others are hidden, since dropping them would be a host read
+                is_near = near_rois(points, batch["rois"], batch["roi_labels"], source.radius_of_neighbor_with_roi)
+                xyz = xyz.where(is_near[:, None], torch.inf)
+            return layer(xyz, features, points.starts, keypoints, used)
 
         parts = []
         if "bev" in self.settings.features_source:
-            parts.append(self._interpolate_map(batch["spatial_features"], keypoints))
+            parts.append(used_rows(self._interpolate_map(batch["spatial_features"], keypoints), used))
         if "raw_points" in self.settings.features_source:
-            parts.append(self.SA_rawpoints(xyz, points[:, 4:], starts, keypoints))
+            parts.append(pool("raw_points", self.SA_rawpoints, scan, batch["points"][:, 4:]))
         for name, layer in zip(self._stages, self.SA_layers, strict=True):
             voxels = batch["multi_scale_3d_features"][name]
             centres = voxel_centres(voxels, self.layout.grid, self.layout.stages[name].stride)
-            voxel_starts = frame_starts(voxels.indices[:, 0], batch_size)
-            parts.append(layer(centres, voxels.features, voxel_starts, keypoints))
+            parts.append(pool(name, layer, PointRows(centres, voxels.indices[:, 0], batch_size), voxels.features))
 
         pooled = torch.cat(parts, dim=1)
-        batch["keypoints"] = keypoints
+        if used is None:
+            batch["keypoints"] = keypoints
+        else:
+            batch["point_coords"] = PointRows.of_frames(keypoints).coords[used]
         batch["point_features_before_fusion"] = pooled
         batch["point_features"] = self.vsa_point_feature_fusion(pooled)
         return batch
 
+    def _sample(self, batch: Batch, scan: PointRows) -> tuple[Tensor, Tensor | None]:
+        """The keypoints `[B, K, 3]`, and if some of those are padding, the rows of the others among all `B * K`."""
+        count = self.settings.num_keypoints
+        if self.settings.sample_method == "FPS":
+            return group_valid_rows(scan.xyz, farthest_points(scan.xyz, scan.starts, count)), None
+        sectors = self.settings.spc_sampling
+        is_near = near_rois(scan, batch["rois"], batch["roi_labels"], sectors.sample_radius_with_roi)
+        return sample_by_sector(scan, is_near, sectors.num_sectors, count, least=1 + self.training)  # for BatchNorm
+
     def _interpolate_map(self, maps: Tensor, keypoints: Tensor) -> Tensor:
-        """Read `maps`, `[B, C, y, x]`, bilinearly at `keypoints`, `[B, K, 3]`. Returns `[B * K, C]`."""
+        """Read `maps`, `[B, C, y, x]`, bilinearly at `keypoints`, `[B, K, 3]`. Returns `[B, K, C]`."""
         batch_size, _, height, width = maps.shape
         x, x_weights = self._neighbouring_cells(keypoints, axis=0, size=width)
         y, y_weights = self._neighbouring_cells(keypoints, axis=1, size=height)
@@ -114,7 +165,7 @@ class VoxelSetAbstraction(Component):
         rows = (frame * height + y[..., None]) * width + x[:, :, None]  # [B, K, 2, 2]
         corners = group_valid_rows(maps.permute(0, 2, 3, 1).flatten(0, 2), rows)
         weights = y_weights[..., None] * x_weights[:, :, None]
-        return (corners * weights[..., None]).sum((2, 3)).flatten(0, 1)
+        return (corners * weights[..., None]).sum((2, 3))
 
     def _neighbouring_cells(self, keypoints: Tensor, axis: int, size: int) -> tuple[Tensor, Tensor]:
         """The two cells around each keypoint along an axis, and their weights, each `[B, K, 2]`.
@@ -143,10 +194,11 @@ def _pooled_channels(settings: VoxelSetAbstraction.Settings, layout: Layout) -> 
     return channels
 
 
-def _checked_stage(name: str, source: FeatureSourceSettings, layout: Layout) -> Stage:
+def _checked_stage(name: str, source: _SourceSettings, layout: Layout) -> Stage:
     """The backbone's stage of that name, if it is what the config says it is."""
     stage = layout.stage(name, "MODEL.PFE.FEATURES_SOURCE")
-    if source.downsample_factor not in (None, stage.stride) or source.input_channels not in (None, stage.channels):
+    has_other_width = isinstance(source, FeatureSourceSettings) and source.input_channels not in (None, stage.channels)
+    if source.downsample_factor not in (None, stage.stride) or has_other_width:
         problem = f"MODEL.PFE.SA_LAYER.{name}: that stage has stride {stage.stride} and {stage.channels} channels"
         raise ConfigError(problem, fix="remove DOWNSAMPLE_FACTOR and INPUT_CHANNELS")
     return stage

@@ -23,24 +23,23 @@ BACKBONE_NORM: dict[str, Any] = {"eps": 1e-3, "momentum": 0.01}
 HEAD_NORM: dict[str, Any] = {"eps": 1e-5, "momentum": 0.1}
 """The options of BatchNorm in heads, which are torch's defaults."""
 
-_UNITS_PER_STAGE = 2
-
 
 def sparse_block(conv: sparse.SparseConvolution, norm: dict[str, Any] = BACKBONE_NORM) -> sparse.SparseSequential:
     """The sparse convolution `conv`, a BatchNorm with the options `norm`, and a ReLU."""
     return sparse.SparseSequential(conv, nn.BatchNorm1d(conv.out_channels, **norm), nn.ReLU())
 
 
-def sparse_stage(down: sparse.SparseConvolution, residual: bool, bias: bool) -> sparse.SparseSequential:
-    """One level of a sparse backbone: a strided block, and two units at its resolution.
+def sparse_stage(down: sparse.SparseConvolution, residual: bool, bias: bool, units: int = 2) -> sparse.SparseSequential:
+    """One level of a sparse backbone: a strided block, and units at its resolution.
 
     Args:
         down: The strided convolution. The units take their axes and channels from it.
         residual: Whether the units are residual.
         bias: Whether the convolutions of residual units have a bias.
+        units: How many there are.
     """
-    units = [submanifold_unit(down.ndim, down.out_channels, residual, bias) for _ in range(_UNITS_PER_STAGE)]
-    return sparse.SparseSequential(sparse_block(down), *units)
+    layers = [submanifold_unit(down.ndim, down.out_channels, residual, bias) for _ in range(units)]
+    return sparse.SparseSequential(sparse_block(down), *layers)
 
 
 def dense_block(conv: nn.Conv2d | nn.ConvTranspose2d, norm: dict[str, Any] = BACKBONE_NORM) -> list[nn.Module]:
@@ -139,7 +138,25 @@ class Residual(nn.Module):
         """`[B, channels, y, x]` -> the same shape."""
         hidden: Tensor = self.bn1(self.conv1(x)).relu()
         hidden = self.bn2(self.conv2(hidden))
-        return (hidden + x).relu()
+        return (hidden + self.shortcut(x)).relu()
+
+    def shortcut(self, x: Tensor) -> Tensor:
+        """What is added before the last ReLU."""
+        return x
+
+
+class ProjectingResidual(Residual):
+    """`Residual` on a dense map, which may change the width and the resolution. Its shortcut has a layer for that."""
+
+    def __init__(self, in_channels: int, out_channels: int, stride: int) -> None:
+        first = nn.Conv2d(in_channels, out_channels, 3, stride, padding=1, bias=False)
+        second = nn.Conv2d(out_channels, out_channels, 3, padding=1, bias=False)
+        super().__init__(iter((first, second)).__next__, nn.BatchNorm2d, out_channels)
+        projection = nn.Conv2d(in_channels, out_channels, 1, stride, bias=False)
+        self.downsample_layer = nn.Sequential(projection, nn.BatchNorm2d(out_channels, **BACKBONE_NORM))
+
+    def shortcut(self, x: Tensor) -> Tensor:
+        return self.downsample_layer(x)
 
 
 class SparseResidual(Residual, sparse.SparseModule):

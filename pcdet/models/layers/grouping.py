@@ -35,6 +35,8 @@ class BallQuerySettings(Settings):
     """For each radius, the most neighbours to pool. They are the first that are found, not the nearest."""
     pool_method: Literal["max_pool"] = "max_pool"
     """How the neighbours are merged. Only their maximum is implemented."""
+    name: Literal["StackSAModuleMSG"] = "StackSAModuleMSG"
+    """OpenPCDet's name for set abstraction."""
 
     @property
     def channels(self) -> int:
@@ -101,25 +103,38 @@ class SetAbstraction(nn.Module):
         self.mlps = nn.ModuleList(_SlotNetwork(*_pointwise_layers((3 + c_in, *widths))) for widths in settings.mlps)
         kaiming_(self.mlps)
 
-    def forward(self, points: Tensor, features: Tensor, starts: Tensor, centres: Tensor) -> Tensor:
+    def forward(
+        self, points: Tensor, features: Tensor, starts: Tensor, centres: Tensor, used: Tensor | None = None
+    ) -> Tensor:
         """Pool the points around each centre.
 
         Args:
-            points: `[P, 3]` in metres, frame after frame.
+            points: `[P, 3]` in metres, frame after frame. One that is not finite is left out.
             features: `[P, c_in]`.
             starts: int64 `[B + 1]`: each frame's first row, and then P.
             centres: `[B, Q, 3]` in metres.
+            used: The rows among the `B * Q` centres that are no padding. None means all.
 
         Returns:
-            `[B * Q, settings.channels]`.
+            `[centres in use, settings.channels]`.
         """
+        queries = zip(self.settings.pool_radius, self.settings.nsample, strict=True)
+        neighbours = [used_rows(ball_query(points, starts, centres, *query), used) for query in queries]
+        return self.pool(points, features, used_rows(centres, used), neighbours)
+
+    def pool(self, points: Tensor, features: Tensor, centres: Tensor, neighbours: Sequence[Tensor]) -> Tensor:
+        """`[N, settings.channels]` at `centres: [N, 3]`, from their neighbours' rows `[N, slots]` for each radius."""
         pooled = []
-        for mlp, radius, slots in zip(self.mlps, self.settings.pool_radius, self.settings.nsample, strict=True):
-            rows = ball_query(points, starts, centres, radius, slots).flatten(0, 1)  # [B * Q, slots]
-            offsets = _offsets(points, rows, centres.flatten(0, 1))
-            maxima = mlp(offsets, features, rows).max(3).values  # [1, C, B * Q]
+        for mlp, rows in zip(self.mlps, neighbours, strict=True):
+            maxima = mlp(_offsets(points, rows, centres), features, rows).max(3).values  # [1, C, N]
             pooled.append(maxima[0].T)
         return torch.cat(pooled, dim=1)
+
+
+def used_rows(values: Tensor, used: Tensor | None) -> Tensor:
+    """`[B, Q, ...]` -> `[N, ...]`: the values of the centres at the rows `used`, or of all."""
+    values = values.flatten(0, 1)
+    return values if used is None else values[used]
 
 
 class VoxelPool(nn.Module):

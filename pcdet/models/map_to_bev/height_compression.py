@@ -40,7 +40,7 @@ class HeightCompression(Component):
         advice = ""
         if actual:
             advice = f"set MODEL.MAP_TO_BEV.NUM_BEV_FEATURES to {actual}"
-        depths = _fitting_depths(layout, stated)
+        depths = fitting_depths(layout, stated)
         if not depths:
             problem = f"MODEL.MAP_TO_BEV.NUM_BEV_FEATURES is {stated}, but each slice has {layout.channels} channels"
             raise ConfigError(problem, fix=advice or "remove the key")
@@ -79,7 +79,7 @@ def _map_channels(layout: Layout, grid_depth: int) -> int:
     return layout.channels * layout.depth_for(grid_depth)
 
 
-def _fitting_depths(layout: Layout, stated_channels: int | None) -> tuple[int, ...]:
+def fitting_depths(layout: Layout, stated_channels: int | None) -> tuple[int, ...]:
     """The depths of the grid that give a map, and one of the stated width if there is one."""
     depths = []
     for grid_depth in range(1, _DEEPEST_GRID + 1):

@@ -32,6 +32,12 @@ class Candidates(NamedTuple):
     logits: Tensor
 
 
+class Selected(Candidates):
+    """Candidates that have been through their head's own threshold and NMS. All that are not ruled out become RoIs."""
+
+    __slots__ = ()
+
+
 class Detections(TypedDict):
     """The boxes that a detector reports for one frame, under OpenPCDet's keys. A head's branches may add keys.
 

@@ -1,13 +1,33 @@
 """The settings of `MODEL.POST_PROCESSING`, and of the NMS that heads share with it."""
 
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field, PositiveInt
 
-from pcdet.config.settings import Settings
+from pcdet.config.settings import Settings, one_or_many
 from pcdet.errors import ConfigError
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+# One value for all classes, or one for each.
+FractionByClass = Annotated[Fraction | tuple[Fraction, ...], one_or_many(Fraction)]
+CountByClass = Annotated[PositiveInt | tuple[PositiveInt, ...], one_or_many(PositiveInt)]
+
+Number = TypeVar("Number", int, float)
+
+
+def for_each_class(given: Number | tuple[Number, ...], class_names: Sequence[str], where: str) -> list[Number]:
+    """A value for each class, from the setting at the path `where`.
+
+    Raises:
+        ConfigError: If it is a list of another length.
+    """
+    if not isinstance(given, tuple):
+        return [given] * len(class_names)
+    if len(given) != len(class_names):
+        problem = f"{where} has {len(given)} values, but CLASS_NAMES has {len(class_names)}"
+        raise ConfigError(problem, fix="give one for each class, in that order, or a single number for all")
+    return list(given)
 
 
 class NmsSettings(Settings):

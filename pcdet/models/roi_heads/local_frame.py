@@ -13,12 +13,17 @@ from pcdet.models.targets.box_coder import SMALLEST_SIZE
 from pcdet.structures.geometry import wrap_angle
 
 
+def points_into_frame(xyz: Tensor, boxes: Tensor) -> Tensor:
+    """Express each of the points `[..., 3]` in its box's frame."""
+    return _rotated(xyz - boxes[..., :3], -boxes[..., 6])
+
+
 def into_frame(boxes: Tensor, rois: Tensor) -> Tensor:
     """Express each box in its RoI's frame.
 
     The heading is folded to within a quarter turn: the first stage has settled which end is the front.
     """
-    centres = _rotated(boxes[..., :3] - rois[..., :3], -rois[..., 6])
+    centres = points_into_frame(boxes[..., :3], rois)
     headings = wrap_angle(boxes[..., 6:] - rois[..., 6:], 0.5, math.pi)
     return torch.cat([centres, boxes[..., 3:6], headings], dim=-1)
 

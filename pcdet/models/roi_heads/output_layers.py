@@ -11,13 +11,13 @@ def initialise(*stacks: nn.Module, last_std: float | None = None) -> None:
     """Draw Xavier's normal weights and zero the biases.
 
     Args:
-        *stacks: Modules whose linear layers and 1D convolutions are drawn anew.
+        *stacks: Modules whose linear layers and dense convolutions are drawn anew.
         last_std: The standard deviation of the very last layer's weights. A small one makes a new head start by
             changing little.
     """
-    layers: list[nn.Linear | nn.Conv1d] = []
+    layers: list[nn.Linear | nn.Conv1d | nn.Conv2d] = []
     for stack in stacks:
-        layers += [module for module in stack.modules() if isinstance(module, nn.Linear | nn.Conv1d)]
+        layers += [module for module in stack.modules() if isinstance(module, nn.Linear | nn.Conv1d | nn.Conv2d)]
     for layer in layers:
         nn.init.xavier_normal_(layer.weight)
         if layer.bias is not None:

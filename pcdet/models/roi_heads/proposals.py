@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from pcdet.models.postprocess.selection import Candidates, take
+from pcdet.models.postprocess.selection import Candidates, Selected, take
 from pcdet.models.roi_heads.settings import ProposalNmsSettings, RoISamplingSettings
 from pcdet.ops import boxes_iou_3d
 from pcdet.ops.boxes import nms_mask
@@ -17,6 +18,7 @@ from pcdet.ops.boxes import nms_mask
 _FOREGROUND = 0
 _HARD_BACKGROUND = 1
 _EASY_BACKGROUND = 2
+_PADDING = 3
 
 
 class Rois(NamedTuple):
@@ -64,10 +66,24 @@ def propose(candidates: Candidates, nms: ProposalNmsSettings) -> Rois:
     is_box = logits.isfinite()
     boxes = take(candidates.boxes[..., :7], rows).where(is_box[..., None], 0)
     survives = nms_mask(boxes, is_box.sum(1), nms.nms_thresh)
-    boxes = boxes * survives[..., None]
-    labels = (take(classes, rows) + 1) * survives
-    survivors_first = (~survives).to(torch.uint8).argsort(stable=True)[:, : nms.nms_post_maxsize]
-    return Rois(take(boxes, survivors_first), take(labels, survivors_first))
+    return _kept_first(boxes, take(classes, rows), survives, nms.nms_post_maxsize)
+
+
+@torch.no_grad()
+def as_rois(selected: Selected) -> Rois:
+    """All boxes that are not ruled out, in their order, and then padding. There is at least one place."""
+    logits, classes = functional.pad(selected.logits, (0, 0, 0, 1), value=-torch.inf).max(2)
+    is_kept = logits.isfinite()
+    places = max(1, selected.boxes.shape[1])
+    if is_kept.is_cpu:  # on any other device, counting them would be a host read
+        places = max(1, int(is_kept.sum(1).max()))
+    return _kept_first(functional.pad(selected.boxes[..., :7], (0, 0, 0, 1)), classes, is_kept, places)
+
+
+def _kept_first(boxes: Tensor, classes: Tensor, is_kept: Tensor, places: int) -> Rois:
+    """The first `places` of each frame's kept `boxes: [B, N, 7]`, whose `classes` count from 0."""
+    rows = (~is_kept).to(torch.uint8).argsort(stable=True)[:, :places]
+    return Rois(take(boxes.where(is_kept[..., None], 0), rows), take((classes + 1) * is_kept, rows))
 
 
 def match(rois: Rois, gt_boxes: Tensor, settings: RoISamplingSettings) -> RoITargets:
@@ -84,12 +100,14 @@ def sample(targets: RoITargets, settings: RoISamplingSettings) -> RoITargets:
     """Draw ROI_PER_IMAGE RoIs from each frame, since most proposals are easy background and would teach little.
 
     Foreground is drawn without replacement, and then hard and easy background with it. A kind that a frame lacks leaves
-    its places to the others.
+    its places to the others. Padding is drawn only in a frame that has nothing else.
     """
     iou = targets.iou
     is_foreground = iou >= min(settings.reg_fg_thresh, settings.cls_fg_thresh)
     kinds = torch.where(iou < settings.cls_bg_thresh_lo, _EASY_BACKGROUND, _HARD_BACKGROUND)
     kinds = kinds.masked_fill(is_foreground, _FOREGROUND)
+    is_padding = targets.rois.labels == 0
+    kinds = kinds.masked_fill(is_padding & ~is_padding.all(1, keepdim=True), _PADDING)
     by_kind = (kinds + torch.rand(iou.shape, device=iou.device) / 2).argsort()  # and shuffled within each kind
     rows = take(by_kind, _draw_positions(kinds, settings))
     rois = Rois(take(targets.rois.boxes, rows), take(targets.rois.labels, rows))

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from pcdet.models.component import Component
 from pcdet.models.layout import Layout
-from pcdet.models.postprocess.selection import Candidates
+from pcdet.models.postprocess.selection import Candidates, Selected
 from pcdet.models.roi_heads.box_losses import corner_loss, overlap_loss
 from pcdet.models.roi_heads.local_frame import as_anchors, into_frame, out_of_frame
-from pcdet.models.roi_heads.proposals import Rois, RoITargets, match, propose, sample
+from pcdet.models.roi_heads.proposals import Rois, RoITargets, as_rois, match, propose, sample
 from pcdet.models.roi_heads.settings import RoIHeadSettings
 from pcdet.models.targets.box_coder import decode_boxes, encode_boxes
 from pcdet.models.targets.losses import code_weights, label_boxes, smooth_l1_loss
@@ -56,7 +56,7 @@ class RoIHead(Component):
         self.register_buffer("code_weights", weights, persistent=False)
 
     def propose(self, candidates: Candidates) -> Rois:
-        """Pick the RoIs by NMS.
+        """Pick the RoIs by NMS, unless the first stage has `Selected` them.
 
         Args:
             candidates: The first stage's boxes.
@@ -64,9 +64,9 @@ class RoIHead(Component):
         Returns:
             The RoIs: `boxes`, `[B, R, 7]`, and `labels`, `[B, R]` counted from 1, both padded with zeros.
         """
-        if self.training:
-            return propose(candidates, self.settings.nms_config.train)
-        return propose(candidates, self.settings.nms_config.test)
+        if isinstance(candidates, Selected):
+            return as_rois(candidates)
+        return propose(candidates, self.settings.needed_nms(self.training))
 
     @torch.no_grad()
     def targets(self, rois: Rois, gt_boxes: Tensor) -> RoITargets:
@@ -138,6 +138,11 @@ class RoIHead(Component):
     def _score_loss(self, logits: Tensor, iou: Tensor) -> Tensor:
         """The score learns how well a RoI fits, so that NMS prefers the more accurate of two boxes."""
         sampling = self.settings.target_config
+        if sampling.cls_score_type == "cls":
+            is_object = iou > sampling.cls_fg_thresh
+            is_learnt = (iou <= sampling.cls_bg_thresh) | (iou >= sampling.cls_fg_thresh)
+            losses = nn.functional.binary_cross_entropy_with_logits(logits, is_object.to(logits), reduction="none")
+            return losses.where(is_learnt, 0).sum() / is_learnt.sum().clamp(min=1)
         quality = (iou - sampling.cls_bg_thresh) / (sampling.cls_fg_thresh - sampling.cls_bg_thresh)
         return nn.functional.binary_cross_entropy_with_logits(logits, quality.clamp(0, 1))
 

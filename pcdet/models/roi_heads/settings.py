@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from pcdet.config.settings import LowerCaseSettings, Settings
+from pcdet.errors import ConfigError
 from pcdet.models.postprocess.settings import Fraction, NmsSettings
 
 Widths = tuple[PositiveInt, ...]
@@ -33,8 +34,8 @@ class RoISamplingSettings(Settings):
 
     box_coder: Literal["ResidualCoder"] = "ResidualCoder"
     """A box is coded as its residual to the RoI, in the RoI's frame."""
-    cls_score_type: Literal["roi_iou"] = "roi_iou"
-    """The score's target rises linearly with the IoU, from 0 at CLS_BG_THRESH to 1 at CLS_FG_THRESH."""
+    cls_score_type: Literal["roi_iou", "cls"] = "roi_iou"
+    """Between CLS_BG_THRESH and CLS_FG_THRESH the score's target rises with the IoU, or under `cls` is not learnt."""
     roi_per_image: int = Field(default=128, ge=2)
     """The number of RoIs that are sampled from each frame."""
     fg_ratio: Fraction = 0.5
@@ -104,12 +105,23 @@ class RoIHeadSettings(Settings):
     """The widths of the layers that turn a RoI's pooled features into one vector."""
     dp_ratio: Fraction = 0.3
     """The rate of the dropout between the fully connected layers."""
-    nms_config: NmsPerModeSettings
-    """How RoIs are picked from the first stage's boxes."""
+    nms_config: NmsPerModeSettings | None = None
+    """How RoIs are picked from the first stage's boxes. A centre head picks them itself, and this is then not read."""
     target_config: RoISamplingSettings = RoISamplingSettings()
     """Which RoIs are learnt from, and what their targets are."""
     loss_config: RoILossSettings = RoILossSettings()
     """The losses."""
+
+    def needed_nms(self, training: bool) -> ProposalNmsSettings:
+        """The NMS of one mode, for a first stage that does not pick the RoIs itself.
+
+        Raises:
+            ConfigError: If the config has none.
+        """
+        if self.nms_config is None:
+            fix = "add it, with an NMS_THRESH under each of TRAIN and TEST"
+            raise ConfigError("MODEL.ROI_HEAD.NMS_CONFIG is missing", fix=fix)
+        return self.nms_config.train if training else self.nms_config.test
 
 
 class RefiningHeadSettings(RoIHeadSettings):

@@ -22,7 +22,7 @@ def encode_boxes(boxes: Tensor, anchors: Tensor, sincos: bool = False) -> Tensor
         The codes: the centre's offset in anchor sizes, the logarithms of the sizes' ratios, the heading's
         difference, and any velocities as they are.
     """
-    centre = (boxes[..., :3] - anchors[..., :3]) / _offset_unit(anchors)
+    centre = (boxes[..., :3] - anchors[..., :3]) / offset_unit(anchors[..., 3:6])
     size = (boxes[..., 3:6].clamp(min=SMALLEST_SIZE) / anchors[..., 3:6]).log()
     heading = _heading_code(boxes, sincos) - _heading_code(anchors, sincos)
     return torch.cat([centre, size, heading, boxes[..., 7:]], dim=-1)
@@ -30,7 +30,7 @@ def encode_boxes(boxes: Tensor, anchors: Tensor, sincos: bool = False) -> Tensor
 
 def decode_boxes(codes: Tensor, anchors: Tensor, sincos: bool = False) -> Tensor:
     """The inverse of `encode_boxes`: boxes `[..., 7 or 9]`."""
-    centre = codes[..., :3] * _offset_unit(anchors) + anchors[..., :3]
+    centre = codes[..., :3] * offset_unit(anchors[..., 3:6]) + anchors[..., :3]
     size = codes[..., 3:6].exp() * anchors[..., 3:6]
     anchor_heading = _heading_code(anchors, sincos)
     heading_end = 6 + anchor_heading.shape[-1]
@@ -57,9 +57,8 @@ def turn_into_bin(heading: Tensor, chosen: Tensor, offset: float, limit_offset: 
     return within_sector + offset + period * chosen
 
 
-def _offset_unit(anchors: Tensor) -> Tensor:
-    """`[..., 3]` metres: the footprint's diagonal for x and y, and the height for z."""
-    sizes = anchors[..., 3:6]
+def offset_unit(sizes: Tensor) -> Tensor:
+    """`[..., 3]` metres, for anchors of these sizes: the footprint's diagonal for x and y, and the height for z."""
     diagonal = sizes[..., :2].norm(dim=-1, keepdim=True)
     return torch.cat([diagonal, diagonal, sizes[..., 2:]], dim=-1)
 

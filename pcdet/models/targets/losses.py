@@ -11,6 +11,7 @@ from pcdet.errors import ConfigError
 
 Index = tuple[Tensor, ...] | EllipsisType
 
+PRIOR_LOGIT = -2.19  # a score of 0.1, from which a heatmap starts
 _LEAST_SCORE = 1e-4  # keeps the logarithms of a score and of its complement finite
 
 
@@ -55,6 +56,35 @@ def heatmap_focal_loss(logits: Tensor, heatmap: Tensor) -> Tensor:
     at_peak = (1 - score) ** 2 * score.log()
     elsewhere = (1 - heatmap) ** 4 * score**2 * (1 - score).log()
     return -at_peak.where(heatmap == 1, elsewhere)
+
+
+def distance_iou_loss(boxes: Tensor, gt_boxes: Tensor) -> Tensor:
+    """One minus the distance-IoU (Zheng et al., 2020), which has a gradient for boxes that are apart too.
+
+    As in OpenPCDet, both headings are ignored: a box's length lies along x.
+
+    Args:
+        boxes: `[..., 7 or more]`.
+        gt_boxes: Of the same shape.
+
+    Returns:
+        `[...]`, from 0 to 2.
+    """
+    centre, size = boxes[..., :3], boxes[..., 3:6]
+    gt_centre, gt_size = gt_boxes[..., :3], gt_boxes[..., 3:6]
+    low, high = centre - size / 2, centre + size / 2
+    gt_low, gt_high = gt_centre - gt_size / 2, gt_centre + gt_size / 2
+    intersection = _volume((high.minimum(gt_high) - low.maximum(gt_low)).clamp(min=0))
+    iou = intersection / (_volume(size) + _volume(gt_size) - intersection)
+    squared_diagonal = (high.maximum(gt_high) - low.minimum(gt_low)).square().sum(-1)
+    squared_distance = (centre - gt_centre).square().sum(-1)
+    return 1 - (iou - squared_distance / squared_diagonal).clamp(-1, 1)
+
+
+def _volume(sizes: Tensor) -> Tensor:
+    """The gradient of `prod` would ask the device whether there are zeros."""
+    length, width, height = sizes.unbind(-1)
+    return length * width * height
 
 
 def code_error(codes: Tensor, targets: Tensor) -> Tensor:

@@ -1,12 +1,18 @@
 """Two ways to group points into pillars, the columns of the grid: padded to equal counts, or in one sorted list.
 
-Both offer `pool` and `spread`, so that one encoder serves either.
+Both offer `pool` and `spread`, so that one encoder serves either. The list serves voxels too, whose coordinates also
+have a z.
 """
 
+import math
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+from pcdet.ops import VoxelGrid
+from pcdet.ops.transfers import constant, upload
 
 
 class PaddedPillars:
@@ -65,16 +71,22 @@ class ListedPillars:
     Attributes:
         points: `[N, C]`.
         coords: `[V, 3]` int32: frame, y, x.
-        means: `[V, 3]`, the mean position of each pillar's points.
     """
 
     def __init__(self, sorted_points: SortedPoints) -> None:
         self.points = sorted_points.points
         self.coords = sorted_points.pillar_coords
         self._point_pillars = sorted_points.point_pillars
-        # A column of ones counts the points in the same pass.
-        sums = self._reduce(nn.functional.pad(self.points[:, :3], (0, 1), value=1), "sum")
-        self.means = sums[:, :3] / sums[:, 3:]
+
+    @cached_property
+    def means(self) -> Tensor:
+        """`[V, 3]`, the mean position of each pillar's points."""
+        return self.mean(self.points[:, :3])
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Take each pillar's mean: `[N, C]` -> `[V, C]`."""
+        sums = self._reduce(nn.functional.pad(values, (0, 1), value=1), "sum")  # the ones count the points
+        return sums[:, :-1] / sums[:, -1:]
 
     def pool(self, values: Tensor) -> Tensor:
         """Take each pillar's maximum: `[N, C]` -> `[V, C]`. The values come from a ReLU, so it may start from zero."""
@@ -96,27 +108,29 @@ class ListedPillars:
 Pillars = PaddedPillars | ListedPillars
 
 
-def sort_into_pillars(points: Tensor, low: Tensor, size: Tensor, cells: tuple[int, int]) -> SortedPoints:
-    """Drop the points beyond the grid along x and y, and sort the rest by pillar. This reads the device once.
+def sort_into_cells(points: Tensor, grid: VoxelGrid, axes: int) -> SortedPoints:
+    """Drop the points beyond the grid, and sort the rest by their cell. This reads the device once.
 
     Args:
         points: `[P, 1 + C]`, as in a batch.
-        low: `[2]`, the grid's lower corner along x and y, in metres.
-        size: `[2]`, a pillar's size along x and y, in metres.
-        cells: The number of pillars along x and y.
+        grid: The range and the cells' size.
+        axes: 2 for pillars, which are of any height, or 3 for voxels.
 
     Returns:
-        The points and their pillars, in the order of frame, y and x.
+        The points and their cells, in the order of frame, (z,) y and x.
     """
-    nx, ny = cells
-    x, y = ((points[:, 1:3] - low) / size).floor().unbind(1)
-    inside = (x >= 0) & (x < nx) & (y >= 0) & (y < ny)  # false for NaN
-    keys = (points[:, 0].long() * ny + y.long()) * nx + x.long()
+    # In float32 whatever the points' type, as the voxeliser has them.
+    low, size = upload(torch.tensor([grid.point_range[:axes], grid.voxel_size[:axes]]).float(), points.device)
+    cells = ((points[:, 1 : 1 + axes] - low) / size).floor()
+    inside = ((cells >= 0) & (cells < constant(grid.cells[:axes], like=cells))).all(1)  # false for NaN
+    strides = [math.prod(grid.cells[:axis]) for axis in range(axes, -1, -1)]  # of the frame, (z,) y and x
+    coords = torch.cat([points[:, :1], cells.flip(1)], dim=1).long()
+    keys = (coords * constant(strides, like=coords)).sum(1)
     keys, order = keys.where(inside, -1).sort(stable=True)  # the points outside come first
-    opens_pillar = keys.diff(prepend=keys.new_full((1,), -1)) != 0
-    outside, pillar_count = torch.stack([(~inside).sum(), opens_pillar.sum()]).tolist()
+    opens_cell = keys.diff(prepend=keys.new_full((1,), -1)) != 0
+    outside, cell_count = torch.stack([(~inside).sum(), opens_cell.sum()]).tolist()
 
-    point_pillars = opens_pillar[outside:].cumsum(0) - 1
-    pillar_keys = keys.new_empty(pillar_count).scatter_(0, point_pillars, keys[outside:])
-    coords = torch.stack([pillar_keys // (nx * ny), pillar_keys // nx % ny, pillar_keys % nx], dim=1)
-    return SortedPoints(points[order[outside:], 1:], point_pillars, coords.int())
+    point_cells = opens_cell[outside:].cumsum(0) - 1
+    order = order[outside:]
+    any_point = order.new_empty(cell_count).scatter_(0, point_cells, order)
+    return SortedPoints(points[order, 1:], point_cells, coords[any_point].int())

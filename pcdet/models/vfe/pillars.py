@@ -12,7 +12,8 @@ from pcdet.models.batch import Batch
 from pcdet.models.component import Component, register
 from pcdet.models.layers.blocks import BACKBONE_NORM
 from pcdet.models.layout import Layout
-from pcdet.models.vfe.pillar_groups import ListedPillars, PaddedPillars, Pillars, SortedPoints, sort_into_pillars
+from pcdet.models.vfe.pillar_groups import ListedPillars, PaddedPillars, Pillars, SortedPoints, sort_into_cells
+from pcdet.sparse.fused_norm import normalised_rows
 from pcdet.sparse.single_row import safe_for_batch_norm
 
 
@@ -29,7 +30,7 @@ class _PointLayer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = self.linear(x)
         if x.ndim == 2:
-            return self.norm(safe_for_batch_norm(x)).relu()
+            return normalised_rows(self.norm, safe_for_batch_norm(x), relu=True)
         # As rows, the many equal padded slots would cost BatchNorm its precision on a CPU.
         return self.norm(x.mT.contiguous()).relu().mT
 
@@ -59,7 +60,7 @@ class PillarEncoder(Component):
         use_absolute_xyz: bool = Field(default=True, alias="USE_ABSLOTE_XYZ")
         """Whether a point's own x, y and z are inputs, besides its offsets. The key has OpenPCDet's spelling."""
 
-    gives = ("pillar_features", "pillar_coords")
+    gives: tuple[str, ...] = ("pillar_features", "pillar_coords")
     features: ClassVar[tuple[str, ...]] = ("raw", "from_mean", "from_centre")
     low: Tensor
     size: Tensor
@@ -102,7 +103,11 @@ class PillarEncoder(Component):
             x = layer(x)
             x = torch.cat([x, pillars.spread(pillars.pool(x))], dim=-1)
         batch["pillar_features"] = pillars.pool(last_layer(x))
-        batch["pillar_coords"] = pillars.coords
+        if "pillar_coords" in self.gives:
+            batch["pillar_coords"] = pillars.coords
+        if "voxel_features" in self.gives:  # OpenPCDet's dynamic encoders give both forms, and its forks read either
+            batch["voxel_features"] = batch["pillar_features"]
+            batch["voxel_coords"] = as_voxel_coords(pillars.coords)
         return batch
 
     def _describe_points(self, pillars: Pillars) -> Tensor:
@@ -111,7 +116,7 @@ class PillarEncoder(Component):
         raw = pillars.points
         if not self.settings.use_absolute_xyz:
             raw = raw[..., 3:]
-        cells = nn.functional.pad(pillars.coords[:, 1:].flip(1), (0, 1))  # x, y and a z of 0
+        cells = as_voxel_coords(pillars.coords)[:, 1:].flip(1)  # x, y and z
         centres = cells * self.size + (self.size / 2 + self.low)
         descriptions = {
             "raw": raw,
@@ -146,13 +151,14 @@ class DynPillarVFE(PillarEncoder):
     """Encodes pillars that it groups itself (dynamic voxelisation; Zhou et al., 2019).
 
     There is no cap on the number of points or on their height, and no padding. It reads `points`, `[P, 1 + C]`, and
-    gives `pillar_features`, `[V, channels]`. Finding V reads the device once.
+    gives `pillar_features`, `[V, channels]`, also as `voxel_features` with a z of 0. Finding V reads the device once.
     """
 
     needs = ("points",)
+    gives = ("pillar_features", "pillar_coords", "voxel_features", "voxel_coords")
 
     def __init__(self, settings: PillarEncoder.Settings, layout: Layout) -> None:
-        super().__init__(settings, layout.needing_grid(type(self).__name__))
+        super().__init__(settings, layout.needing_grid(type(self).__name__).replace(depth_for=_one_cell))
 
     def group(self, batch: Batch) -> Pillars:
         # An exported model is given its points sorted, since a graph cannot size a tensor by a value that it reads.
@@ -163,8 +169,7 @@ class DynPillarVFE(PillarEncoder):
 
     def sort(self, points: Tensor) -> SortedPoints:
         """Sort a batch's `points`, `[P, 1 + C]`, into this encoder's pillars."""
-        nx, ny, _ = self.layout.grid.cells
-        return sort_into_pillars(points, self.low[:2], self.size[:2], (nx, ny))
+        return sort_into_cells(points, self.layout.grid, axes=2)
 
 
 @register("VFE")
@@ -172,3 +177,14 @@ class DynamicPillarVFESimple2D(DynPillarVFE):
     """The dynamic encoder without the offset from the pillar's mean (PillarNet; Shi, Li and Ma, 2022)."""
 
     features = ("from_centre", "raw")
+
+
+def as_voxel_coords(coords: Tensor) -> Tensor:
+    """`[V, 4]`: frame, z, y and x. The `[V, 3]` of pillars get a z of 0."""
+    if coords.shape[1] == 4:
+        return coords
+    return torch.cat([coords[:, :1], torch.zeros_like(coords[:, :1]), coords[:, 1:]], dim=1)
+
+
+def _one_cell(grid_depth: int) -> int:
+    return 1

@@ -16,6 +16,8 @@ from pcdet.structures.geometry import Array
 _BLOCK = 64  # points whose distances are taken at once, in vectors
 _QUERIES = 64  # the fewest that are worth a thread
 _GATHERED_ROWS = 4096  # likewise
+_REVERSED = np.array([int(f"{row:010b}"[::-1], 2) for row in range(1024)])  # every ten bits, from back to front
+_NO_RANK = np.int32(2**31 - 1)
 
 
 def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
@@ -79,7 +81,7 @@ def _smaller(value: float, current: float) -> float:
 
 @kernel
 def _farthest_points(columns: Array, starts: Array, rows: Array) -> None:
-    """Keeps each point's squared distance to the nearest chosen one, and chooses the first point with the largest."""
+    """Keeps each point's squared distance to the nearest chosen one, and chooses a point with the largest."""
     for frame in range(len(rows)):
         first = starts[frame]
         end = starts[frame + 1]
@@ -90,6 +92,10 @@ def _farthest_points(columns: Array, starts: Array, rows: Array) -> None:
         zs = columns[2, first:end]
         nearest = np.full(end - first, np.inf, np.float32)
         nearest_bits = nearest.view(np.int32)  # they order as the distances do, and their maximum vectorises
+        # The least rank wins a tie: a row's lowest ten bits in reverse, above its other bits.
+        ranks = np.empty(end - first, np.int32)
+        for i in range(len(ranks)):
+            ranks[i] = _REVERSED[i & 1023] << 21 | i >> 10
         chosen = 0
         for step in range(rows.shape[1]):
             rows[frame, step] = first + chosen
@@ -102,9 +108,11 @@ def _farthest_points(columns: Array, starts: Array, rows: Array) -> None:
             largest = np.int32(0)
             for i in range(len(nearest_bits)):
                 largest = max(largest, nearest_bits[i])
-            chosen = 0
-            while nearest_bits[chosen] != largest:
-                chosen += 1
+            rank = _NO_RANK
+            for i in range(len(ranks)):
+                is_nearer = np.int32(nearest_bits[i] != largest)
+                rank = min(rank, np.int32(ranks[i] | is_nearer * _NO_RANK))
+            chosen = (rank & (1 << 21) - 1) << 10 | _REVERSED[rank >> 21]
 
 
 @kernel

@@ -71,9 +71,9 @@ def _add_powers(start: int, stop: int, features: Array, counts: Array, sums: Arr
 
 
 @kernel
-def _if_active(activation: float, value: float) -> float | np.float32:
+def _if_active(activation: float, cut_off: float, value: float) -> float | np.float32:
     """`value` where a ReLU lets `activation` through, and otherwise 0. A NaN is let through."""
-    if activation <= 0:
+    if activation <= cut_off:
         return np.float32(0)
     return value
 
@@ -83,10 +83,11 @@ def _norm_relu(start: int, stop: int, features: Array, affine: Array, output: Ar
     mean = affine[0]
     scale = affine[1]
     bias = affine[2]
+    cut_off = affine[3]
     for row in range(np.uint64(start), np.uint64(stop)):
         for channel in range(features.shape[1]):
             value = (features[row, channel] - mean[channel]) * scale[channel] + bias[channel]
-            output[row, channel] = _if_active(value, value)
+            output[row, channel] = _if_active(value, cut_off[channel], value)
 
 
 @kernel
@@ -94,11 +95,12 @@ def _add_gradients(start: int, stop: int, features: Array, affine: Array, gradie
     mean = affine[0]
     scale = affine[1]
     bias = affine[2]
+    cut_off = affine[3]
     for row in range(np.uint64(start), np.uint64(stop)):
         tile = row // np.uint64(_TILE)
         for channel in range(features.shape[1]):
             centred = features[row, channel] - mean[channel]
-            passed = _if_active(centred * scale[channel] + bias[channel], gradient[row, channel])
+            passed = _if_active(centred * scale[channel] + bias[channel], cut_off[channel], gradient[row, channel])
             sums[tile, 0, channel] += passed
             sums[tile, 1, channel] += passed * centred
 
@@ -117,11 +119,12 @@ def _norm_relu_gradient(
     mean = affine[0]
     scale = affine[1]
     bias = affine[2]
+    cut_off = affine[3]
     constant = correction[0]
     slope = correction[1]
     for row in range(np.uint64(start), np.uint64(stop)):
         count = counts[row]
         for channel in range(features.shape[1]):
             centred = features[row, channel] - mean[channel]
-            passed = _if_active(centred * scale[channel] + bias[channel], gradient[row, channel])
+            passed = _if_active(centred * scale[channel] + bias[channel], cut_off[channel], gradient[row, channel])
             output[row, channel] = passed * scale[channel] - count * (constant[channel] + slope[channel] * centred)

@@ -7,32 +7,35 @@ from torch.nn.functional import pad
 from pcdet.ops.reference.tables import keys_within
 from pcdet.ops.window import Shape
 
-_PAIRS_AT_ONCE = 1 << 22  # bounds the temporaries
+PAIRS_AT_ONCE = 1 << 22  # bounds the temporaries
 
 
 def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
     """`[B, count]` int32 rows. Once a frame's points are used up, its first one repeats."""
     points = pad(points, (0, 0, 0, 1))  # so that there is a row to point at
     # Each point's squared distance to the nearest chosen one. With -1, those of other frames are never chosen.
-    nearest = torch.where(_in_frame(points, starts), torch.inf, -1)
+    nearest = torch.where(in_frame(points, starts), torch.inf, -1)
+    rows = torch.arange(len(points), device=points.device) - starts[:-1, None]
+    reversed_bits = sum(((rows >> bit) & 1) << (9 - bit) for bit in range(10))
     chosen = []
     for _ in range(count):
-        farthest = nearest.argmax(1)
+        is_farthest = nearest == nearest.amax(1, keepdim=True)
+        farthest = torch.where(is_farthest, reversed_bits, 1024).argmin(1)
         chosen.append(farthest)
-        nearest = nearest.minimum(_squared_distances(points, points[farthest, None]))
+        nearest = nearest.minimum(squared_distances(points, points[farthest, None]))
     has_points = starts.diff()[:, None] > 0
     return torch.stack(chosen, dim=1).where(has_points, -1).int()
 
 
 def ball_query(points: Tensor, starts: Tensor, centres: Tensor, radius: float, slots: int) -> Tensor:
     """`[B, Q, slots]` int32 rows, from the distance of every centre to every point."""
-    in_frame = _in_frame(points, starts)[:, None]
+    is_own = in_frame(points, starts)[:, None]
     rows = torch.arange(len(points), device=points.device)
-    centres_at_once = 1 + _PAIRS_AT_ONCE // max(1, in_frame.numel())
+    centres_at_once = 1 + PAIRS_AT_ONCE // max(1, is_own.numel())
     found = []
     for some_centres in centres.split(centres_at_once, dim=1):
-        is_near = _squared_distances(points, some_centres[:, :, None]) < radius**2
-        found.append(_first_hits(in_frame & is_near, rows, slots))
+        is_near = squared_distances(points, some_centres[:, :, None]) < radius**2
+        found.append(_first_hits(is_own & is_near, rows, slots))
     return torch.cat(found, dim=1)
 
 
@@ -46,7 +49,7 @@ def voxel_query(
     padded_keys = pad(keys, (0, 1), value=-2)
     padded_points = pad(points, (0, 0, 0, 1))
 
-    centres_at_once = 1 + _PAIRS_AT_ONCE // len(offsets[0])
+    centres_at_once = 1 + PAIRS_AT_ONCE // len(offsets[0])
     found = []
     for some_cells, some_centres in zip(cells.split(centres_at_once), centres.split(centres_at_once), strict=True):
         frame, *cell = some_cells[..., None].unbind(1)
@@ -54,7 +57,7 @@ def voxel_query(
         wanted = keys_within(frame, around, shape)
         rows = torch.searchsorted(keys, wanted)
         is_active = padded_keys[rows] == wanted
-        is_near = _squared_distances(padded_points[rows], some_centres[:, None]) <= radius**2
+        is_near = squared_distances(padded_points[rows], some_centres[:, None]) <= radius**2
         found.append(_first_hits(is_active & is_near, rows, slots))
     return torch.cat(found)
 
@@ -75,13 +78,13 @@ def sum_rows(values: Tensor, rows: Tensor, count: int) -> Tensor:
     return sums[1:].to(values.dtype)  # the first is that of row -1
 
 
-def _squared_distances(a: Tensor, b: Tensor) -> Tensor:
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     """Added in the kernels' order, so that a point at the very radius falls on the same side."""
     x, y, z = (a - b).square().unbind(-1)
     return x + y + z
 
 
-def _in_frame(points: Tensor, starts: Tensor) -> Tensor:
+def in_frame(points: Tensor, starts: Tensor) -> Tensor:
     """`[B, P]` bool: whether a point belongs to a frame."""
     rows = torch.arange(len(points), device=points.device)
     return (rows >= starts[:-1, None]) & (rows < starts[1:, None])

@@ -1,6 +1,7 @@
 """The passes of a fused BatchNorm and ReLU over float32 features `[N, C]`.
 
-`affine: [3, C]` holds each channel's mean, its scale (the weight over the standard deviation) and its bias.
+`affine: [4, C]` holds each channel's mean, its scale (the weight over the standard deviation), its bias and its cut-off.
+A value up to the cut-off becomes zero. So 0 makes a ReLU, and NaN, which compares with nothing, makes none.
 """
 
 import torch
@@ -16,8 +17,8 @@ def power_sums(features: Tensor, counts: Tensor) -> Tensor:
 
 def norm_relu(features: Tensor, affine: Tensor) -> Tensor:
     """`[N, C]`: the output."""
-    mean, scale, bias = affine
-    return ((features - mean) * scale + bias).relu()
+    mean, scale, bias, _ = affine
+    return _through_relu(features, affine, (features - mean) * scale + bias)
 
 
 def norm_relu_sums(features: Tensor, affine: Tensor, gradient: Tensor) -> Tensor:
@@ -35,11 +36,12 @@ def norm_relu_gradient(
     A feature also moves the batch's mean and variance. That part of its gradient is linear in the centred feature, and
     `correction: [2, C]` has the constant and the slope.
     """
-    mean, scale, _ = affine
+    mean, scale, _, _ = affine
     constant, slope = correction
     direct = _through_relu(features, affine, gradient) * scale
     return direct - counts[:, None] * (constant + slope * (features - mean))
 
 
-def _through_relu(features: Tensor, affine: Tensor, gradient: Tensor) -> Tensor:
-    return gradient.masked_fill(norm_relu(features, affine) <= 0, 0)
+def _through_relu(features: Tensor, affine: Tensor, values: Tensor) -> Tensor:
+    mean, scale, bias, cut_off = affine
+    return values.masked_fill((features - mean) * scale + bias <= cut_off, 0)
