@@ -34,6 +34,7 @@ from pcdet.ops.neighbours import BALL_QUERY, FARTHEST_POINTS, GATHER_ROWS, SUM_R
 from pcdet.ops.pooling import MAX_POOL, MAX_POOL_GRADIENT
 from pcdet.ops.probe import PROBE_ROWS, arguments_to
 from pcdet.ops.reference.boxes import intersection_area
+from pcdet.ops.regions import BOX_QUERY, FIRST_IN_CELLS, THREE_NEAREST
 from pcdet.ops.tables import NEIGHBOUR_TABLE, OUTPUT_KEYS, TRANSPOSE_TABLE
 from pcdet.ops.voxels import VOXELIZE
 from pcdet.ops.window import Window
@@ -326,6 +327,16 @@ def check_a_ball_query_at_any_place_and_scale(device):
         centres[:, 1] = points[-1]
         whole_metres = round(shift)  # which keeps the lattice exact
         assert_agrees(BALL_QUERY, (points + whole_metres, starts, centres + whole_metres, radius, slots), device)
+
+
+def check_regions(device):
+    """Over several tiles, with hidden points, and off the lattice, where only the same rounding finds the same rows."""
+    for operator, rows in itertools.product((BOX_QUERY, FIRST_IN_CELLS, THREE_NEAREST), (1, 450)):
+        points, *others = operator.probe.arguments(rows=rows)
+        points[1::13] = math.inf
+        points[2::17, 1] = math.nan
+        assert_agrees(operator, (points, *others), device)
+        assert_agrees(operator, (points * 1.07, *others), device)
 
 
 def check_anchors(device):

@@ -25,9 +25,9 @@ def _one_of_each_kind(paths):
         head = model.get("DENSE_HEAD") or {}
         names = [block.get("NAME") for block in model.values() if isinstance(block, dict)]
         options = [bool(head.get(key)) for key in ("DOUBLE_FLIP", "CLASS_NAMES_EACH_HEAD", "SEPARATE_REG_CONFIG")]
-        kinds.setdefault(
-            (*filter(None, names), *options, len(head.get("SEPARATE_HEAD_CFG", {}).get("HEAD_DICT", ()))), path
-        )
+        options.append(len(head.get("SEPARATE_HEAD_CFG", {}).get("HEAD_DICT", ())))
+        options.append(len((model.get("BACKBONE_3D") or {}).get("d_model", ())))  # DSVT's stages
+        kinds.setdefault((*filter(None, names), *options), path)
     return list(kinds.values())
 
 
@@ -43,29 +43,41 @@ def _limit_nms(block, limit):
 
 
 def _shrink_second_stage(model):
-    model.ROI_HEAD.setdefault("TARGET_CONFIG", {})
-    model.ROI_HEAD.TARGET_CONFIG["ROI_PER_IMAGE"] = 4
-    for nms in model.ROI_HEAD.NMS_CONFIG.values():
+    head = model.ROI_HEAD
+    head["TARGET_CONFIG"] = {**head.get("TARGET_CONFIG", {}), "ROI_PER_IMAGE": 4}
+    for nms in head.get("NMS_CONFIG", {}).values():
         nms.update(NMS_PRE_MAXSIZE=16, NMS_POST_MAXSIZE=6)
+    if (model.get("DENSE_HEAD") or {}).get("NAME") == "CenterHead":
+        model.DENSE_HEAD.POST_PROCESSING["MAX_OBJ_PER_SAMPLE"] = 6
     if model.get("PFE"):
         model.PFE.NUM_KEYPOINTS = 16
+    if head.NAME == "PartA2FCHead":
+        head["ROI_AWARE_POOL"] = {"POOL_SIZE": 3}
+    if head.NAME == "PointRCNNHead":
+        head["ROI_POINT_POOL"] = {"NUM_SAMPLED_POINTS": 12}
+        head.SA_CONFIG.NPOINTS = [6, 3, -1]
+        model.BACKBONE_3D.SA_CONFIG.NPOINTS = [24, 12, 6, 3]
     if model.BACKBONE_3D.NAME == "VirConvL8x":
         model.BACKBONE_3D.LAYER_DISCARD_RATE = 0  # a split batch would draw other rows
 
 
-def shrunk(path, nms_candidates=None):
+def shrunk(path, nms_candidates=None, in_range_only=False):
     """The model, and a function from (points, boxes) of each frame to a batch."""
     config = load_config(path, [("DATA_CONFIG.DATA_AUGMENTOR.DISABLE_AUG_LIST", "[gt_sampling]")])
-    size, bounds = config.DATA_CONFIG.DATA_PROCESSOR[-1].VOXEL_SIZE[0], config.DATA_CONFIG.POINT_CLOUD_RANGE
-    half = CELLS * size / 2
+    steps, bounds = config.DATA_CONFIG.DATA_PROCESSOR, config.DATA_CONFIG.POINT_CLOUD_RANGE
+    half = CELLS * steps[-1].get("VOXEL_SIZE", [0.1])[0] / 2
     bounds[:2], bounds[3:5] = (-half, -half), (half, half)
-    pipeline, rng = Pipeline(config.DATA_CONFIG, config.CLASS_NAMES, training=True), np.random.default_rng(0)
-    if config.MODEL.DENSE_HEAD.NAME == "TransFusionHead":
-        config.MODEL.DENSE_HEAD.DROPOUT = 0  # a split batch would draw other masks
-    if config.MODEL.get("ROI_HEAD"):
-        _shrink_second_stage(config.MODEL)
+    if not in_range_only:
+        for step in steps:
+            if step.NAME == "sample_points":
+                step.NUM_POINTS = {"train": 120, "test": 120}
+        if (config.MODEL.get("DENSE_HEAD") or {}).get("NAME") == "TransFusionHead":
+            config.MODEL.DENSE_HEAD.DROPOUT = 0  # a split batch would draw other masks
+        if config.MODEL.get("ROI_HEAD"):
+            _shrink_second_stage(config.MODEL)
     if nms_candidates:
         _limit_nms(config.MODEL, nms_candidates)
+    pipeline, rng = Pipeline(config.DATA_CONFIG, config.CLASS_NAMES, training=True), np.random.default_rng(0)
     columns = pipeline.settings.columns
     is_tagged = columns == 8
     has_velocities = any(getattr(pipeline.settings, key, False) for key in ("pred_velocity", "train_with_speed"))

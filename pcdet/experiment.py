@@ -11,7 +11,10 @@ from pcdet.config.settings import Settings, parse_settings
 from pcdet.config.yaml_format import plain
 from pcdet.datasets import Pipeline, Source
 from pcdet.datasets.loading.frame_dataset import Fade, FrameDataset
+from pcdet.datasets.pipeline import missing_steps
+from pcdet.errors import ConfigError
 from pcdet.models import Detector
+from pcdet.models.model_settings import missing_parts
 from pcdet.runtime.settings import RuntimeSettings
 
 Block = dict[str, Any]
@@ -94,10 +97,15 @@ class Experiment:
         self._hooks = settings.hook
 
         data_config = self.config["DATA_CONFIG"]
-        self.pipelines = {
-            True: Pipeline(data_config, self.class_names, training=True),
-            False: Pipeline(data_config, self.class_names, training=False),
-        }
+        try:
+            self.pipelines = {
+                True: Pipeline(data_config, self.class_names, training=True),
+                False: Pipeline(data_config, self.class_names, training=False),
+            }
+        except ConfigError as error:  # whoever ports a config wants all that it lacks, and not one thing at a time
+            lacking = [*missing_steps(data_config), *missing_parts(settings.model)]
+            error.problem += "".join(f"\n  {line}" for line in lacking if line not in error.problem)
+            raise
 
     def build_model(self) -> Detector:
         """A new detector with random weights, on the CPU."""

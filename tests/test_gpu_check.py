@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.gpu_check import parts
 from benchmarks.gpu_check.report import Part, run_parts
-from benchmarks.gpu_check.workbench import FOR_TRAINING, Failed, Skipped, Workbench
+from benchmarks.gpu_check.workbench import FOR_TRAINING, ONLY_FOR_WAYMO, Failed, Skipped, Workbench
 from harness.runs import ROOT
 
 
@@ -17,7 +17,7 @@ def test_it_looks_for_every_dependency():
     tomllib = pytest.importorskip("tomllib")  # from Python 3.11 on
     requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     packages = {re.match(r"[\w.-]+", requirement).group() for requirement in requirements}
-    assert FOR_TRAINING.keys() == packages
+    assert {*FOR_TRAINING, *ONLY_FOR_WAYMO} == packages
     for module in FOR_TRAINING.values():
         assert importlib.util.find_spec(module) is not None
 

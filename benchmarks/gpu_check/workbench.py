@@ -29,6 +29,7 @@ FOR_TRAINING = {
     "numpy": "numpy",
     "pillow": "PIL",
     "platformdirs": "platformdirs",
+    "protobuf": "google",
     "pydantic": "pydantic",
     "python-neo-lzf": "lzf",
     "pyyaml": "yaml",
@@ -37,6 +38,7 @@ FOR_TRAINING = {
     "tensorboard": "tensorboard",
     "torch": "torch",
 }
+ONLY_FOR_WAYMO = ("google-crc32c", "zlib-ng")  # the other dependencies, which no part imports
 
 Command = Sequence[object]  # a module, and its arguments
 

@@ -28,7 +28,7 @@ def add_plugin_argument(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="a Python file that registers components; may be repeated",
+        help="a Python file or package that registers components; may be repeated",
     )
 
 
@@ -41,7 +41,7 @@ def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True)
     """Add `--cfg`, `--set` and `--plugin`. If `--cfg` is not `required`, a checkpoint supplies the config."""
     config_help = "the model's YAML file"
     if not required:
-        config_help += " (default: the config in the checkpoint)"
+        config_help += " (default: the config in the checkpoint, or the one shipped config that it fits)"
     parser.add_argument("--cfg", "--cfg_file", type=Path, required=required, metavar="FILE", help=config_help)
     add_set_argument(parser)
     add_plugin_argument(parser)
@@ -74,9 +74,9 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+def add_run_arguments(parser: argparse.ArgumentParser, needs_config: bool = True) -> None:
     """Add what `train` and `test` share: the config, the device, the loader, the output folder and the launcher."""
-    add_config_arguments(parser)
+    add_config_arguments(parser, needs_config)
     add_device_argument(parser)
     parser.add_argument(
         "--batch_size",

@@ -43,13 +43,10 @@ def open_experiment(
         optimization: The keys of `OPTIMIZATION` that other flags set. None leaves a key as it is.
         data_is_enough: Whether `--cfg` may be a data set's file, which describes no model.
     """
-    from pcdet.config import load_config
-    from pcdet.config.paths import find_config
     from pcdet.config.settings import strict_keys
-    from pcdet.config.yaml_format import plain
     from pcdet.experiment import Experiment
 
-    config = plain(load_config(args.cfg))
+    config, config_file = _read_config(args)
     if data_is_enough and "DATASET" in config:
         config = {"CLASS_NAMES": ["any"], "DATA_CONFIG": config}  # all classes are prepared anyway
     overridden_keys = apply_overrides(config, args.set)
@@ -57,7 +54,22 @@ def open_experiment(
     load_plugins(args)
 
     with strict_keys(overridden_keys):
-        yield Experiment(config, find_config(args.cfg))
+        yield Experiment(config, config_file)
+
+
+def _read_config(args: argparse.Namespace) -> tuple[dict[str, Any], Path]:
+    """The config of `--cfg` or else of `--ckpt`, and the file that it is from."""
+    from pcdet.config import load_config
+    from pcdet.config.paths import find_config
+    from pcdet.config.yaml_format import plain
+
+    if args.cfg:
+        return plain(load_config(args.cfg)), find_config(args.cfg)
+
+    from pcdet.inference.shipped_match import config_of
+    from pcdet.io.checkpoints import read_checkpoint
+
+    return config_of(read_checkpoint(args.ckpt), args.ckpt)
 
 
 def load_experiment(args: argparse.Namespace) -> "Experiment":
@@ -68,20 +80,13 @@ def load_experiment(args: argparse.Namespace) -> "Experiment":
 
 def load_predictor(args: argparse.Namespace) -> "Predictor":
     """Make the predictor of `--ckpt`. Its config is that of `--cfg` or else the checkpoint's, with `--set` applied."""
-    from pcdet.config import load_config
     from pcdet.config.settings import strict_keys
-    from pcdet.config.yaml_format import plain
     from pcdet.inference import Predictor
-    from pcdet.io.checkpoints import read_checkpoint
 
     config = None
-    if args.cfg:
-        config = plain(load_config(args.cfg))
-    elif args.set:
-        config = plain(read_checkpoint(args.ckpt).get("config"))
-
     overridden_keys = []
-    if config is not None:
+    if args.cfg or args.set:
+        config, _ = _read_config(args)
         overridden_keys = apply_overrides(config, args.set)
     load_plugins(args)
 

@@ -10,7 +10,7 @@ from pcdet.errors import PcdetError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the flags of `pcdet test`."""
-    arguments.add_run_arguments(parser)
+    arguments.add_run_arguments(parser, needs_config=False)
     parser.add_argument(
         "--eval_tag", default="default", metavar="NAME", help="names this evaluation's folder (default: %(default)s)"
     )
@@ -47,6 +47,8 @@ def run(args: argparse.Namespace) -> None:
     """Evaluate one checkpoint, or all those of a run."""
     if not (args.ckpt or args.eval_all):
         raise PcdetError("no checkpoint is named", fix="give --ckpt FILE, or --eval_all")
+    if not (args.cfg or args.ckpt):
+        raise PcdetError("--eval_all needs the run's config", fix="give --cfg FILE")
 
     from pcdet.cli.checkpoint_evaluation import CheckpointEvaluation, EvaluationOptions
 

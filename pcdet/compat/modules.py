@@ -4,8 +4,9 @@ Such a module takes OpenPCDet's keywords and does not say what its output's shap
 keywords, and run once on a few made-up points to find its layout.
 """
 
+import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch
 from easydict import EasyDict
 from torch import Tensor, nn
 
+from pcdet.console import log
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch, batch_to_device
 from pcdet.models.component import DenseHead
@@ -22,12 +24,22 @@ from pcdet.models.layout import Layout, Stage
 from pcdet.models.postprocess.selection import Candidates, Detections
 from pcdet.models.postprocess.tta import from_points
 from pcdet.models.run_order import Call, Role
+from pcdet.models.vfe.pillars import as_voxel_coords
 
-# The keys under which a module in each slot may leave its main output.
+# The keys under which a module may leave its main output, from the last that a detector makes to the first.
+_FEATURE_KEYS = (
+    "spatial_features_2d",
+    "spatial_features",
+    "encoded_spconv_tensor",
+    "multi_scale_2d_features",
+    "pillar_features",
+    "voxel_features",
+    "point_features",
+)
 _OUTPUTS = {
     "VFE": ("pillar_features", "voxel_features"),
-    "BACKBONE_3D": ("encoded_spconv_tensor", "multi_scale_2d_features"),
-    "MAP_TO_BEV": ("spatial_features",),
+    "BACKBONE_3D": _FEATURE_KEYS,
+    "MAP_TO_BEV": ("spatial_features", "spatial_features_2d"),
     "BACKBONE_2D": ("spatial_features_2d",),
 }
 # The keywords that OpenPCDet passes to a constructor in each slot, besides `model_cfg`.
@@ -40,6 +52,7 @@ _KEYWORDS = {
     "BACKBONE_2D": ("input_channels",),
     "DENSE_HEAD": ("input_channels", "num_class", "class_names", "predict_boxes_when_training", *_GRID_KEYWORDS),
 }
+_TRANSLATED = "_pillar_coords_from_voxel_coords"  # a key of the batch: translating these back would lose the z
 _PROBE_FRAMES = 2
 _PROBE_POINTS_PER_FRAME = 32
 
@@ -71,16 +84,20 @@ class VFETemplate(nn.Module):
 class _FeatureAdapter:
     """Goes before a module's class, and translates pillars' coordinates.
 
-    pcdet's pillar modules use `pillar_coords`, and OpenPCDet's use `voxel_coords` with a z of 0.
+    pcdet's pillar modules use `pillar_coords`, and OpenPCDet's use `voxel_coords`, whose z may be 0 or not.
     """
 
     def forward(self, batch: Any) -> Batch:
-        if "pillar_coords" in batch:
-            frame, y, x = batch["pillar_coords"].unbind(1)
-            batch["voxel_coords"] = torch.stack([frame, torch.zeros_like(frame), y, x], dim=1)
+        pillars = batch.get("pillar_coords")
+        if pillars is not None and pillars is not batch.get(_TRANSLATED):
+            batch["voxel_coords"] = as_voxel_coords(pillars)
+        voxels = batch.get("voxel_coords")
         batch = super().forward(batch)  # type: ignore[misc]
-        if "pillar_features" in batch and "pillar_coords" not in batch:
-            batch["pillar_coords"] = batch["voxel_coords"][:, [0, 2, 3]].int()
+
+        has_new_rows = pillars is None or batch["voxel_coords"] is not voxels
+        if "pillar_features" in batch and batch.get("pillar_coords") is pillars and has_new_rows:
+            frame, _, y, x = batch["voxel_coords"].int().unbind(1)
+            batch["pillar_coords"] = batch[_TRANSLATED] = torch.stack([frame, y, x], dim=1)
         return batch
 
 
@@ -135,6 +152,7 @@ def adopt(
     layout: Layout,
     data: Layout,
     earlier: Sequence[tuple[Call, nn.Module]],
+    read_next: Collection[str],
 ) -> nn.Module:
     """Build a module that was written for OpenPCDet, so that the detector can use it as a component.
 
@@ -145,6 +163,7 @@ def adopt(
         layout: The layout of its input.
         data: The layout of the detector's input.
         earlier: The components of the earlier slots, each with the way that it is called.
+        read_next: The keys that the next component is built to read. If the module gives one, that is its output.
 
     Returns:
         The module, with the layout of its output as `layout`.
@@ -156,12 +175,20 @@ def adopt(
         problem = f"MODEL.{slot}: {kind.__name__} is in OpenPCDet's style, which this slot does not take yet"
         raise ConfigError(problem, fix="subclass `Component` or one of pcdet's heads (docs/adding-a-model.md)")
     values = _keyword_values(block, layout, data)
-    keywords = {name: values[name] for name in _KEYWORDS[slot]}
+    named = inspect.signature(kind).parameters  # forks pass further keywords, such as `class_names`
+    keywords = {name: value for name, value in values.items() if name in _KEYWORDS[slot] or name in named}
     module = _adapted_class(kind, slot)(model_cfg=EasyDict(block), **keywords)
+    if slot != "DENSE_HEAD" and hasattr(module, "get_loss"):
+        log.warning(f"MODEL.{slot}: {kind.__name__} has a get_loss, which is never called. See docs/porting-a-fork.md.")
     if slot in _OUTPUTS:
         check_grid(layout)
-        batch = _probe([*_runnable(earlier), module], data)
-        layout = _output_layout(batch, _main_output(batch, slot, kind), layout)
+        before, batch = _probe(_runnable(earlier), module, data)
+        given = [key for key in _OUTPUTS[slot] if key in batch]
+        if not given:
+            problem = f"{kind.__name__} adds none of {', '.join(_OUTPUTS[slot])} to the batch"
+            raise ConfigError(problem, fix="make it do so")
+        key = min(given, key=lambda key: (batch[key] is before.get(key), key not in read_next))
+        layout = _output_layout(batch, key, layout, slot)
     module.layout = layout
     return module
 
@@ -207,16 +234,17 @@ def _runnable(earlier: Sequence[tuple[Call, nn.Module]]) -> list[nn.Module]:
 
 
 @torch.no_grad()
-def _probe(components: Sequence[nn.Module], data: Layout) -> Mapping[str, Any]:
-    """Run the components on made-up points, and leave them on the CPU and in the modes that they had."""
-    chain = nn.Sequential(*components)
+def _probe(earlier: Sequence[nn.Module], last: nn.Module, data: Layout) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    """A batch of made-up points before and after the `last` component. All are left on the CPU, in their modes."""
+    chain = nn.Sequential(nn.Sequential(*earlier), last)
     modes = {module: module.training for module in chain.modules()}
     device = torch.device("cpu")
     if torch.cuda.is_available():  # such modules often assume a GPU
         device = torch.device("cuda")
     batch = from_points(_made_up_points(data), _PROBE_FRAMES, data)
     try:
-        return chain.to(device).eval()(batch_to_device(batch, device))
+        before = chain.to(device).eval()[0](batch_to_device(batch, device))
+        return before, last(dict(before))
     finally:
         chain.cpu()
         for module, training in modes.items():
@@ -228,36 +256,36 @@ def _made_up_points(data: Layout) -> Tensor:
     count = _PROBE_FRAMES * _PROBE_POINTS_PER_FRAME
     points = torch.rand(count, 1 + data.channels, generator=torch.Generator().manual_seed(0))
     points[:, 0] = torch.arange(count) // _PROBE_POINTS_PER_FRAME
+    points[0, 1:4] = 1 - 0.5 / torch.tensor(data.grid.cells)  # the last cell, which shows the size of an output's grid
     points[:, 1:4] = points[:, 1:4] * torch.tensor(data.grid.extent) + torch.tensor(data.grid.point_range[:3])
     return points
 
 
-def _main_output(batch: Mapping[str, Any], slot: str, kind: type) -> Any:
-    """The features that the next slot reads: rows, a dense map or a sparse tensor."""
-    for key in _OUTPUTS[slot]:
-        if key not in batch:
-            continue
-        if isinstance(batch[key], dict):  # PillarNet's maps, of which this one has the backbone's stride
-            return batch[key]["x_conv4"]
-        return batch[key]
-    raise ConfigError(f"{kind.__name__} does not add {_OUTPUTS[slot][0]} to the batch", fix="make it do so")
-
-
-def _output_layout(batch: Mapping[str, Any], output: Any, layout: Layout) -> Layout:
-    """Measure the layout of a module's output, given that of its input."""
+def _output_layout(batch: Mapping[str, Any], key: str, layout: Layout, slot: str) -> Layout:
+    """Measure the layout of a module's output under `key`, given that of its input."""
     stages = {}
     for name, stride in batch.get("multi_scale_3d_strides", {}).items():
         stages[name] = Stage(batch["multi_scale_3d_features"][name].features.shape[1], stride)
     layout = layout.replace(stages=stages)
 
+    if "point_features" in batch and "point_coords" in batch and slot == "BACKBONE_3D":
+        width = batch["point_features"].shape[1]
+        layout = layout.replace(keypoint_channels=(width, width), point_key="point_coords")
+
+    output = batch[key]
+    if isinstance(output, dict):  # PillarNet's maps, of which this one has the backbone's stride
+        output = output["x_conv4"]
     if not isinstance(output, Tensor):
         shape = output.spatial_shape
         layout = layout.replace(channels=output.features.shape[1], depth_for=partial(_fixed_depth, shape[0]))
         return _with_width(layout, shape[-1])
     layout = layout.replace(channels=output.shape[1])
-    if output.ndim == 2:  # a row for each voxel
+    if output.ndim > 2:
+        return _with_width(layout, output.shape[-1])
+    if slot == "VFE" or key == "point_features" or len(batch.get("voxel_coords", ())) != len(output) or not len(output):
         return layout
-    return _with_width(layout, output.shape[-1])
+    _, depth, _, cells = (batch["voxel_coords"].amax(0).long() + 1).tolist()  # a backbone may have merged voxels
+    return _with_width(layout.replace(depth_for=partial(_fixed_depth, depth)), cells)
 
 
 def _with_width(layout: Layout, cells: int) -> Layout:

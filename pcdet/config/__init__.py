@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from pcdet.compat import lazy_names
 from pcdet.config.loading import load_config
-from pcdet.config.registry import load_plugin
+from pcdet.config.plugins import load_plugin
 from pcdet.config.settings import Settings
 
 if TYPE_CHECKING:

@@ -1,10 +1,6 @@
-"""Maps the names in a config to classes, and loads the plugin files that add more."""
+"""Maps the names in a config to classes."""
 
-import importlib
-import importlib.util
-import sys
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pcdet.config.settings import Settings, parse_settings
@@ -91,38 +87,3 @@ class Registry(Generic[T]):
 
 def _gives_way(name: str, registered: type) -> bool:
     return name in _NEWER_NAMES and registered.__module__.startswith("pcdet.")
-
-
-def load_plugin(path: str | Path) -> None:
-    """Import a Python file, so that the classes it registers can be named in a config.
-
-    This is what `--plugin` does. The file's folder is appended to `sys.path`, and a second call does nothing.
-
-    Args:
-        path: A `.py` file, whose name no other module has.
-
-    Raises:
-        ConfigError: If there is no such file, or it cannot be imported under its name.
-    """
-    file = Path(path).expanduser().resolve()
-    if not file.is_file() or file.suffix != ".py":
-        raise ConfigError("no such Python file", path=Path(path), fix="give --plugin the path of a .py file")
-
-    # An ordinary import, so that spawned loader workers find the same classes.
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))
-    importlib.invalidate_caches()
-    if _file_of_module(file.stem) != file:
-        problem = f"the plugin cannot be imported as {file.stem!r}, which is taken or not a module name"
-        raise ConfigError(problem, path=file, fix="rename the file")
-    importlib.import_module(file.stem)
-
-
-def _file_of_module(name: str) -> Path | None:
-    """The file that `import name` would run, for a top-level module."""
-    if "." in name:
-        return None
-    spec = importlib.util.find_spec(name)
-    if spec is None or spec.origin is None:
-        return None
-    return Path(spec.origin).resolve()

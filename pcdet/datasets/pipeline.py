@@ -108,6 +108,24 @@ class Pipeline:
         return augmentations + self._processors
 
 
+def missing_steps(data_cfg: Mapping[str, Any]) -> list[str]:
+    """Say which steps an unchecked DATA_CONFIG names that do not exist, one to a line."""
+    augmentor = data_cfg.get("DATA_AUGMENTOR")
+    if not isinstance(augmentor, Mapping):
+        augmentor = {}
+    lists = {
+        _AUGMENTATIONS_KEY: (AUGMENTATIONS, augmentor.get("AUG_CONFIG_LIST"), augmentor.get("DISABLE_AUG_LIST")),
+        _PROCESSORS_KEY: (PROCESSORS, data_cfg.get("DATA_PROCESSOR"), None),
+    }
+    problems = []
+    for key, (registry, blocks, disabled) in lists.items():
+        for position, block in enumerate(blocks if isinstance(blocks, list) else []):
+            name = block.get("NAME") if isinstance(block, Mapping) else None
+            if name and name not in registry and not (isinstance(disabled, list) and name in disabled):
+                problems.append(registry.describe_unknown(name, f"{key}.{position}.NAME"))
+    return problems
+
+
 def _build_augmentations(context: StepContext) -> list[tuple[str, Step]]:
     """The enabled augmentations, each with its NAME."""
     if not context.training:

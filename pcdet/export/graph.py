@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from pcdet.errors import PcdetError
 from pcdet.models import Batch, Detector
+from pcdet.models.backbones_3d.dsvt_backbone import DSVT
 from pcdet.models.dense_heads.anchor_head import AnchorHead
 from pcdet.models.dense_heads.center_head import CenterHead
 from pcdet.models.vfe.pillar_groups import SortedPoints
@@ -68,5 +69,7 @@ def _check_exportable(model: Detector) -> None:
     if model.settings.roi_head:
         raise PcdetError("the model has a second stage, which needs a rotated NMS, and ONNX has none", fix=fix)
     has_pillar_encoder = model.settings.vfe and isinstance(model.vfe, PillarVFE | DynPillarVFE)
+    if any(isinstance(module, DSVT) for module in model.modules()):
+        raise PcdetError("DSVT's sets have sizes that depend on the scan, so it cannot be exported", fix=fix)
     if not has_pillar_encoder or not isinstance(model.dense_head, AnchorHead | CenterHead):
         raise PcdetError("only pcdet's pillar encoders with its anchor or centre heads can be exported", fix=fix)

@@ -13,9 +13,10 @@ from pcdet.config.settings import parse_settings
 from pcdet.datasets import Scene, collate
 from pcdet.datasets.conventions import ScanSettings
 from pcdet.datasets.scene import finite_points, within
-from pcdet.errors import CheckpointError, ConfigError, PcdetError
+from pcdet.errors import ConfigError, PcdetError
 from pcdet.experiment import Experiment
 from pcdet.inference.detection import as_boxes, detect
+from pcdet.inference.shipped_match import config_of
 from pcdet.io.checkpoints import read_checkpoint
 from pcdet.io.scans import Cloud, FieldNames, read_cloud
 from pcdet.io.scans.columns import contradicts_columns
@@ -133,7 +134,8 @@ class Predictor:
         Args:
             path: A checkpoint of pcdet or OpenPCDet.
             device: Such as `cpu` or `cuda:1`. By default a GPU, if there is one.
-            config: A loaded config, in place of the checkpoint's. OpenPCDet's checkpoints have none, and need one.
+            config: A loaded config, in place of the checkpoint's. OpenPCDet's checkpoints have none. Without this they
+                get the one shipped config that they fit, and a warning is logged.
             origin: The point that is subtracted from a scan and added to its boxes, in metres. `each_scan` takes
                 each scan's middle, at the height of its ground.
             intensity_range: The intensities that become 0 and 1.
@@ -148,14 +150,12 @@ class Predictor:
             The predictor.
 
         Raises:
-            CheckpointError: If the checkpoint is unreadable, has no config, or does not fit the model.
+            CheckpointError: If the checkpoint is unreadable, needs a config, or does not fit the model.
             ConfigError: If the config or another argument is malformed.
         """
         path = Path(path)
         checkpoint = read_checkpoint(path)
-        config = config or checkpoint.get("config")
-        if not isinstance(config, Mapping):
-            raise CheckpointError("the checkpoint carries no config", path=path, fix="give the model's YAML with --cfg")
+        config = config or config_of(checkpoint, path)[0]
         predictor = cls(Experiment(config, path), checkpoint, path, choose_device(device), precision)
 
         scan_keys = predictor._scan_settings.model_dump(by_alias=True)

@@ -31,6 +31,11 @@ def frame_sizes(batch: Batch) -> list[int]:
     return np.bincount(_as_array(column).astype(np.int64), minlength=batch["batch_size"]).tolist()
 
 
+def size_unit(batch: Batch) -> str:
+    """What `frame_sizes` counts, for messages."""
+    return "voxels" if batch.get("voxel_coords") is not None else "points"
+
+
 def without_empty_voxels(batch: Batch) -> Batch:
     """Drop the voxels that have no point. Our voxel step makes none, but one that pads to a fixed count does."""
     counts = batch.get("voxel_num_points")

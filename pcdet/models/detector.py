@@ -101,9 +101,9 @@ class Detector(nn.Module):
 
         calls: list[Call] = []
         layout = self.layout
-        for name, block in blocks.items():
+        for name in blocks:
             slot = SLOTS[name]
-            component = self._build_component(slot, block, layout, calls)
+            component = self._build_component(slot, blocks, layout, calls)
             self.add_module(slot.attribute, component)
             calls += calls_of(slot, component)
             layout = handed_on(layout, component.layout, calls[-1].gives)
@@ -114,7 +114,8 @@ class Detector(nn.Module):
         check_grid(layout)
         self._check_last_head()
 
-    def _build_component(self, slot: Slot, block: Mapping[str, Any], layout: Layout, earlier: Sequence[Call]) -> Any:
+    def _build_component(self, slot: Slot, blocks: Mapping[str, Any], layout: Layout, earlier: Sequence[Call]) -> Any:
+        block = blocks[slot.name]
         registry = REGISTRIES[slot.name]
         kind = registry.classes[block["NAME"]]
         if issubclass(kind, Component):
@@ -123,7 +124,7 @@ class Detector(nn.Module):
         from pcdet.compat.modules import adopt
 
         components = [(call, self._component(call)) for call in earlier]
-        return adopt(kind, slot.name, block, layout, self.layout, components)
+        return adopt(kind, slot.name, block, layout, self.layout, components, _read_after(slot, blocks))
 
     def _check_last_head(self) -> None:
         """Check that some head gives boxes, and that the config says how to select among them."""
@@ -334,6 +335,15 @@ class Detector(nn.Module):
         if progress.rois is not None:
             recall |= count_recalled(progress.rois.boxes.unbind(), gt_boxes, settings, "roi")
         return recall
+
+
+def _read_after(slot: Slot, blocks: Mapping[str, Any]) -> tuple[str, ...]:
+    """The keys that the component after a slot reads, as far as its class says."""
+    names = [name for name in blocks if name != "PFE" and SLOTS[name].position > slot.position]
+    if not names:
+        return ()
+    kind = REGISTRIES[names[0]].classes[blocks[names[0]]["NAME"]]
+    return getattr(kind, "needs", ()) or SLOTS[names[0]].needs
 
 
 def _entries(batch: Batch) -> dict[str, Any]:

@@ -52,6 +52,21 @@ def read_model_block(model_cfg: Mapping[str, Any]) -> tuple[ModelSettings, dict[
 
 def refuse_unknown_slots(model_cfg: Mapping[str, Any]) -> None:
     """Refuse a component under a key that is no slot: leaving it out would build another model than was meant."""
+    problems = _unknown_slots(model_cfg)
+    if problems:
+        fix = (
+            f"use one of {', '.join(slot_names())}; remove the block, or set it to null; "
+            "or add the slot with `register_slot`, in a file given with --plugin"
+        )
+        raise ConfigError("\n  ".join([*problems, *_unknown_components(model_cfg)]), fix=fix)
+
+
+def missing_parts(model_cfg: Mapping[str, Any]) -> list[str]:
+    """Say which slots and components a MODEL block names that do not exist, one to a line."""
+    return [*_unknown_slots(model_cfg), *_unknown_components(model_cfg)]
+
+
+def _unknown_slots(model_cfg: Mapping[str, Any]) -> list[str]:
     problems = []
     unknown_keys = [key for key in model_cfg if key not in SLOTS and key != "POST_PROCESSING"]
     for key in unknown_keys:
@@ -63,22 +78,24 @@ def refuse_unknown_slots(model_cfg: Mapping[str, Any]) -> None:
         if similar:
             problem += f" (did you mean {similar}?)"
         problems.append(problem)
-    if problems:
-        fix = (
-            f"use one of {', '.join(slot_names())}; remove the block, or set it to null; "
-            "or add the slot with `register_slot`, in a file given with --plugin"
-        )
-        raise ConfigError("\n  ".join(problems), fix=fix)
+    return problems
+
+
+def _unknown_components(model_cfg: Mapping[str, Any]) -> list[str]:
+    problems = []
+    for slot in slot_names():
+        block = model_cfg.get(slot)
+        if isinstance(block, Mapping) and block.get("NAME") not in REGISTRIES[slot]:
+            problems.append(REGISTRIES[slot].describe_unknown(block.get("NAME"), f"MODEL.{slot}.NAME"))
+    return problems
 
 
 def _check_component_names(blocks: Mapping[str, Any]) -> None:
     """Name every missing component at once."""
-    problems = []
     for slot, block in blocks.items():
         if not isinstance(block, Mapping):
             problem = f"MODEL.{slot} should be a block of `KEY: value` lines, but is {block!r:.60}"
             raise ConfigError(problem, fix=f"name the component with MODEL.{slot}.NAME")
-        if block.get("NAME") not in REGISTRIES[slot]:
-            problems.append(REGISTRIES[slot].describe_unknown(block.get("NAME"), f"MODEL.{slot}.NAME"))
+    problems = _unknown_components(blocks)
     if problems:
         raise ConfigError("\n  ".join(problems), fix=UNKNOWN_NAME_FIX)

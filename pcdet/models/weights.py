@@ -72,6 +72,12 @@ def apply_weights(
     return _summary(model, fitting, report, path), bool(report)
 
 
+def fits_exactly(model: nn.Module, stored: Weights) -> bool:
+    """Whether a checkpoint's `model_state` has the model's keys and shapes, and no others."""
+    wanted = {key: value.shape for key, value in model.state_dict().items() if not _is_counter(key)}
+    return wanted == {key: value.shape for key, value in _in_our_layout(model, stored).items() if not _is_counter(key)}
+
+
 def read_overlay(model: nn.Module, path: Path) -> Weights:
     """Read those weights of a file that fit the model, to lay them over another checkpoint's. The log names the rest.
 

@@ -35,7 +35,14 @@ class NormRelu(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, deviation: Tensor, counts: Tensor | None, relu: bool
+        ctx: Any,
+        features: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        mean: Tensor,
+        deviation: Tensor,
+        counts: Tensor | None,
+        relu: bool,
     ) -> Tensor:
         features = features.contiguous()
         cut_off = torch.full_like(mean, 0 if relu else torch.nan)

@@ -1,6 +1,6 @@
 """Runs a BatchNorm and the ReLU after it as one operator, which is faster on the CPU.
 
-It is also more exact. torch sums a channel's rows one by one in float32, which a deep network turns into errors of 0.5%.
+It is also more exact. torch adds up the rows one by one in float32, which a deep network turns into errors of 0.5%.
 
 The two layers stay in the model with their parameters and statistics, but they are not called. So this is done only
 where nobody can tell: `can_fuse` asks that of the layers, and `suits_cpu_kernels` of their input.

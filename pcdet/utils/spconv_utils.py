@@ -1,5 +1,5 @@
 """OpenPCDet's import path for `pcdet.compat.spconv_utils`."""
 
-from pcdet.compat.spconv_utils import replace_feature, spconv
+from pcdet.compat.spconv_utils import find_all_spconv_keys, replace_feature, spconv
 
-__all__ = ["replace_feature", "spconv"]
+__all__ = ["find_all_spconv_keys", "replace_feature", "spconv"]

@@ -10,10 +10,11 @@ from pcdet.config.settings import parse_settings
 from pcdet.errors import ConfigError
 from pcdet.experiment import Experiment
 from pcdet.io.checkpoints import write_checkpoint
-from pcdet.models import load_weights
+from pcdet.models import PointHead, load_weights
 from pcdet.models.batch_parts import select_frames
 from pcdet.models.roi_heads.proposals import Rois
 from pcdet.training import GuardedStep, GuardSettings
+from pcdet.training.optimizers import build_optimizer
 from pcdet.training.settings import OptimizationSettings
 
 pytestmark = pytest.mark.filterwarnings("error::pcdet.config.settings.UnknownKeyWarning")
@@ -26,9 +27,13 @@ def propose_near_the_labels(model, batch, shift=0.05):
     model.roi_head.propose = lambda _: Rois(labels[..., :7] + shift * (labels[..., 7:] > 0), labels[..., 7].long())
 
 
+def first_stage(model):
+    return model.dense_head or model.point_head
+
+
 def take_a_step(path):
     model, make_batch = shrunk(path)
-    batch = make_batch((300, 10), (200, 2))
+    batch = make_batch((300, max(10, len(model.layout.class_names))), (200, 2))
     keys = set(batch)
     if model.settings.roi_head:
         propose_near_the_labels(model, batch)
@@ -61,6 +66,40 @@ def test_no_points_one_point_and_no_boxes(path):
 
 
 @every_model
+@pytest.mark.long
+def test_half_precision_gives_about_the_same_loss_and_detects(path):
+    model, make_batch = shrunk(path)
+    batch = make_batch((300, 5), (200, 1))
+    losses = []
+    for enabled in (False, True):
+        torch.manual_seed(0)
+        with torch.autocast("cpu", enabled=enabled):
+            _, terms, _ = model(batch)
+        losses.append(terms.get("rpn_loss", terms.get("point_loss")))
+    assert losses[1].item() == pytest.approx(losses[0].item(), rel=0.2)
+    with torch.autocast("cpu"), torch.no_grad():
+        assert [frame["pred_boxes"].dtype for frame in model.eval()(batch)[0]] == [torch.float32] * 2
+
+
+def test_without_voxels_the_guards_budget_counts_points():
+    model, make_batch = shrunk(ROOT / "cfgs/kitti_models/pointrcnn.yaml")
+    incidents = []
+    optimizer = torch.optim.SGD(model.parameters())
+    step = GuardedStep(model, optimizer, GuardSettings(voxel_budget=250), on_incident=incidents.append)
+    assert step(make_batch((300, 2), (300, 2), (300, 2))).frames == 3
+    assert [incident.detail for incident in incidents] == ["2 micro-batches for a budget of 250 points"]
+
+
+def count_before_forward(head, has_random_points):
+    """The points on objects, and a sparse map's peaks, are known only after forward. So a part counts its own."""
+    if isinstance(head, PointHead):
+        key = "point_logits" if "point_logits" in head.gives else "foreground_logits"
+        weight = 0 if has_random_points else 1e-3
+        head.losses = lambda own: {"sum": getattr(own[key], "features", own[key]).sum() * weight / own["batch_size"]}
+    head.counts_peaks_on_the_map = False
+
+
+@every_model
 def test_a_split_batch_has_the_whole_ones_gradient(path):
     model, make_batch = shrunk(path)
     batch, gradients = make_batch((300, 5), (100, 0), (200, 1)), []
@@ -70,12 +109,15 @@ def test_a_split_batch_has_the_whole_ones_gradient(path):
         for norm in norms:
             norm.momentum = 1
         model.double()(batch)
+    if model.dense_head and model.dense_head.layout.stride == 1:  # float32 cannot sum so many cells to 1e-5
+        batch |= {key: batch[key].double() for key in ("points", "voxels", "gt_boxes") if key in batch}
+        model.double()
     for norm in norms:
         norm.eval()
     if model.settings.roi_head:  # a second stage draws its RoIs at random, and normalises over each part
         model.roi_head.prediction_weights = (0,) * len(model.roi_head.prediction_weights)
-    if model.settings.point_head:
-        model.point_head.losses = lambda own: {"nothing": 0 * own["point_logits"].sum()}
+    for head in model.children():
+        count_before_forward(head, has_random_points=bool(model.settings.pfe) and "rois" in model.pfe.needs)
     for most in (None, 2):
         own = copy.deepcopy(model)
         assert (
@@ -92,8 +134,9 @@ def test_no_proposals_and_no_foreground(path):
     propose_near_the_labels(model, batch, shift=50)
     far = model(batch)
     del model.roi_head.propose
-    found = model.dense_head.candidates
-    model.dense_head.candidates = lambda own: found(own)._replace(boxes=found(own).boxes * torch.inf)
+    name = "proposals" if getattr(first_stage(model), "selects_rois", False) else "candidates"
+    found = getattr(first_stage(model), name)
+    setattr(first_stage(model), name, lambda own: found(own)._replace(boxes=found(own).boxes * torch.inf))
     for total, terms, _ in (far, model(batch)):
         total["loss"].backward()
         assert terms["rcnn_loss"] > 0
@@ -104,37 +147,63 @@ def test_no_proposals_and_no_foreground(path):
 
 
 THEIRS = {
-    "kitti_models": """
-        second second_multihead pillarnet pointpillar pointpillar_newaugs pointpillar_pyramid_aug
-        second_iou voxel_rcnn_car pv_rcnn""",
-    "waymo_models": """
-        second pointpillar_1x pillarnet centerpoint centerpoint_4frames centerpoint_dyn_pillar_1x centerpoint_pillar_1x
-        centerpoint_without_resnet pv_rcnn""",
-    "once_models": "second pointpillar centerpoint pv_rcnn",
     "argo2_models": "cbgs_voxel01_voxelnext",
     "custom_models": "second pv_rcnn",
+    "hednet_models": "hednet_1f_1x_waymo",
+    "kitti_models": """
+        second second_multihead pillarnet pointpillar pointpillar_newaugs pointpillar_pyramid_aug second_iou
+        voxel_rcnn_car pv_rcnn pv_rcnn_plusplus_reproduced_by_community PartA2 PartA2_free pointrcnn pointrcnn_iou""",
+    "lyft_models": "cbgs_second_multihead cbgs_second-nores_multihead",
     "nuscenes_models": """
         cbgs_second_multihead cbgs_pp_multihead cbgs_dyn_pp_centerpoint cbgs_pillar0075_res2d_centerpoint
         cbgs_voxel01_res3d_centerpoint cbgs_voxel0075_res3d_centerpoint cbgs_voxel0075_voxelnext
         cbgs_voxel0075_voxelnext_doubleflip transfusion_lidar""",
+    "once_models": "second pointpillar centerpoint pv_rcnn pointrcnn",
+    "safdnet_models": "safdnet_1f_1x_waymo",
+    "waymo_models": """
+        second pointpillar_1x pillarnet centerpoint centerpoint_4frames centerpoint_dyn_pillar_1x centerpoint_pillar_1x
+        centerpoint_without_resnet pv_rcnn pv_rcnn_with_centerhead_rpn pv_rcnn_plusplus pv_rcnn_plusplus_resnet
+        pv_rcnn_plusplus_resnet_2frames PartA2 dsvt_pillar dsvt_voxel voxel_rcnn_with_centerhead_dyn_voxel
+        voxelnext2d_ioubranch voxelnext_ioubranch_large""",
 }
+REFUSED = {
+    "kitti_models/CaDDN": "'images'.*calculate_grid_size.*downsample_depth_map.*ImageVFE.*Conv2DCollapse",
+    "kitti_models/voxel_rcnn_car_focal_multimodal": "'images'.*VoxelBackBone8xFocal",
+    "nuscenes_models/bevfusion": "CAMERA_CONFIG.*imgaug.*image_normalize.*SwinTransformer.*DepthLSS.*ConvFuser",
+    "waymo_models/mppnet_4frames": "USE_PREDBOX.*MPPNetHead",
+    "waymo_models/mppnet_16frames": "USE_PREDBOX.*MPPNetHead",
+    "waymo_models/mppnet_e2e_memorybank_inference": "MPPNetHeadE2E",
+}
+ACCEPTED = [f"{group}/{name}" for group, names in THEIRS.items() for name in names.split()]
 
 
-@pytest.mark.parametrize("name", [f"{group}/{name}" for group, names in THEIRS.items() for name in names.split()])
+@pytest.mark.parametrize("name", ACCEPTED)
+@pytest.mark.filterwarnings("ignore:DATA_CONFIG.EVAL_LYFT_IOU_LIST")  # Lyft's own metric is not implemented
 @pytest.mark.long
 def test_openpcdets_configs_take_a_step_and_ours_have_their_weights(shared, name):
     theirs = shared / "data" / "openpcdet_cfgs" / "cfgs" / f"{name}.yaml"
     config = load_config(theirs)
     Experiment(config, theirs)
-    parse_settings(OptimizationSettings, config.OPTIMIZATION, "")
-    model = take_a_step(theirs)
+    settings = parse_settings(OptimizationSettings, config.OPTIMIZATION, "")
+    model, make_batch = shrunk(theirs, in_range_only=True)
+    assert GuardedStep(model, build_optimizer(model, settings))(make_batch((300, 10))).frames == 1
     if (ours := ROOT / "cfgs" / f"{name}.yaml").exists():
-        shrunk(ours)[0].load_state_dict(model.state_dict())
+        shrunk(ours, in_range_only=True)[0].load_state_dict(model.state_dict())
 
 
-def test_a_config_of_a_model_that_is_missing_names_its_components(shared):
-    with pytest.raises(ConfigError, match=r"(?s)UNetV2.*PointIntraPartOffsetHead.*PartA2FCHead"):
-        shrunk(shared / "data" / "openpcdet_cfgs" / "cfgs" / "kitti_models" / "PartA2.yaml")
+def test_the_others_are_refused_with_all_that_they_lack(shared):
+    folder = shared / "data" / "openpcdet_cfgs" / "cfgs"
+    assert {f"{path.parent.name}/{path.stem}" for path in folder.glob("*_models/*")} == {*ACCEPTED, *REFUSED}
+    for name, lacking in REFUSED.items():
+        with pytest.raises(ConfigError, match=f"(?s){lacking}"):
+            Experiment(load_config(folder / f"{name}.yaml"), folder).build_model()
+
+
+def test_a_config_is_refused_with_its_missing_steps_slots_and_components_at_once():
+    changes = {"DATA_CONFIG.FOV_POINTS_ONLY": "3", "DATA_CONFIG.DATA_PROCESSOR.0.NAME": "blur"}
+    changes |= {"MODEL.NECK.NAME": "Pyramid", "MODEL.VFE.NAME": "Lift"}
+    with pytest.raises(ConfigError, match=r"(?s)FOV_POINTS_ONLY.*blur.*NECK.*Lift"):
+        Experiment(load_config(ROOT / "cfgs/kitti_models/second.yaml", list(changes.items())), ROOT)
 
 
 @every_model
@@ -143,16 +212,16 @@ def test_a_frame_has_the_same_detections_in_any_batch_and_nan_scores_are_refused
     batch = make_batch((300, 2), (0, 0), (200, 1))
     del batch["gt_boxes"]
     batch |= {key: batch[key].double() for key in ("points", "voxels", "image_from_lidar") if key in batch}
-    model.dense_head.mirrors = ()  # their voxels are float32
+    first_stage(model).mirrors = ()  # their voxels are float32
     with torch.no_grad():
-        for parameter in model.dense_head.parameters():
+        for parameter in first_stage(model).parameters():
             parameter[parameter < -2] = 1  # the biases that make all scores start low
         together, _ = model.double().eval()(batch)
         [alone], _ = model(select_frames(batch, [2]))
         assert len(alone["pred_scores"])
         torch.testing.assert_close(alone["pred_scores"], together[2]["pred_scores"])
 
-        for parameter in model.dense_head.parameters():
+        for parameter in first_stage(model).parameters():
             parameter.fill_(torch.nan)
         with pytest.raises(FloatingPointError, match="NaN"):
             model(batch)

@@ -23,7 +23,7 @@ from pcdet.models.vfe.mean import MeanVFE
     ],
 )
 def test_what_the_shipped_models_read(name, points, averaged):
-    [path] = [path for path in SHIPPED if path.stem == name]
+    path = next(path for path in SHIPPED if path.stem == name)
     inputs = inputs_of(Experiment(load_config(path), path).build_model())
     assert (inputs.points, inputs.averaged_voxels is not None) == (points, averaged)
 

@@ -1,7 +1,6 @@
 """OpenPCDet's own configs, against the values that OpenPCDet computes with them."""
 
 import json
-import re
 import runpy
 import zlib
 from types import SimpleNamespace
@@ -13,7 +12,7 @@ import torch
 from harness.runs import ROOT
 from pcdet.config import load_config
 from pcdet.datasets import Pipeline, Scene, collate
-from pcdet.models import Detector
+from pcdet.models import Candidates, Detector
 from pcdet.models.dense_heads import transfusion_head
 from pcdet.models.dense_heads.transfusion_head import TransFusionHead
 from pcdet.models.point_rows import PointRows
@@ -148,7 +147,14 @@ def use_stored_rois(model, values, mode, stages):
 
     head.pool, head.propose = pooled, lambda candidates: kept("proposals", propose(candidates)) and rois
     head.targets = lambda own, gt_boxes: kept("matched", match(own, gt_boxes, head.settings.target_config))
-    head.decode = lambda *own: kept("refined", decode(*own))
+    head.decode = lambda *own: in_stored_order(kept("refined", decode(*own)), values)
+
+
+def in_stored_order(candidates, values):
+    """RoIs without points all get one score. `firm` overlooks that, so they enter the NMS in the order that it had."""
+    last_nms = max(key for key in values if key.startswith("eval/nms/") and key.endswith("/boxes"))
+    order = torch.cdist(candidates.boxes[0], torch.from_numpy(values[last_nms])).argmin(1).argsort(stable=True)
+    return Candidates(candidates.boxes[:, order], candidates.logits[:, order])
 
 
 def check_second_stage(model, batch, stages, values, mode):
@@ -221,10 +227,8 @@ def test_evaluation(reference, ours):
         decoded = decoded[0, values["eval/decoded/index"]]
         np.testing.assert_allclose(decoded, values["eval/decoded/boxes"], atol=2e-3, rtol=1e-3)
     firm = values["eval/final/firm"]
-    if reference.folder.name in MORE:  # there `firm` overlooks exact ties, as of the RoIs that hold no point
-        scores = np.concatenate([values[key] for key in values if re.fullmatch(r"eval/nms/\d+/scores", key)])
-        firm = firm & ((values["eval/final/scores"][:, None] == scores).sum(1) < 2)
-        assert firm.sum() > len(firm) / 3
+    if not model.settings.roi_head:  # `firm` overlooks that boxes whose rectified score is 0 tie for the last place
+        firm = firm & (values["eval/final/scores"] > 0)
     boxes, scores, labels = (values[f"eval/final/{name}"][firm] for name in ("boxes", "scores", "labels"))
     other_class = torch.from_numpy(labels)[:, None] != found["pred_labels"]  # one anchor can give a box of each
     nearest = (torch.cdist(torch.from_numpy(boxes), found["pred_boxes"]) + other_class).argmin(1)

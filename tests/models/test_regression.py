@@ -1,7 +1,7 @@
 """Every shipped model's numbers on a simulated scan, so that they are pinned without outside data too.
 
-The values are those of release 2ac76e4, which `test_reference.py` ties to OpenPCDet's. After adding a config, write
-its values with `python -m tests.models.test_regression CONFIG`. Change others only to correct a wrong result.
+A model's values are those of its first release, which `test_reference.py` ties to OpenPCDet's. After adding a config,
+write its values with `python -m tests.models.test_regression CONFIG`. Change others only to correct a wrong result.
 """
 
 import json
@@ -38,8 +38,8 @@ def around_the_nearest_car(scenes, layout):
     points[:, :2] -= shift
     car[:2] -= shift
     points = points[(np.abs(points[:, :2]) < layout.grid.point_range[3]).all(axis=1)]
-    if layout.channels == 5:  # nuScenes has a time, and velocities
-        points = np.column_stack([points, np.zeros(len(points))])
+    if layout.channels in (5, 6):  # nuScenes has a time, and velocities; Waymo has an elongation too
+        points = np.pad(points, ((0, 0), (0, layout.channels - 4)))
         car = np.append(car, [1, -2])
     if layout.channels == 8:  # VirConv has a colour and a tag
         points = np.column_stack([points, points[:, [3, 3, 3]], np.resize([REAL, VIRTUAL], len(points))])
@@ -64,17 +64,18 @@ def measure(config, scenes):
     torch.manual_seed(0)
     model, _ = shrunk(config)
     predictions = []
-    model.dense_head.register_forward_hook(lambda _, __, output: predictions.append(output))
+    head = model.dense_head or model.point_head
+    head.register_forward_hook(lambda _, __, output: predictions.append(output))
     result, terms, _ = model(around_the_nearest_car(scenes, model.layout))
     result["loss"].backward()
     values = {name: float(term) for name, term in terms.items()}
     with torch.no_grad():
-        box = best_box(model.dense_head.decode(predictions[0]))
+        box = best_box(getattr(head, "decode", head.candidates)(predictions[0]))
     values |= {f"box {column}": float(value) for column, value in enumerate(box)}
 
     components = dict(model.named_children())
     if "roi_head" in components:  # its BatchNorm sees four RoIs here, which blows up rounding on the way back
-        components = {"dense_head": model.dense_head}
+        components = {name: component for name, component in components.items() if component is head}
     for name, component in components.items():
         gradients = [parameter.grad.flatten() for parameter in component.parameters()]
         if gradients:

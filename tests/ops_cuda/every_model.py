@@ -1,26 +1,40 @@
-"""Each kind of model takes a step and detects on the simulated accelerator. Prints its stalls and their budgets."""
+"""A config's model takes a step and detects on the simulated accelerator. Prints its stalls and their budgets."""
 
 import json
+import sys
 from collections import Counter
+from pathlib import Path
 from unittest import mock
 
 import torch
 
 from harness.accelerator import DEVICE, plugged_in, stalls
-from harness.shrunk import KINDS, name_of, shrunk
+from harness.shrunk import shrunk
 from pcdet.inference.detection import detect
 from pcdet.models.memory_format import place_model
 from pcdet.ops.boxes import NMS_SORTED
 from pcdet.training import GuardedStep, GuardSettings
 
+DYNAMIC = ("DynPillarVFE", "DynamicPillarVFESimple2D", "DynMeanVFE", "DynamicVoxelVFE", "PartA2FCHead")
+
 
 def features_budget(model):
-    """Each strided layer, sparse tensor and dynamic encoder."""
+    """Each strided level, sparse tensor and dynamic encoder."""
     kinds = Counter(type(module).__name__ for module in model.modules())
-    layers = kinds["SparseConv2d"] + kinds["SparseConv3d"]
-    encoders = kinds["DynPillarVFE"] + kinds["DynamicPillarVFESimple2D"]
-    in_image = kinds["NoiseResistantBlock"]
-    return in_image + layers + (layers > 0) + kinds["VoxelNeXtHead"] + encoders
+    levels = strided_layers(model)
+    if kinds["SparseCenterHead"]:  # all its branches share the sites that they add
+        levels -= max(0, strided_layers(model.dense_head) - 1)
+    if kinds["HEDNet"]:  # its later blocks find the first one's levels
+        levels -= strided_layers(model.backbone_3d.sed_layers[1:])
+    tensors = (levels > 0) + kinds["VoxelNeXtHead"] + 2 * kinds["SparseHEDNet"] + kinds["PartA2FCHead"]
+    if kinds["DSVT"]:
+        levels += len(model.backbone_3d.settings.d_model)
+    encoders = sum(kinds[name] for name in DYNAMIC) + ((model.settings.pfe or {}).get("SAMPLE_METHOD") == "SPC")
+    return kinds["NoiseResistantBlock"] + levels + tensors + encoders
+
+
+def strided_layers(module):
+    return sum(type(layer).__name__ in ("SparseConv2d", "SparseConv3d") for layer in module.modules())
 
 
 def count_stalls(function, *arguments):
@@ -47,7 +61,7 @@ def measure(path):
         place_model(model, DEVICE)
         whole = count_stalls(guard(None), batch)
         split = count_stalls(guard(GuardSettings(frames_per_pass=1)), batch)
-        model.dense_head.mirrors = ()  # each mirror image is a batch of its own
+        (model.dense_head or model).mirrors = ()  # each mirror image is a batch of its own
         detection = count_stalls(detect, model.eval(), batch, incidents.append)
     assert not incidents, (path, incidents)
     return {
@@ -57,4 +71,4 @@ def measure(path):
     }
 
 
-print(json.dumps({name_of(path): measure(path) for path in KINDS}))
+print(json.dumps(measure(Path(sys.argv[1]))))

@@ -9,6 +9,7 @@ import torch
 
 from harness import dense
 from harness.runs import FEW_VOXELS, ROOT, pcdet, tiny_experiment
+from harness.shrunk import KINDS, name_of
 from pcdet.datasets.loading.frame_dataset import Request
 from pcdet.ops import declared_operators, use_backend
 
@@ -76,14 +77,13 @@ def test_sticky_errors_on_the_simulated_accelerator(two_frames, tmp_path):
 
 
 @pytest.mark.long
-def test_every_shipped_model_stays_within_the_budget_of_stalls():
-    result = subprocess.run(
-        [sys.executable, "-m", "tests.ops_cuda.every_model"], cwd=ROOT, capture_output=True, text=True
-    )
+@pytest.mark.parametrize("path", KINDS, ids=name_of)
+def test_every_shipped_model_stays_within_the_budget_of_stalls(path):
+    command = [sys.executable, "-m", "tests.ops_cuda.every_model", path]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    for model, counts in json.loads(result.stdout).items():
-        for job, (stalls, budget) in counts.items():
-            assert stalls == budget, (model, job)
+    for job, (stalls, budget) in json.loads(result.stdout).items():
+        assert stalls == budget, job
 
 
 def test_a_wrong_kernel_and_one_that_fails_are_caught_and_training_goes_on(

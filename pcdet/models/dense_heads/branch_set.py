@@ -24,7 +24,7 @@ _WHERE = "MODEL.DENSE_HEAD.SEPARATE_HEAD_CFG.HEAD_DICT"
 _LARGEST_LOG_SIZE = 5  # 148 m; an untrained head's sizes could otherwise overflow in a loss
 
 
-class _AnyKey:
+class _AnyKey(frozenset[str]):
     def __contains__(self, key: object) -> bool:
         return True
 

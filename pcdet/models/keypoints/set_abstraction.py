@@ -38,7 +38,7 @@ class VectorSourceSettings(VectorPoolSettings, _SourceSettings):
     """How keypoints pool one source of features by vector pooling."""
 
     input_channels: PositiveInt | None = None
-    """The default of NUM_REDUCED_CHANNELS. It need not be the stage's width, and in some of OpenPCDet's files is not."""
+    """The default of NUM_REDUCED_CHANNELS. It need not be the stage's width, and in some of OpenPCDet's is not."""
 
     def reduced_channels(self, c_in: int) -> int:
         return super().reduced_channels(self.input_channels or c_in)

@@ -140,7 +140,7 @@ class Residual(nn.Module):
         hidden = self.bn2(self.conv2(hidden))
         return (hidden + self.shortcut(x)).relu()
 
-    def shortcut(self, x: Tensor) -> Tensor:
+    def shortcut(self, x: Any) -> Tensor:
         """What is added before the last ReLU."""
         return x
 
@@ -166,4 +166,7 @@ class SparseResidual(Residual, sparse.SparseModule):
         """Features `[rows, channels]` -> the same shape, on the same coordinates."""
         hidden = normalised_features(self.conv1, self.bn1, x, relu=True)
         hidden = normalised_features(self.conv2, self.bn2, x.replace_feature(hidden), relu=False)
-        return x.replace_feature((hidden + x.features).relu())
+        return x.replace_feature((hidden + self.shortcut(x)).relu())
+
+    def shortcut(self, x: Any) -> Tensor:
+        return x.features

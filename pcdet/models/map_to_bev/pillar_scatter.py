@@ -29,6 +29,7 @@ class PointPillarScatter(Component):
     needs = ("pillar_features", "pillar_coords")
     gives = ("spatial_features", "spatial_features_stride")
     channels_last = False
+    _depth = 1
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
         stated = settings.num_bev_features
@@ -48,7 +49,7 @@ class PointPillarScatter(Component):
         channels = [features.shape[1]]
         in_cell: tuple[slice | Tensor, ...] = (slice(None),)
         if z is not None:
-            channels.append(self.layout.depth)
+            channels.append(self._depth)
             in_cell += (z,)
         if self.channels_last:
             canvas = features.new_zeros(batch["batch_size"], ny, nx, *channels)
@@ -74,15 +75,16 @@ class PointPillarScatter3d(PointPillarScatter):
         """The keys of PointPillarScatter3d."""
 
         input_shape: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
-        """The input's cells along x, y and z. They follow from the grid and the backbone, and only z is checked."""
+        """The input's cells along x, y and z. They follow from the grid and the backbone, so only z is read."""
 
     needs = ("pillar_features", "voxel_coords")
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
-        if settings.input_shape and settings.input_shape[2] != layout.depth:
-            problem = f"MODEL.MAP_TO_BEV.INPUT_SHAPE is {settings.input_shape[2]} high, but the input {layout.depth}"
+        self._depth = settings.input_shape[2] if settings.input_shape else layout.depth
+        if self._depth < layout.depth:
+            problem = f"MODEL.MAP_TO_BEV.INPUT_SHAPE is {self._depth} high, but its input {layout.depth}"
             raise ConfigError(problem, fix="remove the key")
-        super().__init__(settings, layout.replace(channels=layout.channels * layout.depth))
+        super().__init__(settings, layout.replace(channels=layout.channels * self._depth))
 
     def forward(self, batch: Batch) -> Batch:
         frame, z, y, x = batch["voxel_coords"].long().unbind(1)

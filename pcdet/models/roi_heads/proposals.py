@@ -72,12 +72,13 @@ def propose(candidates: Candidates, nms: ProposalNmsSettings) -> Rois:
 @torch.no_grad()
 def as_rois(selected: Selected) -> Rois:
     """All boxes that are not ruled out, in their order, and then padding. There is at least one place."""
+    boxes = functional.pad(selected.boxes[..., :7], (0, 0, 0, 1))
     logits, classes = functional.pad(selected.logits, (0, 0, 0, 1), value=-torch.inf).max(2)
-    is_kept = logits.isfinite()
+    is_kept = boxes.isfinite().all(2) & logits.isfinite()
     places = max(1, selected.boxes.shape[1])
     if is_kept.is_cpu:  # on any other device, counting them would be a host read
         places = max(1, int(is_kept.sum(1).max()))
-    return _kept_first(functional.pad(selected.boxes[..., :7], (0, 0, 0, 1)), classes, is_kept, places)
+    return _kept_first(boxes, classes, is_kept, places)
 
 
 def _kept_first(boxes: Tensor, classes: Tensor, is_kept: Tensor, places: int) -> Rois:

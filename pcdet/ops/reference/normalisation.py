@@ -1,7 +1,7 @@
 """The passes of a fused BatchNorm and ReLU over float32 features `[N, C]`.
 
-`affine: [4, C]` holds each channel's mean, its scale (the weight over the standard deviation), its bias and its cut-off.
-A value up to the cut-off becomes zero. So 0 makes a ReLU, and NaN, which compares with nothing, makes none.
+`affine: [4, C]` holds each channel's mean, its scale (the weight over the standard deviation), its bias and its
+cut-off. A value up to the cut-off becomes zero. So 0 makes a ReLU, and NaN, which compares with nothing, makes none.
 """
 
 import torch

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
+from pcdet.models.batch_parts import size_unit
 from pcdet.runtime.devices import free_memory
 from pcdet.runtime.faults import Fault, RestartNeeded, examine
 from pcdet.runtime.incidents import Action, Cause
@@ -107,5 +108,6 @@ class GradientAccumulator:
             free_memory(self._runner.device)
         action = work.plan.recover(failure.micro_batch, cause)
         if action is Action.THIN:
-            detail = f"keeping {work.plan.thinner_share(failure.micro_batch):.0%} of the frame's voxels; {detail}"
+            share = work.plan.thinner_share(failure.micro_batch)
+            detail = f"keeping {share:.0%} of the frame's {size_unit(work.batch)}; {detail}"
         work.report(cause, action, detail, failure.micro_batch)

@@ -8,7 +8,7 @@ from pcdet.training.settings import GuardSettings
 
 _WINDOW = 500  # steps over which the share is taken
 # These keep the weights' shapes, so the run can go on from its checkpoint.
-_SMALLER_SCENES = "raise VOXEL_SIZE in x and y, or narrow POINT_CLOUD_RANGE in x and y"
+_SMALLER_SCENES = "raise VOXEL_SIZE in x and y, or narrow POINT_CLOUD_RANGE in x and y, or lower any NUM_POINTS"
 _ADVICE = {
     Cause.NON_FINITE: "`pcdet replay` on the output folder names the module, and `pcdet check` any extreme values",
     Cause.SPIKE: (

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from pcdet.models import Batch
-from pcdet.models.batch_parts import frame_names, frame_sizes, without_empty_voxels
+from pcdet.models.batch_parts import frame_names, frame_sizes, size_unit, without_empty_voxels
 from pcdet.runtime.incidents import Action, Cause, Incident
 from pcdet.training.guard.micro_batches import MicroBatch, MicroBatchPlan
 from pcdet.training.guard.voxel_budget import VoxelBudget
@@ -49,7 +49,7 @@ class RankWork:
                 self.report(Cause.NO_VOXELS, Action.LEAVE_OUT, micro_batch=MicroBatch((frame,)))
         count = len(self.plan.micro_batches)
         if count > 1 and sum(sizes) > self.plan.max_voxels:
-            detail = f"{count} micro-batches for a budget of {self.plan.max_voxels:,.0f} voxels"
+            detail = f"{count} micro-batches for a budget of {self.plan.max_voxels:,.0f} {size_unit(self.batch)}"
             self.report(Cause.OVER_BUDGET, Action.SPLIT, detail)
 
     @property

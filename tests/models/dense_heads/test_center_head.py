@@ -83,12 +83,15 @@ def test_the_targets_decode_to_the_boxes_and_have_no_box_loss():
         ({"CLASS_NAMES_EACH_HEAD": [["A"], ["B"]]}, "does not divide"),
         ({"TARGET_ASSIGNER_CONFIG": {"FEATURE_MAP_STRIDE": 8}}, "set it to 2"),
         ({"SEPARATE_HEAD_CFG": {"HEAD_ORDER": ["center", "dim"]}}, "HEAD_ORDER must be"),
-        ({"SEPARATE_HEAD_CFG": {"HEAD_DICT": {"mass": {"out_channels": 1}}}}, "(?s)no head branch is named mass.*plugin"),
+        (
+            {"SEPARATE_HEAD_CFG": {"HEAD_DICT": {"mass": {"out_channels": 1}}}},
+            "(?s)no head branch is named mass.*plugin",
+        ),
         ({"SEPARATE_HEAD_CFG": {"HEAD_DICT": {"dim": {"out_channels": 2}}}}, "dim.out_channels is 2, but .* has 3"),
         ({"SEPARATE_HEAD_CFG": {"HEAD_DICT": {"vel": {}}}}, "vel is a part of a box, but HEAD_ORDER has only"),
         ({"SEPARATE_HEAD_CFG": {"HEAD_DICT": {"hm": {}}}}, "use NUM_HM_CONV"),
         ({"SEPARATE_HEAD_CFG": {"HEAD_DICT": ["dim"]}}, "HEAD_DICT should be a block"),
-        ({"POST_PROCESSING": {"USE_IOU_TO_RECTIFY_SCORE": True}}, "RECTIFY_SCORE needs an entry `iou`"),
+        ({"POST_PROCESSING": {"USE_IOU_TO_RECTIFY_SCORE": True, "NMS_CONFIG": {"NMS_THRESH": 1}}}, "entry `iou`"),
         ({"LOSS_CONFIG": {"LOSS_WEIGHTS": {"code_weights": [1] * 7}}}, "give 8"),
     ],
 )
