@@ -64,6 +64,7 @@ nav:
       - contributing.md
       - life-of-a-batch.md
       - adding-a-model.md
+      - porting-a-fork.md
       - adding-data.md
       - python.md
       - sparse.md

@@ -14,10 +14,12 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+from torch.utils.checkpoint import set_checkpoint_early_stop
 
 from ops_cuda.launch import Kernel
 
 _setup_privateuseone_for_python_backend("sim")
+torch.sim.get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]  # recomputation asks for it
 DEVICE = torch.device("sim", 0)
 HOST = torch.device("cpu")
 ALWAYS_WAIT = ("_local_scalar_dense", "is_nonzero", "equal", "nonzero", "masked_select", "bincount")
@@ -196,6 +198,9 @@ class FromPython(TorchFunctionMode):
             return args[0].stored.new_tensor(*args[1:], **kwargs).to(DEVICE)
         if function in (torch.tensor, torch.as_tensor) and kwargs.get("device") == DEVICE:
             return function(*args, **kwargs | {"device": None}).to(DEVICE)
+        if function is torch.nn.functional.batch_norm and not args[0].numel():
+            # For no rows, torch makes statistics that nothing reads: in float32 on a GPU, and here in float64.
+            return args[0] * kwargs["weight"][0] + kwargs["bias"][0]
         result = function(*args, **kwargs)
         if function is torch.Tensor.backward:
             context.check()
@@ -224,5 +229,6 @@ def plugged_in():
         with unplugged():
             launch(kernel, grid, *stored(arguments), **constants)
 
-    with Factories(), FromPython(), mock.patch.object(Kernel, "__call__", interpreted):
+    whole_recomputation = set_checkpoint_early_stop(False)  # stopping early raises within backward
+    with Factories(), FromPython(), whole_recomputation, mock.patch.object(Kernel, "__call__", interpreted):
         yield

@@ -332,7 +332,7 @@ def check_a_ball_query_at_any_place_and_scale(device):
 def check_regions(device):
     """Over several tiles, with hidden points, and off the lattice, where only the same rounding finds the same rows."""
     for operator, rows in itertools.product((BOX_QUERY, FIRST_IN_CELLS, THREE_NEAREST), (1, 450)):
-        points, *others = operator.probe.arguments(rows=rows)
+        points, *others = operator.probe.arguments(operator.probe.usual_variants[0], rows)
         points[1::13] = math.inf
         points[2::17, 1] = math.nan
         assert_agrees(operator, (points, *others), device)

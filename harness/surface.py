@@ -122,13 +122,21 @@ def settings_fields(kind, prefix=""):
             yield from settings_fields(nested, f"{path}.")
 
 
+def _is_chosen_by_name(kind):
+    """Such a block stands in for another only where a config names it."""
+    name = kind.model_fields.get("name")
+    return name is not None and name.is_required() and typing.get_origin(name.annotation) is typing.Literal
+
+
 def config_keys(blocks):
     """The default of each key of these `{title: settings class}`. A block of further keys has `...`."""
     defaults = {}
     for title, settings in blocks.items():
         for path, kind, name in settings_fields(settings, f"{title}: "):
             field = kind.model_fields[name]
-            if field.is_required():
+            if field.is_required() and _is_chosen_by_name(kind):
+                defaults[path] = "required under its NAME"
+            elif field.is_required():
                 defaults[path] = "required"
             elif nested_settings(field.annotation):
                 defaults[path] = "..."

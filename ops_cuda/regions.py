@@ -20,7 +20,6 @@ from ops_cuda.tables import Shape
 _BOX_TILE = (4, 256)
 _CUBE_TILE = (16, 64)
 _NEAREST_TILE = (32, 32)
-_NO_ROW = 2**31 - 1
 _NO_KEY = tl.constexpr(2**63 - 1)
 _INFINITY_BITS = tl.constexpr(0x7F800000)
 
@@ -64,12 +63,13 @@ def first_in_cells(points: Tensor, starts: Tensor, centres: Tensor, reach: float
         `[B, Q, all cells]` int32 rows, or -1.
     """
     frames, queries, _ = centres.shape
-    rows = starts.new_full((frames, queries, math.prod(cells)), _NO_ROW, dtype=torch.int32)
+    rows = starts.new_empty(frames, queries, math.prod(cells), dtype=torch.int32)
     cell_sizes = (np.float32(2 * reach) / np.array(cells, np.float32)).tolist()
     grid = (blocks(queries, _CUBE_TILE[0]), frames)
     inputs = (points.contiguous(), starts.contiguous(), centres.contiguous())
-    _cubes(grid, rows, *inputs, queries, reach, *cell_sizes, *cells, *_CUBE_TILE)
-    return rows.masked_fill_(rows == _NO_ROW, -1)
+    padded_cells = 1 << (math.prod(cells) - 1).bit_length()
+    _cubes(grid, rows, *inputs, queries, reach, *cell_sizes, *cells, padded_cells, *_CUBE_TILE)
+    return rows
 
 
 def three_nearest(points: Tensor, lists: Tensor, queries: Tensor, list_numbers: Tensor) -> Tensor:
@@ -129,14 +129,14 @@ def _boxes(
 
         hits = is_hit.to(tl.int32)
         slot = found + tl.cumsum(hits, axis=1) - 1
-        tl.store(rows + box * slots + slot, row.to(tl.int32), mask=is_hit & (slot < slots))
+        tl.store(rows + (box * slots + slot), row.to(tl.int32), mask=is_hit & (slot < slots))
         found += tl.sum(hits, axis=1)[:, None]
     tl.store(counts + box, found, mask=is_box)
 
 
 @Kernel
 def _cubes(
-    rows: tl.tensor,  # out: [frames, queries, all cells], `_NO_ROW` at first
+    rows: tl.tensor,  # out: [frames, queries, all cells]
     points: tl.tensor,  # [P, 3]
     starts: tl.tensor,  # [frames + 1]
     centres: tl.tensor,  # [frames, queries, 3]
@@ -148,16 +148,23 @@ def _cubes(
     cells_x: tl.int64,
     cells_y: tl.int64,
     cells_z: tl.int64,
+    CELLS: tl.constexpr,  # all cells, rounded up to a power of two
     QUERIES: tl.constexpr,
     POINTS: tl.constexpr,
 ) -> None:
-    """One program serves `QUERIES` centres of one frame. An atomic minimum has one result, whatever its order."""
+    """One program serves `QUERIES` centres of one frame, and keeps their cells in a tile `[QUERIES, CELLS]`.
+
+    A key has a point's row above its cell. In a round, each centre's least key fills its cell if that is still empty,
+    and all the hits in that cell are done with.
+    """
     query_in_frame = block(0, QUERIES)[:, None]
     is_query = query_in_frame < queries
     frame = program(1)
     query = frame * queries + query_in_frame
     centre = load_points(centres, query, is_query)
     cell_count = cells_x * cells_y * cells_z
+    every_cell = tl.arange(0, CELLS).to(tl.int64)[None, :]
+    firsts = tl.full((QUERIES, CELLS), -1, tl.int32)
 
     end = tl.load(starts + frame + 1)
     for start in range(tl.load(starts + frame), end, POINTS):
@@ -172,8 +179,13 @@ def _cubes(
             cell_y = tl.div_rn(tl.where(is_hit, y + reach, 0.0), size_y).to(tl.int64)
             cell_z = tl.div_rn(tl.where(is_hit, z + reach, 0.0), size_z).to(tl.int64)
             cell = tl.minimum((cell_x * cells_y + cell_y) * cells_z + cell_z, cell_count - 1)
-            found = tl.broadcast_to(row.to(tl.int32), (QUERIES, POINTS))
-            tl.atomic_min(rows + query * cell_count + cell, found, mask=is_hit, sem="relaxed")
+            keys = tl.where(is_hit, (row << 32) | cell, _NO_KEY)
+            while tl.min(keys) < _NO_KEY:
+                least = tl.min(keys, axis=1)[:, None]
+                filled = least & 0xFFFFFFFF  # that of `_NO_KEY` is no cell
+                firsts = tl.where((every_cell == filled) & (firsts < 0), (least >> 32).to(tl.int32), firsts)
+                keys = tl.where(cell == filled, _NO_KEY, keys)
+    tl.store(rows + query * cell_count + every_cell, firsts, mask=is_query & (every_cell < cell_count))
 
 
 @Kernel

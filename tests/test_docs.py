@@ -204,6 +204,26 @@ def test_a_backbone_from_a_plugin(runner, tmp_path):
     assert runner.weights("checkpoint_epoch_1")["backbone_3d.layers.6.weight"].shape == (4, 3, 3, 3, 4)
 
 
+def test_the_centre_heads_options_of_the_manual(tmp_path):
+    path = save("docs/models.md", "IOU_REG_LOSS", tmp_path / "options.yaml")
+    assert list(Experiment(load_config(path), path).build_model().dense_head.branches.extra) == ["iou"]
+
+
+def test_the_zoo_lists_every_shipped_model():
+    zoo = (ROOT / "docs" / "models.md").read_text("utf-8")
+    assert not [path for path in ROOT.glob("cfgs/*_models/*.yaml") if f"`{path.stem}`" not in zoo]
+
+
+def test_the_fork_of_the_manual(workspace):
+    (workspace / "my_fork").mkdir()
+    save("docs/porting-a-fork.md", "class ColumnNet", workspace / "my_fork" / "column_net.py")
+    save("docs/porting-a-fork.md", "import ColumnNet", workspace / "my_fork" / "__init__.py")
+    [command] = commands("docs/porting-a-fork.md", "--plugin my_fork")
+    result = pcdet(*command, "--no_supervisor", "--device", "cpu", "--epochs", 1, "--output_dir", "run")
+    assert result.status == 0, result.output
+    assert not (workspace / "run" / "incidents.jsonl").exists()
+
+
 def test_a_new_slot(tmp_path):
     runpy.run_path(save("docs/adding-a-model.md", "register_slot", tmp_path / "slot.py"))
     del REGISTRIES["FUSER"]

@@ -10,12 +10,12 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from benchmarks.gpu_check.sizes import CENTERPOINT_REHEARSAL, PV_RCNN_REHEARSAL, REHEARSAL
+from benchmarks.gpu_check.sizes import CENTERPOINT_REHEARSAL, PV_RCNN_REHEARSAL, REHEARSAL, SMALL_REHEARSALS
 from benchmarks.gpu_check.workbench import ROOT, expect
 from benchmarks.gpu_timings import milliseconds
 from harness.kernel_checks import tf32
@@ -58,9 +58,11 @@ PRECISIONS = {
 def load_experiment(name: str, data: Path, device: torch.device) -> Experiment:
     """A model's config, which is shrunk for the CPU's rehearsal."""
     path = ROOT / "cfgs" / "kitti_models" / f"{name}.yaml"
+    if name in SMALL_REHEARSALS:
+        path = ROOT / "benchmarks" / "heads" / f"{name}.yaml"
     overrides: dict[str, object] = {"DATA_CONFIG.DATA_PATH": data}
     if device.type == "cpu":
-        overrides |= MODELS[name]
+        overrides |= {**MODELS, **SMALL_REHEARSALS}[name]
     return Experiment(load_config(path, [(key, str(value)) for key, value in overrides.items()]), path)
 
 
@@ -106,11 +108,16 @@ class ModelCheck:
 
     def _first_stage(self, model: Detector, amp_dtype: torch.dtype | None) -> tuple[float, Tensor]:
         """Its loss and its gradient. A second stage's would differ, since rounding decides among its proposals."""
-        assert model.dense_head is not None
+        batch = batch_to_device(self._batch, self._device)
         with tf32(False):
             with autocast(self._device, amp_dtype):
-                batch, predictions = model.first_stage(batch_to_device(self._batch, self._device))
-            loss = torch.stack(list(model.dense_head.losses(predictions, batch).values())).sum()
+                if model.dense_head is None:  # the points propose
+                    head: Any = model.get_submodule("point_head")
+                    arguments: tuple[Any, ...] = (head(model.get_submodule("backbone_3d")(batch)),)
+                else:
+                    head = model.dense_head
+                    arguments = model.first_stage(batch)[::-1]
+            loss = torch.stack(list(head.losses(*arguments).values())).sum()
             gradients = torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
         return loss.item(), torch.cat([gradient.flatten() for gradient in gradients]).cpu()
 
@@ -136,10 +143,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("device", type=choose_device)
     parser.add_argument("data", type=Path, help="a folder in KITTI's layout")
+    parser.add_argument("names", nargs="*", default=list(MODELS), help=", ".join([*MODELS, *SMALL_REHEARSALS]))
     args = parser.parse_args()
 
     status = 0
-    for name in MODELS:
+    for name in args.names:
         experiment = load_experiment(name, args.data, args.device)
         with experiment.runtime.applied(args.device):
             check = ModelCheck(experiment, args.device)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from benchmarks.gpu_check.report import Part
-from benchmarks.gpu_check.sizes import REHEARSAL, Overrides
+from benchmarks.gpu_check.sizes import REHEARSAL, SMALL_REHEARSALS, Overrides
 from benchmarks.gpu_check.workbench import ROOT, Skipped, Workbench, expect, missing_packages
 from pcdet.cpus import usable_cores
 
@@ -68,6 +68,15 @@ def models(bench: Workbench) -> str | None:
     scenes = bench.scenes("few")
     bench.run(["benchmarks.gpu_check.models", bench.device, bench.kitti or scenes])
     return _if_rehearsed(bench, "with narrow layers, and bfloat16 in plain torch")
+
+
+def more_models(bench: Workbench) -> str | None:
+    """The same for small forms of DSVT, SAFDNet, PV-RCNN++, Part-A2 and PointRCNN, which compile side by side."""
+    scenes = bench.scenes("few")
+    count = min(_side_by_side(bench), len(SMALL_REHEARSALS))
+    shares = [list(SMALL_REHEARSALS)[share::count] for share in range(count)]
+    bench.run(*(["benchmarks.gpu_check.models", bench.device, scenes, *names] for names in shares))
+    return _if_rehearsed(bench, "with few points, and bfloat16 in plain torch")
 
 
 def feed(bench: Workbench) -> str | None:
@@ -139,6 +148,7 @@ PARTS = [
     Part(crash_c_out_of_memory, seconds=45),
     Part(crash_d_past_2_to_the_31_bytes, seconds=45),
     Part(nccl, seconds=40),
+    Part(more_models, seconds=90),
     Part(demo, seconds=90),
 ]
 

@@ -34,3 +34,36 @@ PV_RCNN_REHEARSAL: Overrides = {
     "MODEL.ROI_HEAD.NMS_CONFIG.TRAIN": "{NMS_THRESH: 0.8, NMS_PRE_MAXSIZE: 16, NMS_POST_MAXSIZE: 6}",
     "MODEL.ROI_HEAD.NMS_CONFIG.TEST": "{NMS_THRESH: 0.7, NMS_PRE_MAXSIZE: 16, NMS_POST_MAXSIZE: 4}",
 }
+
+
+def _few_points(*more_steps: str) -> Overrides:
+    steps = ["{NAME: mask_points_and_boxes_outside_range}", "{NAME: sample_points, NUM_POINTS: {train: 12, test: 12}}"]
+    return {
+        "DATA_CONFIG.POINT_CLOUD_RANGE": "0,-8,-3,16,8,1",
+        "DATA_CONFIG.DATA_PROCESSOR": f"[{', '.join([*steps, *more_steps])}]",
+    }
+
+
+def _grid(voxel_size: list[float]) -> str:
+    return f"{{NAME: transform_points_to_voxels_placeholder, VOXEL_SIZE: {voxel_size}}}"
+
+
+_FEW_CENTRES: Overrides = {"MODEL.DENSE_HEAD.POST_PROCESSING.MAX_OBJ_PER_SAMPLE": 6}
+_FEW_ROIS: Overrides = {
+    key: value for key, value in PV_RCNN_REHEARSAL.items() if "ROI_HEAD" in key and "GRID" not in key
+}
+_NARROW_VOXELS: Overrides = {
+    **_SMALL,
+    **_FEW_ROIS,
+    "MODEL.BACKBONE_3D.NUM_FILTERS": "[4, 4, 16, 4]",
+    "MODEL.BACKBONE_3D.OUT_CHANNELS": 4,
+}
+
+# For the small models of `benchmarks/heads`.
+SMALL_REHEARSALS: Mapping[str, Overrides] = {
+    "dsvt": {**_few_points(_grid([0.5, 0.5, 4])), **_FEW_CENTRES},
+    "safdnet": {**_few_points(_grid([0.5, 0.5, 0.16])), **_FEW_CENTRES},
+    "pv_rcnn_plusplus": {**_NARROW_VOXELS, **_FEW_CENTRES, "MODEL.PFE.NUM_KEYPOINTS": 8},
+    "part_a2": _NARROW_VOXELS,
+    "pointrcnn": {**_few_points(), **_FEW_ROIS, "MODEL.BACKBONE_3D.SA_CONFIG.NPOINTS": "[8, 4, 3]"},
+}

@@ -94,7 +94,7 @@ class _FeatureAdapter:
         voxels = batch.get("voxel_coords")
         batch = super().forward(batch)  # type: ignore[misc]
 
-        has_new_rows = pillars is None or batch["voxel_coords"] is not voxels
+        has_new_rows = pillars is None or batch.get("voxel_coords", voxels) is not voxels
         if "pillar_features" in batch and batch.get("pillar_coords") is pillars and has_new_rows:
             frame, _, y, x = batch["voxel_coords"].int().unbind(1)
             batch["pillar_coords"] = batch[_TRANSLATED] = torch.stack([frame, y, x], dim=1)

@@ -79,8 +79,8 @@ def _probe_box_query(inputs: ProbeInputs) -> Arguments:
     return inputs.points(inputs.rows), probe_starts(inputs), regions.view(3, 11, 8), 5
 
 
-def _probe_first_in_cells(inputs: ProbeInputs) -> Arguments:
-    return inputs.points(inputs.rows), probe_starts(inputs), inputs.points(3 * 21).view(3, 21, 3), 0.75, (3, 2, 4)
+def _probe_first_in_cells(inputs: ProbeInputs, cells: Shape) -> Arguments:
+    return inputs.points(inputs.rows), probe_starts(inputs), inputs.points(3 * 21).view(3, 21, 3), 0.75, cells
 
 
 def _probe_three_nearest(inputs: ProbeInputs) -> Arguments:
@@ -110,5 +110,10 @@ _KERNELS = {
 }
 
 BOX_QUERY = Operator(reference.box_query, _KERNELS, Probe(_probe_box_query), fake=_fake_box_query)
-FIRST_IN_CELLS = Operator(reference.first_in_cells, _KERNELS, Probe(_probe_first_in_cells), fake=_fake_first_in_cells)
+FIRST_IN_CELLS = Operator(
+    reference.first_in_cells,
+    _KERNELS,
+    Probe(_probe_first_in_cells, variant=lambda *arguments: (arguments[-1],), usual_variants=[((3, 2, 4),)]),
+    fake=_fake_first_in_cells,
+)
 THREE_NEAREST = Operator(reference.three_nearest, _KERNELS, Probe(_probe_three_nearest), fake=_fake_three_nearest)

@@ -27,26 +27,30 @@ def imports(monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.setattr(REGISTRIES["BACKBONE_3D"], "classes", dict(REGISTRIES["BACKBONE_3D"].classes))
     yield
-    for name in [name for name in sys.modules if name.startswith(("my_fork", "neighbour"))]:
+    for name in [name for name in sys.modules if name.startswith(("their_fork", "neighbour"))]:
         del sys.modules[name]
 
 
 @pytest.mark.parametrize(
     ("files", "given", "module"),
     [
-        ({"__init__.py": "from .neighbour import VALUE"}, "", "my_fork"),
-        ({"__init__.py": "from my_fork.neighbour import VALUE"}, "__init__.py", "my_fork"),
-        ({"entry.py": "from .neighbour import VALUE"}, "entry.py", "my_fork.entry"),
-        ({"deep/entry.py": "from ..neighbour import VALUE"}, "deep/entry.py", "my_fork.deep.entry"),
-        ({"my_fork_net.py": "from neighbour import VALUE", "__init__.py": "1 / 0"}, "my_fork_net.py", "my_fork_net"),
+        ({"__init__.py": "from .neighbour import VALUE"}, "", "their_fork"),
+        ({"__init__.py": "from their_fork.neighbour import VALUE"}, "__init__.py", "their_fork"),
+        ({"entry.py": "from .neighbour import VALUE"}, "entry.py", "their_fork.entry"),
+        ({"deep/entry.py": "from ..neighbour import VALUE"}, "deep/entry.py", "their_fork.deep.entry"),
+        (
+            {"their_fork_net.py": "from neighbour import VALUE", "__init__.py": "1 / 0"},
+            "their_fork_net.py",
+            "their_fork_net",
+        ),
     ],
 )
 def test_a_plugin_may_be_a_package_or_import_its_neighbours(imports, tmp_path, files, given, module):
     for name, text in (files | {"neighbour.py": "VALUE = 7"}).items():
-        path = tmp_path / "my_fork" / name
+        path = tmp_path / "their_fork" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
-    load_plugin(tmp_path / "my_fork" / given)
+    load_plugin(tmp_path / "their_fork" / given)
     assert sys.modules[module].VALUE == 7
 
 
@@ -55,7 +59,7 @@ def test_a_plugin_may_be_a_package_or_import_its_neighbours(imports, tmp_path, f
     [
         ("pcdet/models/net.py", "pcdet/models/net.py", "porting-a-fork"),
         ("json/__init__.py", "json", "rename the folder"),
-        ("my_fork/net.py", "my_fork", "a folder with an __init__.py"),
+        ("their_fork/net.py", "their_fork", "a folder with an __init__.py"),
     ],
 )
 def test_a_plugin_that_cannot_be_imported(imports, tmp_path, file, given, message):

@@ -1,4 +1,5 @@
 import copy
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from pcdet.models import PointHead, load_weights
 from pcdet.models.batch_parts import select_frames
 from pcdet.models.roi_heads.proposals import Rois
 from pcdet.training import GuardedStep, GuardSettings
+from pcdet.training.guard.recompute import recomputing
 from pcdet.training.optimizers import build_optimizer
 from pcdet.training.settings import OptimizationSettings
 
@@ -81,6 +83,20 @@ def test_half_precision_gives_about_the_same_loss_and_detects(path):
         assert [frame["pred_boxes"].dtype for frame in model.eval()(batch)[0]] == [torch.float32] * 2
 
 
+@every_model
+@pytest.mark.long
+def test_recomputing_the_stages_changes_no_gradient(path):
+    model, make_batch = shrunk(path)
+    batch = make_batch((300, 5), (200, 1))
+    gradients = []
+    for context in (nullcontext(), recomputing(model, torch.device("cpu"))):
+        torch.manual_seed(0)
+        with context:
+            loss = model(batch)[0]["loss"]
+        gradients.append(torch.autograd.grad(loss, list(model.parameters())))
+    torch.testing.assert_close(*gradients)
+
+
 def test_without_voxels_the_guards_budget_counts_points():
     model, make_batch = shrunk(ROOT / "cfgs/kitti_models/pointrcnn.yaml")
     incidents = []
@@ -105,7 +121,7 @@ def test_a_split_batch_has_the_whole_ones_gradient(path):
     batch, gradients = make_batch((300, 5), (100, 0), (200, 1)), []
     norms = [module for module in model.modules() if hasattr(module, "running_mean")]
     if hasattr(model.dense_head, "queries"):  # otherwise its peaks and matches are near ties, which rounding decides
-        batch |= {key: batch[key].double() for key in ("voxels", "gt_boxes")}
+        batch |= {key: batch[key].double() for key in ("points", "voxels", "gt_boxes") if key in batch}
         for norm in norms:
             norm.momentum = 1
         model.double()(batch)

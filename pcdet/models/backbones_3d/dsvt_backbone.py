@@ -1,6 +1,7 @@
 """DSVT, a transformer on the voxels that needs no sparse convolution."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -132,11 +133,10 @@ class DSVT(Component):
         for index, block in enumerate(self._layers(f"stage_{number}")):
             embedders = self._layers(f"input_layer.posembed_layers.{number}.{index}")
             embeddings = [embed(own) for embed, own in zip(embedders, positions, strict=True)]
-            arguments = (x, embeddings, sets[(blocks_before + index) % 2])
+            run: Callable[..., Tensor] = block
             if self.settings.use_checkpoint and torch.is_grad_enabled():
-                x = norms[index](checkpoint(block, *arguments, use_reentrant=False) + x)
-            else:
-                x = norms[index](block(*arguments) + x)
+                run = partial(checkpoint, block, use_reentrant=False, preserve_rng_state=self.settings.dropout > 0)
+            x = norms[index](run(x, embeddings, sets[(blocks_before + index) % 2]) + x)
         return x
 
     def _positions(self, inner: Tensor, window: Cells, axes: int) -> Tensor:

@@ -47,7 +47,7 @@ class MatchedObjects(NamedTuple):
 
 
 class Branch:
-    """One kind of output of `CenterHead`, `VoxelNeXtHead` and `TransFusionHead`: its size, its loss and its effects.
+    """One kind of output of the centre heads and `TransFusionHead`: its size, its loss and its effects.
 
     Set `channels`, override `losses` and whichever other methods apply, and register the class. A head then builds
     layers for it if `SEPARATE_HEAD_CFG.HEAD_DICT` has an entry of that name.

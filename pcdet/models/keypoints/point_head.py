@@ -47,6 +47,8 @@ class PointHeadBase(PointHead):
         box_fc: Likewise for the box.
     """
 
+    gives: tuple[str, ...] = ("point_logits", "point_class_logits")
+
     def __init__(
         self, settings: PointHeadSettings, layout: Layout, part_fc: Widths | None = None, box_fc: Widths | None = None
     ) -> None:
@@ -58,7 +60,6 @@ class PointHeadBase(PointHead):
             self._input = "point_features_before_fusion"
             in_channels = pooled_channels
         self.needs = (layout.point_key, self._input)
-        self.gives = ("point_logits", "point_class_logits")
 
         self._classes = 1 if settings.class_agnostic else len(layout.class_names)
         self.cls_layers = _branch(in_channels, settings.cls_fc, self._classes)

@@ -83,6 +83,7 @@ class VoxelSetAbstraction(Component):
         """How each source other than `bev` is pooled, by its name."""
 
     needs: tuple[str, ...] = ("points",)
+    gives: tuple[str, ...] = ("keypoints", "point_features_before_fusion", "point_features")
 
     def __init__(self, settings: Settings, layout: Layout) -> None:
         pooled_channels = _pooled_channels(settings, layout)
@@ -92,7 +93,8 @@ class VoxelSetAbstraction(Component):
             output = output.replace(scattered=layout.scattered)
         super().__init__(output)
         self.settings = settings
-        self.gives = (point_key, "point_features_before_fusion", "point_features")
+        if settings.sample_method == "SPC":
+            self.gives = tuple(point_key if key == "keypoints" else key for key in self.gives)
         self._stages = [name for name in settings.features_source if name not in ("bev", "raw_points")]
 
         self.SA_layers = nn.ModuleList()

@@ -81,6 +81,8 @@ class SetLayer(nn.Module):
 class SetBlock(nn.Module):
     """Two layers, whose sets cut a window along different axes. So features cross between the sets of a window."""
 
+    is_stage = True  # the guard may recompute it
+
     def __init__(self, first: SetAttention, second: SetAttention) -> None:
         super().__init__()
         self.encoder_list = nn.ModuleList([SetLayer(first), SetLayer(second)])

@@ -1,7 +1,8 @@
 """Activation checkpointing: a stage's activations are dropped in forward, and computed again in backward.
 
 It trades time for memory, and changes no bit of the result. A *stage* is an `nn.Sequential` or a `SparseModule` with
-layers inside. For the length of one forward pass, each stage's parent holds a `Recomputed` stand-in in its place.
+layers inside, or any module whose `is_stage` is true. For the length of one forward pass, each stage's parent holds a
+`Recomputed` stand-in in its place.
 """
 
 import functools
@@ -119,7 +120,9 @@ def _outermost_stages(parent: nn.Module) -> Iterator[_Stage]:
         if child is None or isinstance(child, Recomputed):
             continue
         has_layers = next(child.children(), None) is not None
-        if has_layers and isinstance(child, nn.Sequential | SparseModule):
+        if (has_layers and isinstance(child, nn.Sequential | SparseModule)) or getattr(
+            child, "is_stage", False
+        ) is True:
             yield _Stage(parent, name, child)
         else:
             yield from _outermost_stages(child)
