@@ -19,7 +19,7 @@ def load_plugin(path: str | Path) -> None:
         path: A `.py` file, or a folder with an `__init__.py`. No other module may have its name.
 
     Raises:
-        ConfigError: If there is no such file, or it cannot be imported under its name.
+        ConfigError: If there is no such file, or it cannot be imported under its name, or lacks a part of itself.
     """
     file = Path(path).expanduser().resolve()
     if file.is_dir():
@@ -42,7 +42,14 @@ def load_plugin(path: str | Path) -> None:
         problem = f"the plugin cannot be imported as {name!r}, which is taken or not a module name"
         raise ConfigError(problem, path=file, fix=fix)
     parts = file.with_suffix("").relative_to(top.parent).parts
-    importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    try:
+        importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    except ImportError as error:
+        is_within_the_plugin = top != file and (error.name or name).partition(".")[0] == name
+        if not is_within_the_plugin:
+            raise
+        fix = "if that is one of OpenPCDet's modules, make its import absolute, as docs/porting-a-fork.md shows"
+        raise ConfigError(f"an import within the plugin fails: {error}", path=file, fix=fix) from error
 
 
 def _top_of_import(file: Path) -> Path:

@@ -69,6 +69,15 @@ def test_a_plugin_that_cannot_be_imported(imports, tmp_path, file, given, messag
         load_plugin(tmp_path / given)
 
 
+@pytest.mark.parametrize("line", ["from .spconv_backbone import post_act_block", "from ...utils import common_utils"])
+def test_an_import_that_still_points_into_the_fork_is_explained(imports, tmp_path, line):
+    (tmp_path / "their_fork").mkdir()
+    (tmp_path / "their_fork" / "__init__.py").write_text("from . import net")
+    (tmp_path / "their_fork" / "net.py").write_text(line)
+    with pytest.raises(ConfigError, match="make its import absolute"):
+        load_plugin(tmp_path / "their_fork")
+
+
 class Flattening(nn.Module):
     """Merges the voxels of each column, and gives them under the keys that its config lists."""
 
