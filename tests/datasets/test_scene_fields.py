@@ -56,6 +56,7 @@ BUILT_IN_STEPS = {
     },
     "mask_points_and_boxes_outside_range": {},
     "shuffle_points": {},
+    "sample_points": {"NUM_POINTS": {"train": 500, "test": 500}},
     "discard_virtual_points": {},
     "real_points_first": {},
     "transform_points_to_voxels_placeholder": {"VOXEL_SIZE": [1, 1, 1]},

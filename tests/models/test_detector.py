@@ -34,7 +34,7 @@ def test_each_suggestion_for_an_unfit_grid_works(overrides, scenes):
     ("key", "value", "message"),
     [
         ("MODEL__VFE__NAME", "MeanVEF", "did you mean MeanVFE"),
-        ("MODEL__ROI_HEAD__NAME", "PartA2FCHead", "no ROI_HEAD component is named PartA2FCHead"),
+        ("MODEL__ROI_HEAD__NAME", "MPPNetHead", "no ROI_HEAD component is named MPPNetHead"),
         ("MODEL__BACKBONE_2D__UPSAMPLE_STRIDES", "2,2", r"UPSAMPLE_STRIDES: \[2, 4\]"),
         ("MODEL__DENSE_HEAD__ANCHOR_GENERATOR_CONFIG__Car__feature_map_stride", "8", "set it to 4"),
         ("MODEL__DENSE_HEAD__TARGET_ASSIGNER_CONFIG__MATCH_HEIGHT", "true", "True is not implemented"),
