@@ -151,9 +151,11 @@ def use_stored_rois(model, values, mode, stages):
 
 
 def in_stored_order(candidates, values):
-    """RoIs without points all get one score. `firm` overlooks that, so they enter the NMS in the order that it had."""
-    last_nms = max(key for key in values if key.startswith("eval/nms/") and key.endswith("/boxes"))
-    order = torch.cdist(candidates.boxes[0], torch.from_numpy(values[last_nms])).argmin(1).argsort(stable=True)
+    """RoIs without points all get one score. `firm` overlooks that, so such ties go to the boxes that were stored."""
+    is_other = (
+        torch.cdist(candidates.boxes[0].double(), torch.from_numpy(values["eval/final/boxes"]).double()).amin(1) > 0.01
+    )
+    order = is_other.int().argsort(stable=True)
     return Candidates(candidates.boxes[:, order], candidates.logits[:, order])
 
 

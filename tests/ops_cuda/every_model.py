@@ -24,8 +24,8 @@ def features_budget(model):
     levels = strided_layers(model)
     if kinds["SparseCenterHead"]:  # all its branches share the sites that they add
         levels -= max(0, strided_layers(model.dense_head) - 1)
-    if kinds["HEDNet"]:  # its later blocks find the first one's levels
-        levels -= strided_layers(model.backbone_3d.sed_layers[1:])
+    if kinds["HEDNet"]:  # its later blocks find the first one's levels, and the stem finds two of its first block's
+        levels -= strided_layers(model.backbone_3d.sed_layers[1:]) + 2
     tensors = (levels > 0) + kinds["VoxelNeXtHead"] + 2 * kinds["SparseHEDNet"] + kinds["PartA2FCHead"]
     if kinds["DSVT"]:
         levels += len(model.backbone_3d.settings.d_model)
