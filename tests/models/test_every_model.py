@@ -1,4 +1,5 @@
 import copy
+import warnings
 from contextlib import nullcontext
 
 import pytest
@@ -194,9 +195,9 @@ ACCEPTED = [f"{group}/{name}" for group, names in THEIRS.items() for name in nam
 
 
 @pytest.mark.parametrize("name", ACCEPTED)
-@pytest.mark.filterwarnings("ignore:DATA_CONFIG.EVAL_LYFT_IOU_LIST")  # Lyft's own metric is not implemented
 @pytest.mark.long
 def test_openpcdets_configs_take_a_step_and_ours_have_their_weights(shared, name):
+    warnings.filterwarnings("ignore", "DATA_CONFIG.EVAL_LYFT_IOU_LIST")  # Lyft's own metric is not implemented
     theirs = shared / "data" / "openpcdet_cfgs" / "cfgs" / f"{name}.yaml"
     config = load_config(theirs)
     Experiment(config, theirs)
