@@ -308,12 +308,13 @@ def check_offsets_past_2_to_the_31(device):
 
 def check_sampling_queries_and_grouping(device):
     for rows in (0, 1, 300):
-        assert_agrees_on_probe(FARTHEST_POINTS, (), device, rows)
+        assert_agrees_on_probe(FARTHEST_POINTS, (False,), device, rows)
         for query, slots in itertools.product((BALL_QUERY, VOXEL_QUERY), (1, 16)):
             assert_agrees_on_probe(query, (slots,), device, rows)
         for operator, dtype in itertools.product((GATHER_ROWS, SUM_ROWS), dtypes(device)):
             assert_agrees_on_probe(operator, (dtype, 5), device, rows)
-    assert_agrees_on_probe(FARTHEST_POINTS, (), device, 4000)  # more than one block
+    for lowest_row_wins in (False, True):
+        assert_agrees_on_probe(FARTHEST_POINTS, (lowest_row_wins,), device, 4000)  # more than one block
     assert_agrees_on_probe(SUM_ROWS, (torch.float32, 96), device, 50)
 
 

@@ -25,6 +25,7 @@ SUPPORT = Path(__file__).parent
 ROOT, TINY = SUPPORT.parent, SUPPORT / "tiny.yaml"
 TINY_DRIVES = SUPPORT / "tiny_drives.yaml"
 TRAIN = sys.executable, ROOT / "tools" / "train.py"
+BEVFUSION, MSMDFUSION = (ROOT / "cfgs" / "simulated" / f"{name}_small.yaml" for name in ("bevfusion", "msmdfusion"))
 # Few enough for Triton's interpreter. More pairs may follow.
 FEW_VOXELS = (
     *("--set", "DATA_CONFIG.DATA_PROCESSOR.2.MAX_NUMBER_OF_VOXELS", "{train: 20, test: 20}"),

@@ -26,7 +26,7 @@ _ROWS = 32
 _CHANNELS = 32
 
 
-def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
+def farthest_points(points: Tensor, starts: Tensor, count: int, lowest_row_wins: bool) -> Tensor:
     """Farthest point sampling: a frame's first point, then always the one farthest from those chosen before.
 
     Reference: `pcdet.ops.reference.neighbours.farthest_points`.
@@ -35,6 +35,7 @@ def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
         points: `[P, 3]` float32, frame after frame.
         starts: `[B + 1]` int64: each frame's first row, and then P.
         count: How many to choose in each frame.
+        lowest_row_wins: Whether a tie goes to the first row, and not by OpenPCDet's rule.
 
     Returns:
         `[B, count]` int32 rows. Once a frame's points are used up, its first one repeats. An empty frame gives -1.
@@ -42,7 +43,8 @@ def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
     frames = len(starts) - 1
     rows = starts.new_empty(frames, count, dtype=torch.int32)
     nearest = points.new_full((len(points),), torch.inf)
-    _farthest((frames,), rows, points.contiguous(), starts.contiguous(), nearest, count, _SAMPLING_POINTS, num_warps=8)
+    inputs = (points.contiguous(), starts.contiguous())
+    _farthest((frames,), rows, *inputs, nearest, count, lowest_row_wins, _SAMPLING_POINTS, num_warps=8)
     return rows
 
 
@@ -165,6 +167,7 @@ def _farthest(
     starts: tl.tensor,  # [frames + 1]
     nearest: tl.tensor,  # scratch: [P], each point's squared distance to the nearest chosen one, infinite at first
     count: tl.int64,
+    LOWEST_ROW_WINS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """One program samples a whole frame, since each choice depends on those before it.
@@ -179,8 +182,9 @@ def _farthest(
     lane = tl.arange(0, BLOCK).to(tl.int64)
     # All rows of a lane have the same lowest ten bits. The least in reverse wins a tie, and then the lowest row.
     rank = tl.zeros_like(lane)
-    for bit in tl.static_range(10):
-        rank |= ((lane >> bit) & 1) << (41 - bit)
+    if not LOWEST_ROW_WINS:
+        for bit in tl.static_range(10):
+            rank |= ((lane >> bit) & 1) << (41 - bit)
     for step in range(count):
         tl.store(rows + frame * count + step, tl.where(end > first, chosen, -1).to(tl.int32))
         chosen_point = load_points(points, chosen, end > first)

@@ -8,7 +8,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from harness.runs import Runner
-from pcdet.datasets.simulated import custom_layout, kitti_layout, nuscenes_layout
+from pcdet.datasets.simulated import camera_layout, custom_layout, kitti_layout, nuscenes_layout
 from pcdet.ops import use_backend
 
 # Triton reads this when a kernel is defined. `make gpu-check` runs the kernels on a GPU.
@@ -33,6 +33,7 @@ def isolated(tmp_path_factory):
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.setenv("PCDET_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("PCDET_SPLITS_URL", tmp_path_factory.mktemp("no_splits").as_uri())
+        patch.setenv("HF_HUB_OFFLINE", "1")
         yield
 
 
@@ -75,6 +76,18 @@ def own_data(tmp_path_factory):
     """Twenty frames in `points/` and `labels/`. Do not change them."""
     custom_layout.write_dataset(root := tmp_path_factory.mktemp("data") / "own", train=16, val=4)
     return root
+
+
+@pytest.fixture(scope="session")
+def coloured_cars(tmp_path_factory):
+    """Four training and two validation frames with two cameras. Do not change them; `camera_data` is a copy."""
+    camera_layout.write_dataset(root := tmp_path_factory.mktemp("data") / "coloured", train=4, val=2)
+    return root
+
+
+@pytest.fixture
+def camera_data(coloured_cars, tmp_path):
+    return Path(shutil.copytree(coloured_cars, tmp_path / "coloured"))
 
 
 @pytest.fixture

@@ -226,8 +226,8 @@ def test_the_fork_of_the_manual(workspace):
 
 def test_a_new_slot(tmp_path):
     runpy.run_path(save("docs/adding-a-model.md", "register_slot", tmp_path / "slot.py"))
-    del REGISTRIES["FUSER"]
-    assert SLOTS.pop("FUSER").attribute == "fuser"
+    del REGISTRIES["ATTENTION"]
+    assert SLOTS.pop("ATTENTION").attribute == "attention"
 
 
 def test_a_branch_from_a_plugin(workspace):

@@ -127,20 +127,22 @@ def _peaks(make_jobs: MakeJobs, inputs: Inputs) -> dict[str, Runs]:
 
 
 def _measure_peaks(make_jobs: MakeJobs, inputs: Inputs) -> dict[str, Runs]:
-    """Megabytes of resident memory above what was there before."""
     torch.set_num_threads(1)
-    peaks = {}
-    for name, job in make_jobs(inputs).items():
-        job()  # loads the kernels, which stay
-        gc.collect()
-        Path("/proc/self/clear_refs").write_text("5")  # resets the peak, VmHWM
-        before = _megabytes("VmRSS")
-        job()
-        peaks[name] = Runs([_megabytes("VmHWM") - before])
-    return peaks
+    return {name: Runs([peak_of(job)]) for name, job in make_jobs(inputs).items()}
 
 
-def _megabytes(key: str) -> float:
+def peak_of(job: Job) -> float:
+    """The megabytes of resident memory that a job's second run takes, above what was there before."""
+    job()  # loads the kernels, which stay
+    gc.collect()
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak, VmHWM
+    before = megabytes("VmRSS")
+    job()
+    return megabytes("VmHWM") - before
+
+
+def megabytes(key: str) -> float:
+    """One of this process's memory figures, such as `VmRSS`."""
     status = Path("/proc/self/status").read_text()
     kilobytes = int(re.findall(rf"{key}:\s*(\d+)", status)[0])
     return kilobytes / 1024

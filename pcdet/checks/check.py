@@ -1,6 +1,6 @@
 """The check of a config against its data: in full for `pcdet check`, and quickly as training starts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from pcdet.checks.findings import Finding, examine
@@ -8,6 +8,7 @@ from pcdet.checks.subsampling import spread_over
 from pcdet.checks.survey import Survey, survey_split
 from pcdet.console import log
 from pcdet.datasets.loading.frame_dataset import FrameDataset
+from pcdet.errors import DataError
 from pcdet.experiment import Experiment
 from pcdet.models import Detector
 from pcdet.structures import Boxes
@@ -53,10 +54,20 @@ def check_fully(experiment: Experiment, picture: Path) -> list[Finding]:
         counts = ", ".join(f"{(survey.labels.names == name).sum()} {name}" for name in experiment.class_names)
         log.info(f"{survey.source.split}: {len(survey.source)} frames, with {counts}")
 
-    findings = examine([train, test], model)
+    findings = [*_unusable_detections([train, test]), *examine([train, test], model)]
     suspects = {finding.frames[0] for finding in findings if finding.serious and finding.frames}
     _draw_frames(train, suspects, picture)
     return findings
+
+
+def _unusable_detections(surveys: Sequence[Survey]) -> Iterator[Finding]:
+    """Open each split's 2D detections, as training would."""
+    for survey in surveys:
+        try:
+            if survey.pipeline.camera_loader is not None:
+                survey.pipeline.camera_loader.attach(survey.source)
+        except DataError as error:
+            yield Finding("detections_2d", True, f"{error.path}: {error.problem}", error.fix or "")
 
 
 def _draw_frames(survey: Survey, suspects: Collection[str], path: Path) -> None:
@@ -72,6 +83,7 @@ def _draw_frames(survey: Survey, suspects: Collection[str], path: Path) -> None:
     views = []
     for index in candidates[:_DRAWN_FRAMES]:
         scene = source.load(index)
-        views.append(View(f"frame {scene.frame_id}", scene.points, Boxes(scene.boxes, names=scene.names)))
+        labels = Boxes(scene.boxes, names=scene.names)
+        views.append(View(f"frame {scene.frame_id}", scene.points, labels, cameras=scene.cameras))
     draw_views(views, source.settings.point_cloud_range, f"Frames of {source.split}, within the model's range", path)
     log.info(f"Sample frames are in {path}")

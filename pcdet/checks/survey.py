@@ -2,6 +2,8 @@
 
 import hashlib
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,9 +16,11 @@ from pcdet.datasets import DataSettings, Pipeline, Source
 from pcdet.datasets.box_points import box_masks
 from pcdet.datasets.scene import within
 from pcdet.errors import DataError
+from pcdet.io.images import read_image_size
 from pcdet.ops import VoxelGrid, voxelize
 from pcdet.ops.backend import on_the_host
-from pcdet.structures import Boxes
+from pcdet.structures import Boxes, Camera
+from pcdet.structures.cameras import inside_image
 from pcdet.structures.geometry import Array
 
 _QUICKLY_LABELLED_FRAMES = 10_000
@@ -24,6 +28,22 @@ _SAMPLED_POINTS = 5000  # of a scan, for its fingerprint and its quantiles
 # Trying every convention is slow, and a sample tells as much.
 _FRAMES_FOR_CONVENTIONS = 300
 _BOXES_FOR_CONVENTIONS = 40  # in each of those frames
+
+
+class CameraFacts(NamedTuple):
+    """What is kept of one camera of a frame.
+
+    Attributes:
+        name: The camera's name.
+        calibration: The file of its calibration, or an empty string.
+        num_points: How many of the scan's points are in its image.
+        error: Why the image cannot be read, or None.
+    """
+
+    name: str
+    calibration: str
+    num_points: int
+    error: str | None
 
 
 @dataclass(frozen=True)
@@ -45,6 +65,7 @@ class ScanFacts:
             those of them that are in the range, and `centre_in_range`.
         convention_counts: What `count_points_by_convention` gave for some labels, if this frame is in the sample.
         ground_normal: What `ground_normal` gave, likewise.
+        cameras: Those that a CAMERA_CONFIG would load.
     """
 
     index: int
@@ -60,6 +81,7 @@ class ScanFacts:
     gt_boxes: Boxes[Array]
     convention_counts: Array | None
     ground_normal: Array | None
+    cameras: list[CameraFacts]
 
     @property
     def is_sampled(self) -> bool:
@@ -149,6 +171,10 @@ def _scan_facts(source: Source, pipeline: Pipeline, index: int, try_conventions:
         if settings.has_conventions:
             normal = ground_normal(points[:, :3])
 
+    cameras = []
+    if settings.camera_settings is not None:
+        cameras = [_camera_facts(camera, points) for camera in scene.cameras]
+
     return ScanFacts(
         index=index,
         frame_id=source.frame_ids[index],
@@ -163,7 +189,23 @@ def _scan_facts(source: Source, pipeline: Pipeline, index: int, try_conventions:
         gt_boxes=_with_point_counts(gt_boxes, points, is_in_range, settings),
         convention_counts=convention_counts,
         ground_normal=normal,
+        cameras=cameras,
     )
+
+
+def _camera_facts(camera: Camera, points: Array) -> CameraFacts:
+    """Of an image's file, only the header is read."""
+    facts = CameraFacts(camera.name, str(camera.calibration_file or ""), 0, None)
+    if camera.image is None:
+        return facts._replace(error=f"there is no camera {camera.name}")
+    if isinstance(camera.image, Path):
+        try:
+            width, height = read_image_size(camera.image)
+        except DataError as error:
+            return facts._replace(error=f"{error.path}: {error.problem}")
+    else:
+        height, width, _ = camera.image.shape
+    return facts._replace(num_points=int(inside_image(camera.project(points), width, height).sum()))
 
 
 def _intensity_quantiles(points: Array, settings: DataSettings) -> Array:

@@ -14,9 +14,9 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 from pcdet.compat.template_source import TemplateSource, as_scene, source_class
 from pcdet.config.paths import find_data_folder
 from pcdet.config.yaml_format import plain
-from pcdet.datasets.loading.collation import padded, with_frame_column
+from pcdet.datasets.loading.collation import camera_arrays, padded, with_frame_column
 from pcdet.datasets.pipeline import Pipeline
-from pcdet.datasets.scene import Scene, finite_points
+from pcdet.datasets.scene import Scene, finite_points, has_images
 from pcdet.datasets.source import SOURCES, Source
 from pcdet.errors import ConfigError
 from pcdet.ops.backend import on_the_host
@@ -163,6 +163,8 @@ class DatasetTemplate(Dataset[Sample]):
             sample["gt_boxes"] = scene.boxes_with_classes(self.layout.class_names)
         if scene.image_from_lidar is not None:
             sample["image_from_lidar"] = scene.image_from_lidar
+        if has_images(scene):
+            sample |= camera_arrays(scene.cameras)
         if scene.voxels is not None:
             sample["voxels"] = scene.voxels.points.numpy()
             sample["voxel_coords"] = scene.voxels.coords.numpy()
@@ -179,7 +181,7 @@ def _source_class_for(dataset_cfg: Mapping[str, Any]) -> type[Source]:
 
 
 def _join(key: str, values: list[Any]) -> Array | list[Any]:
-    if key in ("points", "voxel_coords"):
+    if key in ("points", "voxel_coords", "lifted_points", "lifted_pixels"):
         return with_frame_column(values)
     if key in ("voxels", "voxel_num_points"):
         return np.concatenate(values)

@@ -10,9 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pcdet.console import log
 from pcdet.errors import ConfigError
 from pcdet.io.checkpoints import read_checkpoint
 from pcdet.models.detector import Detector
+from pcdet.models.image_backbones.base import ImageBackbone
 from pcdet.models.layout import Layout
 from pcdet.models.weights import apply_weights, load_optimizer_state
 from pcdet.ops import VoxelGrid
@@ -148,7 +150,11 @@ def build_network(model_cfg: Mapping[str, Any], num_class: int, dataset: Any) ->
         ConfigError: If the config does not describe a model, or `num_class` is wrong.
     """
     kind = DETECTORS.get(model_cfg.get("NAME", ""), Network)
-    return kind(model_cfg=model_cfg, num_class=num_class, dataset=dataset)
+    model = kind(model_cfg=model_cfg, num_class=num_class, dataset=dataset)
+    backbone = getattr(model, "image_backbone", None)
+    if isinstance(backbone, ImageBackbone) and backbone.settings.init_cfg and getattr(dataset, "training", False):
+        log.warning("INIT_CFG is not read here. To train afresh, call model.image_backbone.load_pretrained() first.")
+    return model
 
 
 def _layout_of(dataset: Any) -> Layout:

@@ -22,12 +22,14 @@ from pcdet.datasets.label_formats.base import register_label_format as register_
 from pcdet.datasets.loading.collation import collate as collate
 from pcdet.datasets.pipeline import Pipeline as Pipeline
 from pcdet.datasets.scene import Scene as Scene
+from pcdet.datasets.settings import CameraDataSettings as CameraDataSettings
 from pcdet.datasets.settings import DataSettings as DataSettings
 from pcdet.datasets.source import SOURCES
 from pcdet.datasets.source import Source as Source
 from pcdet.datasets.source import register_dataset as register_dataset
 from pcdet.datasets.transforms import (  # noqa: F401  (they register)
     gt_sampling,
+    images,
     object_augmentation,
     processors,
     pyramid_augmentation,

@@ -7,13 +7,17 @@ import numpy as np
 from numpy.random import Generator
 
 from pcdet.config.settings import parse_settings
-from pcdet.datasets.scene import Scene
+from pcdet.console import log
+from pcdet.datasets.cameras.loader import CameraLoader, Report
+from pcdet.datasets.scene import Scene, has_images
 from pcdet.datasets.settings import DataSettings
 from pcdet.datasets.source import Source
+from pcdet.datasets.transforms.images import ImageNormalisation
 from pcdet.datasets.transforms.processors import Grid
 from pcdet.datasets.transforms.steps import AUGMENTATIONS, PROCESSORS, Step, StepContext
 from pcdet.errors import ConfigError
 from pcdet.models import Layout
+from pcdet.models.layout import ImageFormat
 from pcdet.ops import VoxelGrid
 from pcdet.structures.geometry import wrap_angle
 
@@ -23,6 +27,8 @@ _PROCESSORS_KEY = "DATA_CONFIG.DATA_PROCESSOR"
 
 class Pipeline:
     """Augments a scene (in training), keeps the classes and point features in use, then runs the processors.
+
+    With a CAMERA_CONFIG, it first reads the scene's images and brings them to the model's size.
 
     It is built from DATA_CONFIG alone and reads no file, so `layout` is known before any data is.
 
@@ -38,6 +44,7 @@ class Pipeline:
         training: As given.
         layout: The shape of the batches, from which a `Detector` is built. Without a voxel step, as for a point-based
             model, its grid is one cell over the whole range.
+        camera_loader: What reads the images, or None without a CAMERA_CONFIG.
 
     Raises:
         ConfigError: If a key is wrong, or there are several voxel steps.
@@ -60,9 +67,17 @@ class Pipeline:
         self._used_columns = [features.src_feature_list.index(name) for name in features.used_feature_list]
         self.layout = _layout(context, self._processors, channels=len(self._used_columns))
 
+        self.camera_loader = None
+        if cameras := self.settings.camera_settings:
+            self.camera_loader = CameraLoader(cameras, context)
+            images = _image_format(cameras.image.final_dim, self._processors)
+            self.layout = self.layout.replace(images=images, lifted_channels=self.camera_loader.lifted_channels)
+
     @property
     def needs_source(self) -> bool:
         """Whether a step reads from the data set, so that `attach` must be called before the first scene."""
+        if self.camera_loader is not None:
+            return True
         return any(type(step).attach is not Step.attach for step in self._steps)
 
     def attach(self, source: Source) -> None:
@@ -73,21 +88,45 @@ class Pipeline:
         """
         for step in self._steps:
             step.attach(source)
+        if self.camera_loader is None:
+            return
+        self.camera_loader.attach(source)
+        if unseen := [name for name, step in self._augmentations if step.moves_objects]:
+            log.warning(
+                f"The images do not show the objects that {', '.join(unseen)} adds or moves, so a model that uses them "
+                "learns to distrust its cameras.\n  fix: list that under DATA_AUGMENTOR.DISABLE_AUG_LIST"
+            )
 
-    def __call__(self, scene: Scene, rng: Generator, without: Collection[str] = ()) -> Scene:
+    def __call__(
+        self,
+        scene: Scene,
+        rng: Generator,
+        without: Collection[str] = (),
+        *,
+        images: bool = True,
+        on_missing_image: Report | None = None,
+    ) -> Scene:
         """Run every step.
 
         Args:
             scene: A frame as it is stored, with finite points. It is not changed.
             rng: The only source of randomness.
             without: The names of augmentations to leave out this time.
+            images: Whether to read the images, if there is a CAMERA_CONFIG. The points come out the same either way.
+            on_missing_image: Is given the error of each camera that cannot be read, which the frame then does without.
 
         Returns:
             The scene for `collate`.
 
         Raises:
             ConfigError: If a step loses one of the scene's extra fields, or adds rows to one that has no fill value.
+            DataError: If a camera cannot be read, and there is no `on_missing_image`.
         """
+        if self.camera_loader is not None:
+            [camera_rng] = rng.spawn(1)
+            if images:
+                scene = self.camera_loader(scene, camera_rng, on_missing_image)
+
         for name, step in self._augmentations:
             if name not in without:
                 scene = _run(step, scene, rng)
@@ -160,10 +199,19 @@ def _layout(context: StepContext, processors: Sequence[Step], channels: int) -> 
     return Layout(context.class_names, VoxelGrid(point_range, voxel_size=extent), channels)
 
 
+def _image_format(size: tuple[int, int], processors: Sequence[Step]) -> ImageFormat:
+    for step in processors:
+        if isinstance(step, ImageNormalisation):
+            return ImageFormat(size, step.settings.mean, step.settings.std)
+    return ImageFormat(size)
+
+
 def _run(step: Step, scene: Scene, rng: Generator) -> Scene:
     """Run one step, and check that the scene's extra fields came through."""
     result = step(scene, rng)
     lost = result.fields_lost_since(scene)
+    if has_images(scene) and not has_images(result):
+        lost.append("cameras")
     if lost:
         raise ConfigError(
             f"the step {type(step).__name__} returned a scene without its fields {', '.join(lost)}",

@@ -9,6 +9,7 @@ import numpy as np
 from pcdet.datasets.scene_fields import SceneFields
 from pcdet.ops import Voxels
 from pcdet.structures.boxes import Boxes
+from pcdet.structures.cameras import Camera
 from pcdet.structures.fields import Per, declaration_of
 from pcdet.structures.geometry import Array
 
@@ -19,7 +20,7 @@ class Scene:
 
     A step returns a new scene, and leaves the arrays of the one that it was given as they are.
 
-    A scene can carry extra fields, such as point labels, track ids, poses or images. Each is declared once with
+    A scene can carry extra fields, such as point labels, track ids or poses. Each is declared once with
     `pcdet.structures.declare_field`, and the methods below keep it aligned with the points and boxes.
 
     ```python
@@ -36,10 +37,10 @@ class Scene:
         boxes: `[M, 7]` float32, or `[M, 9]` with velocities in metres per second.
         names: `[M]` class names.
         ground: `[4]`: the road is the plane a x + b y + c z + d = 0. Moving the scene updates it.
-        image_from_lidar: `[3, 4]`: maps a point to its pixel times its depth, and its depth. Moving the scene updates
-            it.
+        image_from_lidar: `[3, 4]`: the matrix of the first of `cameras`. Given alone, it makes a camera with no image.
         voxels: What the voxel step made of the points.
         fields: The extra fields by name, read-only.
+        cameras: Any number, each with its image and its matrix. Every step keeps those true.
 
     Raises:
         ValueError: If the names or a field do not have one row for each point, box or voxel.
@@ -54,8 +55,13 @@ class Scene:
     image_from_lidar: Array | None = None
     voxels: Voxels | None = None
     fields: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    cameras: tuple[Camera, ...] = ()
 
     def __post_init__(self) -> None:
+        cameras = _with_first_matrix(tuple(self.cameras), self.image_from_lidar)
+        object.__setattr__(self, "cameras", cameras)
+        if cameras:
+            object.__setattr__(self, "image_from_lidar", cameras[0].image_from_lidar)
         if len(self.boxes) != len(self.names):
             raise ValueError(f"a scene has {len(self.boxes)} boxes, but {len(self.names)} names")
         rows: dict[Per, Sized | None] = {"point": self.points, "box": self.boxes, "voxel": None}
@@ -83,6 +89,10 @@ class Scene:
         """
         attributes = {name: value for name, value in changes.items() if name in _ATTRIBUTES}
         field_changes = {name: value for name, value in changes.items() if name not in _ATTRIBUTES}
+        if "cameras" in attributes:
+            attributes.setdefault("image_from_lidar", None)
+        elif attributes.get("image_from_lidar", ...) is None:
+            attributes["cameras"] = ()
         if field_changes:
             if "fields" in attributes:
                 raise TypeError("give `replace` either all `fields` or single ones, not both")
@@ -219,6 +229,19 @@ class Scene:
 _ATTRIBUTES = frozenset(attribute.name for attribute in dataclasses.fields(Scene))
 
 
+def _with_first_matrix(cameras: tuple[Camera, ...], matrix: Array | None) -> tuple[Camera, ...]:
+    """The cameras, after a scene was given `matrix` as its `image_from_lidar`."""
+    if matrix is None:
+        return cameras
+    if not cameras:
+        return (Camera(matrix),)
+    if np.array_equal(matrix, cameras[0].image_from_lidar):
+        return cameras
+    if len(cameras) > 1 or cameras[0].lifted is not None:
+        raise ValueError("a scene's `image_from_lidar` was replaced without the rest of `cameras`; use `Camera.moved`")
+    return (cameras[0].replace(image_from_lidar=matrix),)
+
+
 def _new_rows(existing: Mapping[str, Array], given: Mapping[str, Array], count: int, purpose: str) -> dict[str, Array]:
     """`count` further rows for each existing field: those that are given, or else the field's fill value."""
     unknown = sorted(given.keys() - existing.keys())
@@ -229,6 +252,11 @@ def _new_rows(existing: Mapping[str, Array], given: Mapping[str, Array], count: 
         if name not in given:
             rows[name] = declaration_of(name).filled((count, *values.shape[1:]), values.dtype, purpose)
     return rows
+
+
+def has_images(scene: Scene) -> bool:
+    """Whether the scene has cameras, and their images have been read."""
+    return bool(scene.cameras) and all(isinstance(camera.image, np.ndarray) for camera in scene.cameras)
 
 
 def within(xyz: Array, point_range: tuple[float, ...], axes: int = 3) -> Array:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field, field_validator, model_validator
 
 from pcdet.config.settings import LowerCaseSettings, Settings
+from pcdet.datasets.cameras.settings import CameraSettings, VirtualPointSettings
 from pcdet.datasets.conventions import LabelSettings, ScanSettings
 from pcdet.structures.geometry import Array
 
@@ -151,3 +152,41 @@ class DataSettings(Settings):
     def kitti_names(self) -> Mapping[str, str]:
         """The KITTI class that each class is also scored as, beside the LiDAR metric. By default, there is none."""
         return {}
+
+    @property
+    def camera_settings(self) -> CameraSettings | None:
+        """How to load camera images, or None if there are none to load."""
+        return None
+
+    @property
+    def lifting_settings(self) -> VirtualPointSettings | None:
+        """How to lift 2D detections to points, or None if there are none to lift."""
+        return None
+
+
+class CameraDataSettings(DataSettings):
+    """`DATA_CONFIG` of a data set whose `Source` has `cameras`."""
+
+    camera_config: CameraSettings | None = None
+    """With this block, each frame has its [camera images](../cameras.md). They are read if the model uses them."""
+
+    virtual_points: VirtualPointSettings | None = None
+    """With this block, the 2D detections in those images are lifted to points, as MSMDFusion needs."""
+
+    @model_validator(mode="after")
+    def _check_lifting(self) -> "CameraDataSettings":
+        if self.lifting_settings is not None and self.camera_settings is None:
+            raise ValueError("VIRTUAL_POINTS lifts what is detected in the images, so it needs a CAMERA_CONFIG")
+        return self
+
+    @property
+    def camera_settings(self) -> CameraSettings | None:
+        """The block `CAMERA_CONFIG`, unless it is switched off."""
+        if self.camera_config is None or not self.camera_config.use_camera:
+            return None
+        return self.camera_config
+
+    @property
+    def lifting_settings(self) -> VirtualPointSettings | None:
+        """The block `VIRTUAL_POINTS`."""
+        return self.virtual_points

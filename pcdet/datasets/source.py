@@ -17,7 +17,7 @@ from pcdet.datasets.cache.store import digest, files_under, prepared
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import DataSettings, SplitSettings
 from pcdet.errors import ConfigError, DataError
-from pcdet.structures import declare_field
+from pcdet.structures import Camera, declare_field
 from pcdet.structures.geometry import Array
 
 SIMULATED_MARK = "SIMULATED.txt"  # the simulator leaves this file in the folders that it writes
@@ -82,6 +82,7 @@ class Source(ABC):
             purpose. `pcdet check` is stricter about those with other data.
         has_index: Whether `labels` is cheap. Set it to false if it costs as much as `points`.
         thread_safe: Whether several threads may read frames at once, which speeds up preparing and checking.
+        stores_lifted_points: Whether its cameras come with `lifted` points, where no DETECTIONS_2D are named.
         frame_ids: A name for each frame. Results and incidents are stored under these.
         labelled: Whether the split has labels. If not, `labels` gives empty arrays, and no metric is computed.
         doubts: What the data leaves open, each with the setting that would settle it. `pcdet check` reports these.
@@ -95,6 +96,7 @@ class Source(ABC):
     curated: ClassVar[bool] = False
     has_index: ClassVar[bool] = True
     thread_safe: ClassVar[bool] = False
+    stores_lifted_points: ClassVar[bool] = False
 
     frame_ids: list[str]
     labelled: bool = True
@@ -203,7 +205,7 @@ class Source(ABC):
     # What a data set may override.
 
     def make_scene(self, index: int, points: Array) -> Scene:
-        """Put a frame together. Override this to add a road plane, a camera, or fields for each point or box.
+        """Put a frame together. Override this to add a road plane, or fields for each point or box.
 
         Args:
             index: The frame's position in `frame_ids`.
@@ -214,7 +216,19 @@ class Source(ABC):
         """
         boxes, names = self.load_labels(index)
         fields: dict[str, Any] = {name: self._frame_field(name, index) for name in self.settings.frame_fields}
-        return Scene(self.frame_ids[index], points, boxes, names, fields=fields)
+        cameras = self._chosen_cameras(index)
+        return Scene(self.frame_ids[index], points, boxes, names, fields=fields, cameras=cameras)
+
+    def cameras(self, index: int) -> Sequence[Camera]:
+        """List a frame's cameras. For CAMERA_CONFIG to load them, derive `Settings` from `CameraDataSettings`.
+
+        Args:
+            index: The frame's position in `frame_ids`.
+
+        Returns:
+            Each with its image's file, which is read only if a model uses it, and a matrix for the frame of `points`.
+        """
+        return ()
 
     def crop_to_view(self, index: int, scene: Scene) -> Scene:
         """Drop the points outside the region that was labelled, such as a camera's view. By default all stay.
@@ -316,6 +330,7 @@ class Source(ABC):
             problem = f"gt_sampling has a DB_INFO_PATH, but {self.settings.dataset} collects its objects by itself"
             raise ConfigError(problem, fix="remove DB_INFO_PATH")
         irrelevant_keys = {"data_path", "data_augmentor", "data_processor", "train_on_negatives", "frame_fields"}
+        irrelevant_keys.add("camera_config")
         recipe = [self.frame_ids, self.class_names, self.settings.model_dump(mode="json", exclude=irrelevant_keys)]
         if self.has_index:
             recipe.append([self._labels_digest(index) for index in range(len(self))])
@@ -348,6 +363,14 @@ class Source(ABC):
     def _reads_frames_unlike(self, base: "type[Source]") -> bool:
         """Whether this subclass changes how `base` reads a frame, so that the database of `base` would not fit it."""
         return type(self).points is not base.points or type(self).labels is not base.labels
+
+    def _chosen_cameras(self, index: int) -> tuple[Camera, ...]:
+        cameras = tuple(self.cameras(index))
+        settings = self.settings.camera_settings
+        if settings is None or settings.cameras is None:
+            return cameras
+        by_name = {camera.name: camera for camera in cameras}
+        return tuple(by_name.get(name, Camera(np.zeros((3, 4)), None, name)) for name in settings.cameras)
 
     def _frame_field(self, name: str, index: int) -> object:
         methods = {"world_from_lidar": self.pose, "timestamp": self.timestamp, "track_ids": self.track_ids}

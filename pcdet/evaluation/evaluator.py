@@ -183,6 +183,8 @@ class Evaluator:
             log.info(f"The split {self.source.split} has no labels, so there is no AP.")
         metrics["frames/total"] = len(detections)
         metrics["frames/empty_or_failed"] = len(missed)
+        if self._uses_labels_as_detections:
+            metrics["frames/with_oracle_masks"] = len(detections)
         if self._timed and self._seconds_per_frame:
             metrics["infer_time_ms"] = 1000 * statistics.median(self._seconds_per_frame)
             log.info(f"The model took {metrics['infer_time_ms']:.1f} ms for a frame, as a median over the batches")
@@ -216,7 +218,9 @@ class Evaluator:
             scene = self.source.load(index)
             boxes = as_boxes(detections[index], self.source.class_names)
             confident = boxes[boxes.scores >= _PREVIEW_MIN_SCORE]
-            views.append(View(f"frame {scene.frame_id}", scene.points, self._class_labels(index), confident))
+            views.append(
+                View(f"frame {scene.frame_id}", scene.points, self._class_labels(index), confident, scene.cameras)
+            )
 
         frames = self._describe_frames()
         title = f"{frames[0].upper()}{frames[1:]}, with detections that score {_PREVIEW_MIN_SCORE} or more"
@@ -228,8 +232,15 @@ class Evaluator:
         boxes, names = self.source.load_labels(index)
         return Boxes(boxes, names=names)[np.isin(names, self.source.class_names)]
 
+    @property
+    def _uses_labels_as_detections(self) -> bool:
+        loader = self.samples.pipeline.camera_loader
+        return loader is not None and loader.detections is not None and loader.detections.has_labels
+
     def _describe_frames(self) -> str:
-        """A figure from simulated data must never pass for one from real data."""
+        """A figure from simulated data must never pass for one from real data, nor an oracle's for a detector's."""
+        if self._uses_labels_as_detections:
+            return f"simulated frames of {self.source.split}, with an oracle's 2D masks"
         if self.source.simulated:
             return f"simulated frames of {self.source.split}"
         return f"frames of {self.source.split}"

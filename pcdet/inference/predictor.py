@@ -1,7 +1,7 @@
 """A trained detector, for one scan at a time."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -12,10 +12,12 @@ from pcdet.checks.scan_profile import differences
 from pcdet.config.settings import parse_settings
 from pcdet.datasets import Scene, collate
 from pcdet.datasets.conventions import ScanSettings
+from pcdet.datasets.custom.cameras import in_level_frame
 from pcdet.datasets.scene import finite_points, within
 from pcdet.errors import ConfigError, PcdetError
 from pcdet.experiment import Experiment
 from pcdet.inference.detection import as_boxes, detect
+from pcdet.inference.scan_cameras import ScanCameras
 from pcdet.inference.shipped_match import config_of
 from pcdet.io.checkpoints import read_checkpoint
 from pcdet.io.scans import Cloud, FieldNames, read_cloud
@@ -26,7 +28,7 @@ from pcdet.models.weights import apply_weights
 from pcdet.ops.backend import on_the_host
 from pcdet.runtime.devices import amp_dtype, choose_device, device_of
 from pcdet.runtime.incidents import Incident
-from pcdet.structures import Boxes
+from pcdet.structures import Boxes, Camera
 from pcdet.structures.geometry import Array, wrap_angle
 
 Threshold = float | Literal["suggested"] | None
@@ -107,6 +109,7 @@ class Predictor:
         self.model = experiment.build_model()
         apply_weights(self.model, checkpoint["model_state"], path)
         place_model(self.model, device).eval()
+        self._cameras = ScanCameras(experiment, self.model)
 
         self._training_profile = checkpoint.get("scan_profile", {})
         self.suggested_thresholds = dict.fromkeys(self.class_names, USUAL_THRESHOLD) | checkpoint.get("thresholds", {})
@@ -172,19 +175,27 @@ class Predictor:
         predictor._has_given_columns = columns is not None
         return predictor
 
-    def __call__(self, scan: Array | torch.Tensor | str | Path, score_threshold: Threshold = None) -> Prediction:
+    def __call__(
+        self,
+        scan: Array | torch.Tensor | str | Path,
+        score_threshold: Threshold = None,
+        *,
+        cameras: Sequence[Camera] | None = None,
+    ) -> Prediction:
         """Find the objects in a scan. One that is unlike the training data draws an `UnfamiliarScanWarning`.
 
         Args:
             scan: A file, or points `[N, 3 or more]` as a file would hold them: x, y, z in metres, then the features.
             score_threshold: The lowest score to keep, or `suggested` for each class's own. Without it, the config's
                 SCORE_THRESH alone applies.
+            cameras: For a model that uses them, each with its image and a matrix for the scan's own coordinates. By
+                default they are looked for beside the scan's file. With an empty list, a fusion model does without.
 
         Returns:
             The objects, in the scan's own coordinates.
 
         Raises:
-            DataError: If the file is unreadable.
+            DataError: If the file or an image is unreadable, or the model lacks its cameras.
             PcdetError: If the model fails on the scan, as when memory runs out.
         """
         path = None
@@ -197,10 +208,13 @@ class Predictor:
             cloud = Cloud.from_columns(np.asarray(scan))
 
         points, origin = self.place(cloud)
+        mounting = self._scan_settings.mounting
+        cameras = [in_level_frame(camera, mounting, origin) for camera in self._cameras.choose(cameras, path)]
+        points = self._cameras.with_virtual_points(points, cameras)
         for problem, fix in differences(points, self._training_profile, self.data_settings):
             warning = UnfamiliarScanWarning(f"unlike the training data: {problem}", path=path, fix=fix)
             warnings.warn(warning, stacklevel=2)
-        return self.detect(points, origin, score_threshold, path)
+        return self.detect(points, origin, score_threshold, path, cameras=cameras)
 
     @property
     def scale(self) -> float:
@@ -219,7 +233,7 @@ class Predictor:
         features = self.data_settings.point_feature_encoding.src_feature_list
         points = np.zeros((_WARM_UP_POINTS, len(features)), np.float32)
         points[:, :3] = np.random.default_rng(0).uniform(point_range[:3], point_range[3:], (_WARM_UP_POINTS, 3))
-        self._run_model(points, path=None)
+        self._run_model(points, self._cameras.made_up(), path=None)
 
     def read(self, path: Path) -> Cloud:
         """Read a scan file. A `.bin` file's columns are those of the training data, unless it shows others.
@@ -235,7 +249,7 @@ class Predictor:
         """
         columns = self._scan_settings.columns
         if path.suffix.lower() == ".bin" and path.is_file() and not self._has_given_columns:
-            columns = columns or self.data_settings.columns
+            columns = columns or self._cameras.plain_columns
             if contradicts_columns(path, columns):
                 columns = None
         return read_cloud(path, columns, self._scan_settings.fields)
@@ -260,7 +274,13 @@ class Predictor:
         return points, origin
 
     def detect(
-        self, points: Array, origin: Array | None, score_threshold: Threshold, path: Path | None = None
+        self,
+        points: Array,
+        origin: Array | None,
+        score_threshold: Threshold,
+        path: Path | None = None,
+        *,
+        cameras: Sequence[Camera] | None = None,
     ) -> Prediction:
         """Run the model on points that `place` gave.
 
@@ -270,6 +290,7 @@ class Predictor:
                 None, they stay in the model's frame.
             score_threshold: The lowest score to keep, `suggested` for each class's own, or None for no limit.
             path: The scan's file, for messages.
+            cameras: For a model that uses them, with matrices for the model's frame.
 
         Returns:
             The objects. There are none if no point is in the model's range.
@@ -277,9 +298,10 @@ class Predictor:
         Raises:
             PcdetError: If the model fails on the scan, as when memory runs out.
         """
+        cameras = self._cameras.choose(cameras, scan=None)
         detections = None
         if within(points, self.data_settings.point_cloud_range).any():
-            detections = self._run_model(points, path)
+            detections = self._run_model(points, cameras, path)
         objects = as_boxes(detections, self.class_names)
 
         boxes = objects.boxes.astype(np.float64)  # before the origin is added, which may be in survey coordinates
@@ -291,12 +313,13 @@ class Predictor:
         best_first = objects[np.argsort(-objects.scores, kind="stable")]
         return Prediction(best_first.boxes, best_first.names, best_first.scores)
 
-    def _run_model(self, points: Array, path: Path | None) -> Detections:
+    def _run_model(self, points: Array, cameras: Sequence[Camera], path: Path | None) -> Detections:
         incidents: list[Incident] = []
+        no_boxes = np.zeros((0, 7), np.float32)
+        scene = Scene("scan", points, no_boxes, np.zeros(0, str), cameras=self._cameras.for_pipeline(cameras))
         with self.experiment.runtime.applied(device_of(self.model)):
-            scene = Scene("scan", points, np.zeros((0, 7), np.float32), np.zeros(0, str))
             with on_the_host():
-                scene = self._pipeline(scene, np.random.default_rng(0))
+                scene = self._pipeline(scene, np.random.default_rng(0), images=self._cameras.images_are_read)
             [detections] = detect(self.model, collate([scene], self.class_names), incidents.append, self._amp_dtype)
         if detections is None:
             problem = f"the model failed on this scan: {incidents[-1].detail}"

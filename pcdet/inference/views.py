@@ -7,12 +7,13 @@ from typing import NamedTuple
 from pcdet.checks.subsampling import spread_over
 from pcdet.console import log
 from pcdet.datasets import Source
+from pcdet.datasets.custom.cameras import cameras_beside
 from pcdet.datasets.custom.project import Frame, read_project
 from pcdet.errors import DataError, nearest
 from pcdet.inference.predictor import Predictor, Threshold
 from pcdet.inference.writers import find_scans
 from pcdet.io.scans import FieldNames, read_cloud
-from pcdet.structures import Boxes
+from pcdet.structures import Boxes, Camera
 from pcdet.visualization.view import NO_BOXES, View
 
 
@@ -72,7 +73,17 @@ def views_of_files(
         else:
             cloud = options.predictor.read(frame.scan)
             detections = Boxes.of(options.predictor(frame.scan, options.threshold))
-        yield View(frame.frame_id, cloud.xyz, labels, detections)
+        yield View(frame.frame_id, cloud.xyz, labels, detections, _cameras_with_images(frame.scan))
+
+
+def _cameras_with_images(scan: Path) -> list[Camera]:
+    """A calibration that cannot be read does not keep the scan from being shown."""
+    try:
+        cameras = cameras_beside(scan)
+    except DataError as error:
+        log.warning(str(error))
+        return []
+    return [camera for camera in cameras if isinstance(camera.image, Path) and camera.image.is_file()]
 
 
 def views_of_source(source: Source, options: ViewOptions) -> Iterator[View]:
@@ -81,5 +92,7 @@ def views_of_source(source: Source, options: ViewOptions) -> Iterator[View]:
         scene = source.load(index)
         detections = NO_BOXES
         if options.predictor is not None:
-            detections = Boxes.of(options.predictor.detect(scene.points, None, options.threshold))
-        yield View(scene.frame_id, scene.points, Boxes(scene.boxes, names=scene.names), detections)
+            detections = Boxes.of(
+                options.predictor.detect(scene.points, None, options.threshold, cameras=scene.cameras)
+            )
+        yield View(scene.frame_id, scene.points, Boxes(scene.boxes, names=scene.names), detections, scene.cameras)

@@ -14,6 +14,7 @@ import torch
 import pcdet
 from pcdet.errors import CheckpointError
 from pcdet.io.atomic import write_bytes
+from pcdet.io.msmdfusion_checkpoint import convert_msmdfusion, is_released_msmdfusion
 from pcdet.io.pickles import NUMPY_GLOBALS
 
 FORMAT_VERSION = 1
@@ -56,7 +57,7 @@ def read_checkpoint(path: Path, needs_weights: bool = True) -> dict[str, Any]:
     """Load a checkpoint onto the CPU, running no code from it.
 
     Args:
-        path: A file of pcdet or OpenPCDet.
+        path: A file of pcdet or OpenPCDet, or of MSMDFusion's authors.
         needs_weights: Whether it must have a `model_state`.
 
     Returns:
@@ -68,7 +69,9 @@ def read_checkpoint(path: Path, needs_weights: bool = True) -> dict[str, Any]:
     """
     if not path.is_file():
         raise CheckpointError("no such checkpoint file", path=path, fix="give a .pth file from a run's ckpt folder")
-    content = _load(path)
+    content = load_tensors(path)
+    if isinstance(content, dict) and is_released_msmdfusion(content.get("state_dict")):
+        content = {"model_state": convert_msmdfusion(content["state_dict"])}
 
     if not _has_sound_weights(content, needs_weights):
         fix = "give a checkpoint of pcdet or OpenPCDet, or save yours as {'model_state': model.state_dict()}"
@@ -81,7 +84,8 @@ def read_checkpoint(path: Path, needs_weights: bool = True) -> dict[str, Any]:
     return content
 
 
-def _load(path: Path) -> Any:
+def load_tensors(path: Path) -> Any:
+    """`torch.load` onto the CPU, for any project's file. It runs no code, and fails with a `CheckpointError`."""
     try:
         with torch.serialization.safe_globals(_NUMPY_SCALARS), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about pickle protocols, for files that then fail anyway

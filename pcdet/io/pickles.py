@@ -68,3 +68,18 @@ def read_pickle(path: Path) -> Any:
     except Exception as error:  # a damaged pickle can raise nearly anything
         fix = "restore the file, or move it away so that pcdet prepares its own"
         raise DataError(f"cannot load the pickle: {error}", path=path, fix=fix) from error
+
+
+def read_pickled_npy(path: Path) -> Any:
+    """Read the object that `np.save` pickled into a `.npy` file, such as a dict of arrays.
+
+    Raises:
+        DataError: If it is unreadable, or holds anything but plain values and arrays.
+    """
+    try:
+        with path.open("rb") as file:
+            np.lib.format.read_magic(file)
+            np.lib.format.read_array_header_1_0(file)  # later versions are only for very long headers
+            return _RestrictedUnpickler(file).load().item()
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise DataError(f"cannot load the pickle: {error}", path=path, fix="restore the file") from error

@@ -3,7 +3,17 @@
 from typing import TYPE_CHECKING
 
 from pcdet.compat import lazy_names
-from pcdet.models import backbones_2d, backbones_3d, dense_heads, keypoints, map_to_bev, roi_heads, vfe  # noqa: F401  (they register)
+from pcdet.models import (  # noqa: F401  (they register)
+    backbones_2d,
+    backbones_3d,
+    dense_heads,
+    fusion,
+    image_backbones,
+    keypoints,
+    map_to_bev,
+    roi_heads,
+    vfe,
+)
 from pcdet.models.batch import Batch, batch_to_device
 from pcdet.models.component import Component, DenseHead, PointHead, register
 from pcdet.models.detector import Detector

@@ -27,7 +27,13 @@ class Batch(TypedDict, total=False):
         voxel_num_points: `[V]` int32: how many of a voxel's rows are points.
         gt_boxes: `[B, M, 8]`, or `[B, M, 10]` with velocities: a box, then its class counted from 1. It is padded with
             rows of zeros.
-        image_from_lidar: `[B, 3, 4]`: maps an augmented point to its pixel times its depth, and its depth.
+        camera_images: `[B, cameras, H, W, 3]` uint8, in RGB.
+        camera_projections: `[B, cameras, 3, 4]`: each maps an augmented point to its pixel times its depth, and its
+            depth. That of a camera which a frame lacks is all zeros.
+        image_from_lidar: `[B, 3, 4]`: that of the first camera. It is there without images too.
+        camera_calibrations: `[B, cameras, 3, 4]`: with lifted points, those matrices before any resize or augmentation.
+        lifted_points: `[L, 1 + C]`: the frame, then x, y, z, a 2D detection's one-hot class and score, and a time lag.
+        lifted_pixels: `[L, 6]`: the frame, the camera, u, v, the depth, and 1 for a real point or 0 for a virtual one.
         loss_normalisers: In a micro-batch, the counts over the whole batch that its losses are divided by.
         voxel_features: `[V, C]`, from a voxel encoder.
         pillar_features: `[pillars, C]`, from a pillar encoder.
@@ -39,6 +45,10 @@ class Batch(TypedDict, total=False):
         multi_scale_2d_features: `[B, C, y, x]` for each stage of a pillar backbone.
         spatial_features: `[B, C, y, x]`: the bird's-eye map.
         spatial_features_stride: Voxels for each of its cells, along x and y.
+        image_features: `[B * cameras, C, h, w]` for each of the image backbone's levels, from fine to coarse.
+        image_fpn: Likewise for the neck's levels.
+        spatial_features_img: `[B, C, y, x]`: the bird's-eye map that is made of the images.
+        lifted_features: `[L, C]` for each of the neck's levels: each lifted point with the features at its pixel.
         rois: `[B, R, 7]`: the boxes that the second stage refines, padded with zeros.
         roi_labels: `[B, R]`: their classes, counted from 1, and 0 for padding.
         keypoints: `[B, K, 3]`: the points that summarise each frame for a second stage.
@@ -60,7 +70,12 @@ class Batch(TypedDict, total=False):
     voxel_coords: Tensor
     voxel_num_points: Tensor
     gt_boxes: Tensor
+    camera_images: Tensor
+    camera_projections: Tensor
     image_from_lidar: Tensor
+    camera_calibrations: Tensor
+    lifted_points: Tensor
+    lifted_pixels: Tensor
     loss_normalisers: dict[str, float]
 
     # Added by the components.
@@ -74,6 +89,10 @@ class Batch(TypedDict, total=False):
     multi_scale_2d_features: dict[str, Tensor]
     spatial_features: Tensor
     spatial_features_stride: int
+    image_features: list[Tensor]
+    image_fpn: list[Tensor]
+    spatial_features_img: Tensor
+    lifted_features: list[Tensor]
     rois: Tensor
     roi_labels: Tensor
     keypoints: Tensor

@@ -16,14 +16,14 @@ from pcdet.models.component import Component, DenseHead, PointHead
 from pcdet.models.grid_check import check_grid
 from pcdet.models.head_results import checked_boxes, checked_losses
 from pcdet.models.layout import Layout, handed_on
-from pcdet.models.model_settings import read_model_block, refuse_unknown_slots
+from pcdet.models.model_settings import read_model_block, refuse_unknown_slots, without_foreign_camera_blocks
 from pcdet.models.postprocess.recall import count_recalled
 from pcdet.models.postprocess.selection import Candidates, Detections, select_detections
 from pcdet.models.postprocess.tta import mirrored
 from pcdet.models.roi_heads.proposals import Rois, RoITargets
 from pcdet.models.roi_heads.roi_head import RoIHead
 from pcdet.models.run_order import Call, Role, calls_of, data_keys, in_running_order, unmet_need
-from pcdet.models.slots import REGISTRIES, SLOTS, Slot
+from pcdet.models.slots import CAMERA_SLOTS, REGISTRIES, SLOTS, Slot
 
 
 class _LazyBoxes(NamedTuple):
@@ -95,6 +95,8 @@ class Detector(nn.Module):
         super().__init__()
         if type(self).forward is Detector.forward:  # a subclass with a forward of its own may use further blocks
             refuse_unknown_slots(model_cfg)
+        else:
+            model_cfg = without_foreign_camera_blocks(model_cfg)
         self.settings, blocks = read_model_block(model_cfg)
         self.layout = layout.replace(point_channels=layout.channels)
         self.register_buffer("global_step", torch.zeros(1, dtype=torch.int64))
@@ -339,7 +341,7 @@ class Detector(nn.Module):
 
 def _read_after(slot: Slot, blocks: Mapping[str, Any]) -> tuple[str, ...]:
     """The keys that the component after a slot reads, as far as its class says."""
-    names = [name for name in blocks if name != "PFE" and SLOTS[name].position > slot.position]
+    names = [name for name in blocks if name not in ("PFE", *CAMERA_SLOTS) and SLOTS[name].position > slot.position]
     if not names:
         return ()
     kind = REGISTRIES[names[0]].classes[blocks[names[0]]["NAME"]]

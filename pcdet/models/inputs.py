@@ -17,10 +17,12 @@ class ModelInputs(NamedTuple):
         points: Whether it needs `points`.
         averaged_voxels: If given, the settings of the `MeanVFE` that alone reads `voxels`. The batch may then hold
             that encoder's `voxel_features` in their place.
+        images: Whether it needs the cameras' images, if the data has any.
     """
 
     points: bool = True
     averaged_voxels: MeanVFE.Settings | None = None
+    images: bool = True
 
 
 def inputs_of(model: nn.Module) -> ModelInputs:
@@ -32,10 +34,11 @@ def inputs_of(model: nn.Module) -> ModelInputs:
     components = list(model.children())
     tests_with_flips = any(getattr(component, "mirrors", ()) for component in components)
     reads_points = tests_with_flips or bool(_readers(components, "points"))
+    reads_images = bool(_readers(components, "camera_images"))
     voxel_readers = _readers(components, "voxels")
     if len(voxel_readers) == 1 and isinstance(voxel_readers[0], MeanVFE):
-        return ModelInputs(reads_points, voxel_readers[0].settings)
-    return ModelInputs(reads_points)
+        return ModelInputs(reads_points, voxel_readers[0].settings, reads_images)
+    return ModelInputs(reads_points, images=reads_images)
 
 
 def _readers(components: list[nn.Module], key: str) -> list[nn.Module]:

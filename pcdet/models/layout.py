@@ -8,13 +8,30 @@ from typing import Any, Literal, NamedTuple
 from pcdet.errors import ConfigError
 from pcdet.ops import VoxelGrid
 
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+class ImageFormat(NamedTuple):
+    """The camera images of a batch.
+
+    Attributes:
+        size: Their height and width in pixels.
+        mean: What a backbone subtracts from red, green and blue, once they run from 0 to 1.
+        std: What it then divides them by.
+    """
+
+    size: tuple[int, int]
+    mean: tuple[float, float, float] = IMAGENET_MEAN
+    std: tuple[float, float, float] = IMAGENET_STD
+
 
 class Stage(NamedTuple):
-    """The output of one stage of a sparse backbone.
+    """The output of one stage of a sparse backbone, or one level of an image's features.
 
     Attributes:
         channels: The width of its features.
-        stride: Voxels of the input grid for each of its cells, along every axis.
+        stride: Voxels of the input grid, or pixels of the image, for each of its cells along every axis.
     """
 
     channels: int
@@ -48,6 +65,9 @@ class Layout:
         point_key: The batch's key for the points that carry those: `keypoints` if every frame has equally many, and
             otherwise `point_coords`.
         extra_keys: Keys that every batch brings besides pcdet's own, and that a component may therefore need.
+        images: The size and the normalisation of the camera images. None if a batch has none.
+        image_levels: The maps that the latest image component gives, from fine to coarse.
+        lifted_channels: The columns of `lifted_points` after the frame. It is 0 if a batch has none.
     """
 
     class_names: tuple[str, ...]
@@ -65,6 +85,9 @@ class Layout:
     keypoint_channels: tuple[int, int] | None = None
     extra_keys: tuple[str, ...] = ()
     point_key: Literal["keypoints", "point_coords"] = "keypoints"
+    images: ImageFormat | None = None
+    image_levels: tuple[Stage, ...] = ()
+    lifted_channels: int = 0
     # Only `handed_on` sets these two.
     _by_key: Mapping[str, "Layout"] = field(default_factory=dict, repr=False, compare=False)
     _scattered_is_inherited: bool = field(default=False, repr=False, compare=False)
@@ -146,6 +169,22 @@ class Layout:
             fix = "add a MODEL.PFE named VoxelSetAbstraction, or use a BACKBONE_3D such as UNetV2 or PointNet2MSG"
             raise ConfigError(f"{head} needs keypoints", fix=fix)
         return self.keypoint_channels
+
+    def needed_images(self, component: str) -> ImageFormat:
+        """Look up the format of the camera images, for a component that cannot do without them.
+
+        Args:
+            component: The component's name, for the error message.
+
+        Returns:
+            Their size and normalisation.
+
+        Raises:
+            ConfigError: If the data has no images.
+        """
+        if self.images is None:
+            raise ConfigError(f"{component} needs camera images", fix="add a DATA_CONFIG.CAMERA_CONFIG")
+        return self.images
 
     def needing_voxels(self, encoder: str) -> "Layout":
         """Check that a batch has voxels, and not only points.

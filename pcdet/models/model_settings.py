@@ -7,7 +7,7 @@ from pcdet.config.registry import UNKNOWN_NAME_FIX
 from pcdet.config.settings import Settings, parse_settings
 from pcdet.errors import ConfigError, nearest
 from pcdet.models.postprocess.settings import PostProcessingSettings
-from pcdet.models.slots import REGISTRIES, SLOTS, slot_names
+from pcdet.models.slots import CAMERA_SLOTS, REGISTRIES, SLOTS, slot_names
 
 Block = dict[str, Any]
 
@@ -25,6 +25,14 @@ class ModelSettings(Settings):
     """The step from sparse features to a dense bird's-eye map."""
     pfe: Block | None = None
     """The point feature encoder, which gathers features at keypoints."""
+    image_backbone: Block | None = None
+    """The backbone that works on the camera images."""
+    neck: Block | None = None
+    """The feature pyramid, which merges that backbone's levels."""
+    vtransform: Block | None = None
+    """The view transform, which lifts the images' features into the scan's frame."""
+    fuser: Block | None = None
+    """The step that joins those with the LiDAR's features, into one bird's-eye map."""
     backbone_2d: Block | None = None
     """The backbone that works on the bird's-eye map."""
     dense_head: Block | None = None
@@ -48,6 +56,16 @@ def read_model_block(model_cfg: Mapping[str, Any]) -> tuple[ModelSettings, dict[
     added_slots = [name for name in SLOTS if name.lower() not in ModelSettings.model_fields]
     other_keys = {key: value for key, value in model_cfg.items() if key not in added_slots}
     return parse_settings(ModelSettings, other_keys, "MODEL"), blocks
+
+
+def without_foreign_camera_blocks(model_cfg: Mapping[str, Any]) -> dict[str, Any]:
+    """For a detector with a forward of its own, which may build a block such as NECK by itself."""
+    kept = dict(model_cfg)
+    for slot in CAMERA_SLOTS:
+        block = kept.get(slot)
+        if not isinstance(block, Mapping) or block.get("NAME") not in REGISTRIES[slot]:
+            kept.pop(slot, None)
+    return kept
 
 
 def refuse_unknown_slots(model_cfg: Mapping[str, Any]) -> None:

@@ -97,7 +97,8 @@ class RowSelection:
     def _declaration(self, path: str, value: Any) -> FieldDeclaration | None:
         """A model of a user's own may mean something else by a built-in name, such as a dense grid by `voxels`."""
         field = find_declaration(path)
-        if field and path in BUILT_IN_FIELDS and field.per != "batch":
+        has_rows_of_its_own = field is not None and field.per == "frame" and field.frame_column
+        if field and path in BUILT_IN_FIELDS and field.per != "batch" and not has_rows_of_its_own:
             rows = self.rows.get(_FIRST_AXIS[field.per])
             if rows is None or rows.count != _length(value):
                 return None

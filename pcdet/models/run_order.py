@@ -17,10 +17,12 @@ from torch import nn
 from pcdet.errors import ConfigError, first_few
 from pcdet.models.component import Component, DenseHead, PointHead
 from pcdet.models.layout import Layout
-from pcdet.models.slots import REGISTRIES, Slot
+from pcdet.models.slots import CAMERA_SLOTS, REGISTRIES, Slot
 
 _FRAME_KEYS = ("batch_size", "frame_id", "points", "gt_boxes", "image_from_lidar", "loss_normalisers")
 _VOXEL_KEYS = ("voxels", "voxel_coords", "voxel_num_points")
+_CAMERA_KEYS = ("camera_images", "camera_projections")
+_LIFTED_KEYS = ("lifted_points", "lifted_pixels", "camera_calibrations")
 _PROPOSAL_KEYS = ("rois", "roi_labels")
 
 
@@ -86,6 +88,10 @@ def data_keys(layout: Layout) -> set[str]:
     keys = {*_FRAME_KEYS, *layout.extra_keys}
     if layout.voxel_caps:
         keys.update(_VOXEL_KEYS)
+    if layout.images:
+        keys.update(_CAMERA_KEYS)
+    if layout.lifted_channels:
+        keys.update(_LIFTED_KEYS)
     return keys
 
 
@@ -102,6 +108,7 @@ def in_running_order(calls: Sequence[Call], from_data: Collection[str]) -> list[
     Raises:
         ConfigError: If nothing gives a key that is needed, or if components wait for each other.
     """
+    _refuse_unread_cameras(calls)
     waits_for = _dependencies(calls, from_data)
     sorter = graphlib.TopologicalSorter(waits_for)
     try:
@@ -126,6 +133,10 @@ def unmet_need(call: Call, key: str) -> ConfigError:
     problem = f"{call.label} needs {key}, which neither the data nor another component gives"
     if key in _VOXEL_KEYS:
         return ConfigError(problem, fix="use transform_points_to_voxels in DATA_PROCESSOR")
+    if key in _CAMERA_KEYS:
+        return ConfigError(problem, fix="add a DATA_CONFIG.CAMERA_CONFIG")
+    if key in _LIFTED_KEYS:
+        return ConfigError(problem, fix="add DATA_CONFIG.VIRTUAL_POINTS, with a 2D detector's DETECTIONS_2D")
     if key in _PROPOSAL_KEYS:
         return ConfigError(problem, fix="add a MODEL.ROI_HEAD")
     givers = []
@@ -137,6 +148,18 @@ def unmet_need(call: Call, key: str) -> ConfigError:
         return ConfigError(problem, fix=f"use {first_few(givers)}")
     fix = "add a component that lists it in `gives`; if your batches bring it, list it in the layout's `extra_keys`"
     return ConfigError(problem, fix=fix)
+
+
+def _refuse_unread_cameras(calls: Sequence[Call]) -> None:
+    """A model without its fuser would train and score as if it had no cameras."""
+    for position, call in enumerate(calls):
+        later = calls[position + 1 :]
+        is_read = any(set(call.gives) & set(other.needs) for other in later)
+        may_be_read = is_read or any(other.role is Role.FEATURES and not other.declares_needs for other in later)
+        if call.slot.name in CAMERA_SLOTS and call.declares_gives and not may_be_read:
+            problem = f"{call.label} gives {', '.join(call.gives)}, which no component reads"
+            fix = f"fill all of {', '.join(CAMERA_SLOTS)} or none; a head of yours that reads it lists it in `needs`"
+            raise ConfigError(problem, fix=fix)
 
 
 def _role_of(slot: Slot, component: nn.Module) -> Role:

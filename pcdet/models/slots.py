@@ -36,6 +36,7 @@ class Slot:
     loss_name: str
 
 
+CAMERA_SLOTS = ("IMAGE_BACKBONE", "NECK", "VTRANSFORM", "FUSER")
 SLOTS: dict[str, Slot] = {}
 REGISTRIES: dict[str, Registry[Any]] = {}
 
@@ -47,7 +48,7 @@ def register_slot(name: str, *, after: str, needs: tuple[str, ...] = (), gives: 
     name, so that a checkpoint does not depend on the order in which plugins are loaded.
 
     Args:
-        name: The key, in capitals, such as `FUSER`.
+        name: The key, in capitals, such as `RADAR_ENCODER`.
         after: The slot that it follows. Its component is built from the layout that the slots up to there pass on.
         needs: The batch keys that a component in it reads, unless the component declares its `needs`.
         gives: The batch keys that a component in it adds, unless the component declares its `gives`.
@@ -57,7 +58,7 @@ def register_slot(name: str, *, after: str, needs: tuple[str, ...] = (), gives: 
     """
     attribute = name.lower()
     if not name.isidentifier() or not name.isupper():
-        raise ConfigError(f"a slot cannot be named {name!r}", fix="use capitals and underscores, as in IMAGE_BACKBONE")
+        raise ConfigError(f"a slot cannot be named {name!r}", fix="use capitals and underscores, as in RADAR_ENCODER")
     taken = {*_RESERVED, *(slot.attribute for slot in SLOTS.values())}
     if name in SLOTS or attribute in taken:
         raise ConfigError(f"the name {name} is taken, so no new slot can have it", fix="give yours another name")
@@ -88,6 +89,10 @@ _add_built_in("VFE", "vfe", needs=("points",), gives=("voxel_features",))
 _add_built_in("BACKBONE_3D", "backbone_3d", needs=("voxel_features",), gives=("encoded_spconv_tensor",))
 _add_built_in("MAP_TO_BEV", "map_to_bev_module", needs=("encoded_spconv_tensor",), gives=("spatial_features",))
 _add_built_in("PFE", "pfe", needs=("points",), gives=("keypoints", "point_features"))
+_add_built_in("IMAGE_BACKBONE", "image_backbone", needs=("camera_images",), gives=("image_features",))
+_add_built_in("NECK", "neck", needs=("image_features",), gives=("image_fpn",))
+_add_built_in("VTRANSFORM", "vtransform", needs=("image_fpn",), gives=("spatial_features_img",))
+_add_built_in("FUSER", "fuser", needs=("spatial_features",), gives=("spatial_features",))
 _add_built_in("BACKBONE_2D", "backbone_2d", needs=("spatial_features",), gives=("spatial_features_2d",))
 _add_built_in("DENSE_HEAD", "dense_head", needs=("spatial_features_2d",), gives=("candidates",), loss_name="rpn_loss")
 _add_built_in("POINT_HEAD", "point_head", needs=("point_features",), gives=("point_logits",), loss_name="point_loss")

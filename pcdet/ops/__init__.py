@@ -6,7 +6,7 @@ the same file name in each of those folders as here. Neither numba nor Triton is
 """
 
 # Importing a module declares its operators. These have no public name, since layers are the way to use them.
-from pcdet.ops import anchors, convolution, distinct, normalisation, pooling, regions, tables  # noqa: F401
+from pcdet.ops import anchors, convolution, distinct, normalisation, pooling, regions, splatting, tables  # noqa: F401
 from pcdet.ops.backend import requested_backend, use_backend
 from pcdet.ops.boxes import boxes_iou_3d, boxes_iou_bev, nms_bev, points_in_boxes
 from pcdet.ops.declaration import Implementation, Operator, declared_operators

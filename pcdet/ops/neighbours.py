@@ -25,7 +25,7 @@ def frame_starts(frames: Tensor, batch_size: int) -> Tensor:
     return torch.searchsorted(frames.long().contiguous(), torch.arange(batch_size + 1, device=frames.device))
 
 
-def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
+def farthest_points(points: Tensor, starts: Tensor, count: int, *, lowest_row_wins: bool = False) -> Tensor:
     """Farthest point sampling: a frame's first point, then always the one farthest from those chosen before.
 
     Scans in whole millimetres have exact ties. As in OpenPCDet's kernel, the row in the frame wins whose lowest ten
@@ -35,12 +35,13 @@ def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
         points: `[P, 3]`, frame after frame.
         starts: `[B + 1]` int64: each frame's first row, and then P.
         count: How many to choose in each frame.
+        lowest_row_wins: Whether a tie simply goes to the first row instead.
 
     Returns:
         `[B, count]` int32 rows of `points`. A frame with too few points repeats them, and one with none gives -1.
     """
     check_starts(starts, points)
-    rows = FARTHEST_POINTS(as_positions(points), starts, count)
+    rows = FARTHEST_POINTS(as_positions(points), starts, count, lowest_row_wins)
     frame_sizes = starts.diff().clamp(min=1)
     wrapped = torch.arange(count, device=rows.device) % frame_sizes[:, None]
     return rows.gather(1, wrapped)
@@ -112,6 +113,11 @@ def group_valid_rows(features: Tensor, rows: Tensor) -> Tensor:
     return grouped.view(*rows.shape, features.shape[1])
 
 
+def sum_into_rows(values: Tensor, rows: Tensor, count: int) -> Tensor:
+    """The transpose of `group_valid_rows`: `[M, C]` -> `[count, C]`, by `rows: [M]` from -1 to `count` - 1."""
+    return _Summing.apply(values, rows.int(), count)
+
+
 def check_starts(starts: Tensor, points: Tensor) -> None:
     """The kernels read whatever rows these name."""
     bounds = functional.pad(functional.pad(starts, (1, 0)), (0, 1), value=len(points))
@@ -149,13 +155,30 @@ class _Grouping(torch.autograd.Function):
             return SUM_ROWS(gradient, rows, ctx.count), None
 
 
+class _Summing(torch.autograd.Function):
+    """A value's gradient is that of its row."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, rows: Tensor, count: int) -> Tensor:
+        ctx.save_for_backward(rows)
+        ctx.backend = requested_backend()
+        return SUM_ROWS(values, rows, count)
+
+    @staticmethod
+    @first_derivative_only
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        [rows] = ctx.saved_tensors
+        with use_backend(ctx.backend):
+            return GATHER_ROWS(gradient, rows), None, None
+
+
 def probe_starts(inputs: ProbeInputs) -> Tensor:
     """Three frames, of which the middle one is empty."""
     return torch.tensor([0, inputs.rows // 3, inputs.rows // 3, inputs.rows])
 
 
-def _probe_farthest_points(inputs: ProbeInputs) -> Arguments:
-    return inputs.points(inputs.rows), probe_starts(inputs), 9
+def _probe_farthest_points(inputs: ProbeInputs, lowest_row_wins: bool) -> Arguments:
+    return inputs.points(inputs.rows), probe_starts(inputs), 9, lowest_row_wins
 
 
 def _probe_ball_query(inputs: ProbeInputs, slots: int) -> Arguments:
@@ -184,7 +207,7 @@ def _probe_sum_rows(inputs: ProbeInputs, dtype: torch.dtype, channels: int) -> A
     return values, rows, min(9, inputs.rows)
 
 
-def _fake_farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
+def _fake_farthest_points(points: Tensor, starts: Tensor, count: int, lowest_row_wins: bool) -> Tensor:
     return starts.new_empty(starts.shape[0] - 1, count, dtype=torch.int32)
 
 
@@ -206,8 +229,8 @@ def _fake_sum_rows(values: Tensor, rows: Tensor, count: int) -> Tensor:
     return values.new_empty(count, values.shape[1])
 
 
-def _slots_variant(*arguments: object) -> tuple[object]:
-    """A query's kernel is compiled for its number of slots, which is the last argument."""
+def _last_argument(*arguments: object) -> tuple[object]:
+    """A query's kernel is compiled for its number of slots, and the sampling's for its rule for ties."""
     return (arguments[-1],)
 
 
@@ -224,19 +247,19 @@ _KERNELS = {
 FARTHEST_POINTS = Operator(
     reference.farthest_points,
     _KERNELS,
-    Probe(_probe_farthest_points),
+    Probe(_probe_farthest_points, variant=_last_argument, usual_variants=[(False,), (True,)]),
     fake=_fake_farthest_points,
 )
 BALL_QUERY = Operator(
     reference.ball_query,
     _KERNELS,
-    Probe(_probe_ball_query, variant=_slots_variant, usual_variants=[(4,)]),
+    Probe(_probe_ball_query, variant=_last_argument, usual_variants=[(4,)]),
     fake=_fake_ball_query,
 )
 VOXEL_QUERY = Operator(
     reference.voxel_query,
     _KERNELS,
-    Probe(_probe_voxel_query, variant=_slots_variant, usual_variants=[(4,)]),
+    Probe(_probe_voxel_query, variant=_last_argument, usual_variants=[(4,)]),
     fake=_fake_voxel_query,
 )
 GATHER_ROWS = Operator(

@@ -14,7 +14,8 @@ from pcdet.runtime.incidents import Action, Cause, Incident
 FORMAT_VERSION = 1
 FILE_NAME = "incidents.jsonl"
 _MOST_SHOWN = 5  # of one kind, in the terminal
-_ONCE_PER_FRAME = (Cause.UNREADABLE, Cause.NON_FINITE_POINTS, Cause.NO_BOXES)  # they would recur in every epoch
+# These would recur in every epoch.
+_ONCE_PER_FRAME = (Cause.UNREADABLE, Cause.UNREADABLE_IMAGE, Cause.NON_FINITE_POINTS, Cause.NO_BOXES)
 _REQUIRED_KEYS = {"cause", "action", "frames"}
 
 Entry = dict[str, Any]  # one line of the file

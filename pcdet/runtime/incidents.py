@@ -26,6 +26,7 @@ class Cause(str, Enum):
         NO_BOXES: a training frame had no ground-truth box.
         NON_FINITE_POINTS: a scan had points with NaN or infinite values.
         UNREADABLE: a scan could not be read.
+        UNREADABLE_IMAGE: a camera's image was missing or damaged, or its 2D detections did not fit it.
         PROCESS_DEATH: the process crashed, was killed, or asked to be restarted.
         HANG: a rank or a loader worker made no progress in time.
         WORKER_DEATH: a loader worker died.
@@ -52,6 +53,7 @@ class Cause(str, Enum):
     NO_BOXES = "no_boxes"
     NON_FINITE_POINTS = "non_finite_points"
     UNREADABLE = "unreadable_file"
+    UNREADABLE_IMAGE = "unreadable_image"
 
     # In the process and its files
     PROCESS_DEATH = "process_death"
@@ -78,6 +80,7 @@ class Action(str, Enum):
         SET_ASIDE: the frames are not used again until the run is next started by hand.
         RESAMPLE: another frame takes this one's place.
         REMOVE_POINTS: the faulty points are dropped, and the rest of the frame is used.
+        DROP_CAMERA: the frame is used without that camera.
         NO_DETECTIONS: in evaluation, the frame counts as having no detections.
         FALL_BACK: something older or slower stands in, such as an earlier checkpoint or plain torch for a kernel.
     """
@@ -95,6 +98,7 @@ class Action(str, Enum):
     SET_ASIDE = "set_aside"
     RESAMPLE = "resample"
     REMOVE_POINTS = "remove_points"
+    DROP_CAMERA = "drop_camera"
     NO_DETECTIONS = "no_detections"
     FALL_BACK = "fall_back"
 

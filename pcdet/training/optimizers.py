@@ -55,12 +55,16 @@ def _group_number(module: nn.Module) -> int:
 def apply_schedule(
     optimizer: torch.optim.Optimizer, settings: OptimizationSettings, step: int, steps_per_epoch: int
 ) -> float:
-    """Set the learning rate for `step`, counted from 0, and return it. One-cycle sets the momentum too."""
+    """Set the learning rate for `step`, counted from 0, and return it. Two of the schedules cycle the momentum too."""
     beta1 = None
     if settings.optimizer == "adam_onecycle":
         lr, beta1 = _one_cycle(settings, step, settings.num_epochs * steps_per_epoch)
     elif settings.optimizer == "adam_cosineanneal":
         lr = _cosine_annealing(settings, step, step // steps_per_epoch)
+        _, beta1 = _one_cycle(settings, step, settings.num_epochs * steps_per_epoch)
+    elif settings.optimizer == "adamw" and step < settings.warmup_iter:
+        first_lr = settings.lr / settings.div_factor
+        lr = first_lr + (settings.lr - first_lr) * step / settings.warmup_iter
     else:
         lr = _step_decay(settings, step / steps_per_epoch)
     for group in optimizer.param_groups:

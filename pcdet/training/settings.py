@@ -44,8 +44,8 @@ class OptimizationSettings(Settings):
     """The frames that each rank takes in one step."""
     num_epochs: PositiveInt
     """How many times the run goes through the training frames."""
-    optimizer: Literal["adam_onecycle", "adam_cosineanneal", "adam", "sgd"]
-    """The optimiser and its schedule. The first two are AdamW; `adam` and `sgd` lower their rate in steps."""
+    optimizer: Literal["adam_onecycle", "adam_cosineanneal", "adamw", "adam", "sgd"]
+    """The optimiser and its schedule. The first three are AdamW, and the last three lower their rate in steps."""
     lr: PositiveFloat
     """The highest learning rate of the schedule. It is not rescaled for the batch size."""
     weight_decay: NonNegativeFloat = 0.0
@@ -53,31 +53,34 @@ class OptimizationSettings(Settings):
     grad_norm_clip: PositiveFloat | None = None
     """The gradient is scaled down to this L2 norm if it is larger. Null does not clip."""
     betas: tuple[Momentum, Momentum] | None = None
-    """Adam's two decay rates: by default 0.9 and 0.999 for `adam`, and 0.9 and 0.99 for AdamW. For `adam_onecycle`,
-    `MOMS` takes the place of the first."""
+    """Adam's two decay rates: by default 0.9 and 0.999 for `adam`, and 0.9 and 0.99 for AdamW. For `adam_onecycle`
+    and `adam_cosineanneal`, `MOMS` takes the place of the first."""
     momentum: Momentum = 0.9
     """The momentum of `sgd`."""
 
     moms: tuple[Momentum, Momentum] = (0.95, 0.85)
-    """For `adam_onecycle`: Adam's first decay rate at both ends of the run, and at the peak of the learning rate."""
+    """For `adam_onecycle` and `adam_cosineanneal`: Adam's first decay rate at both ends of the run, and after
+    `PCT_START` of it."""
     pct_start: float = Field(default=0.4, ge=0, le=1)
-    """For `adam_onecycle`: the share of the steps in which the learning rate rises."""
+    """The share of the steps in which that decay rate falls, and in which `adam_onecycle`'s learning rate rises."""
     div_factor: PositiveFloat = 10
-    """The learning rate starts at `LR` divided by this, for `adam_onecycle` and with `LR_WARMUP`."""
+    """The learning rate starts at `LR` divided by this, for `adam_onecycle`, with `LR_WARMUP`, and in `adamw`'s
+    warm-up."""
 
     warmup_iter: NonNegativeInt = 0
-    """For `adam_cosineanneal`: the steps in which the learning rate rises linearly from a third of `LR`."""
+    """The steps in which the learning rate rises linearly, for `adamw`, and from a third of `LR` for
+    `adam_cosineanneal`."""
 
     decay_step_list: tuple[NonNegativeFloat, ...] = ()
-    """For `adam` and `sgd`: the epochs after which the learning rate is multiplied by `LR_DECAY`."""
+    """For `adamw`, `adam` and `sgd`: the epochs after which the learning rate is multiplied by `LR_DECAY`."""
     lr_decay: PositiveFloat = 0.1
-    """For `adam` and `sgd`: the factor on the learning rate at each epoch of `DECAY_STEP_LIST`."""
+    """For `adamw`, `adam` and `sgd`: the factor on the learning rate at each epoch of `DECAY_STEP_LIST`."""
     lr_clip: NonNegativeFloat = 0.0
-    """For `adam` and `sgd`: the learning rate does not decay below this."""
+    """For `adamw`, `adam` and `sgd`: the learning rate does not decay below this."""
     lr_warmup: bool = False
-    """For `adam` and `sgd`: whether the learning rate first rises to `LR` along a cosine."""
+    """For `adamw`, `adam` and `sgd`: whether the learning rate first rises to `LR` along a cosine."""
     warmup_epoch: NonNegativeFloat = 1
-    """For `adam` and `sgd`: the epochs that `LR_WARMUP` lasts."""
+    """For `adamw`, `adam` and `sgd`: the epochs that `LR_WARMUP` lasts."""
 
     use_amp: bool = False
     """Whether training and validation use mixed precision, as with `--use_amp`."""

@@ -7,7 +7,7 @@ from typing import NamedTuple, NoReturn
 
 from pcdet.console import ProgressBar, log
 from pcdet.datasets.loading.frame_dataset import FrameDataset, LoadedBatch, Request
-from pcdet.models import Detector, load_weights
+from pcdet.models import Detector
 from pcdet.ops.device_health import check_device
 from pcdet.runtime.devices import device_of, seed_everything
 from pcdet.runtime.faults import RestartNeeded, escalating_fatal_errors
@@ -26,6 +26,7 @@ from pcdet.training.diagnostics.heartbeat import Progress
 from pcdet.training.diagnostics.incident_recorder import IncidentRecorder
 from pcdet.training.diagnostics.tensorboard_logger import TensorBoardLogger
 from pcdet.training.feed import LostFrames, ValidationFeed, WatchedFeed, failed_loads
+from pcdet.training.first_weights import load_first_weights
 from pcdet.training.guard.result import StepResult
 from pcdet.training.guard.skips import TooManySkips
 from pcdet.training.guard.step import GuardedStep
@@ -110,8 +111,8 @@ class Trainer:
         self.checkpointer = Checkpointer(self.state, options, recorder, self.ranks)
         self.rollback = Rollback(self.state, self.checkpointer, dataset, settings.lr)
         has_resumed = self.checkpointer.resume()
-        if options.pretrained and not has_resumed:
-            load_weights(model, options.pretrained, partial=True)
+        if not has_resumed:
+            load_first_weights(model, options.pretrained)
         self.checkpointer.begin()
         self.step = self.state.resume_step
 

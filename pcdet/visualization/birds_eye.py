@@ -1,16 +1,24 @@
 """Pictures of frames from above and from the side, with their labels and detections. They need no display."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pcdet.io.atomic import atomic_write
+from pcdet.console import log
 from pcdet.structures import Boxes
 from pcdet.structures.geometry import Array, footprints
-from pcdet.visualization.view import DETECTION_COLOUR, LABEL_COLOUR, POINT_COLOUR, View, captions, printable
+from pcdet.visualization.camera_pictures import draw_cameras
+from pcdet.visualization.view import (
+    DETECTION_COLOUR,
+    LABEL_COLOUR,
+    POINT_COLOUR,
+    View,
+    captions,
+    printable,
+    save_figure,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,7 +46,7 @@ def draw_views(views: Sequence[View], point_range: Sequence[float] | None, title
         views: At least one frame.
         point_range: The lowest x, y and z to show, then the highest, in metres. None fits each panel to its frame.
         title: Goes above the panels.
-        path: The PNG file to write.
+        path: The PNG file to write. Camera images go into a second one beside it.
     """
     from matplotlib.figure import Figure  # slow to import
 
@@ -49,10 +57,9 @@ def draw_views(views: Sequence[View], point_range: Sequence[float] | None, title
     top_row, bottom_row = figure.subplots(2, len(views), squeeze=False, height_ratios=(height, 1))
     for above, side, view, extent in zip(top_row, bottom_row, views, extents, strict=True):
         _draw_view(above, side, view, extent)
-
-    with atomic_write(path) as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # a class name in a script that the font lacks
-        figure.savefig(file, format="png", dpi=110)
+    save_figure(figure, path)
+    if images := draw_cameras(views, path):
+        log.info(f"The camera images are in {images}")
 
 
 def _extent(view: View, point_range: Sequence[float] | None) -> Array:

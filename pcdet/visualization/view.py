@@ -1,11 +1,18 @@
 """What is shown of one frame, whether in a picture or in the 3D viewer."""
 
-from typing import NamedTuple
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pcdet.structures import Boxes
+from pcdet.io.atomic import atomic_write
+from pcdet.structures import Boxes, Camera
 from pcdet.structures.geometry import Array
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 LABEL_COLOUR = "#3ddc84"
 DETECTION_COLOUR = "#ff8a3d"
@@ -21,12 +28,14 @@ class View(NamedTuple):
         points: `[N, 3 or more]`. Points that are not finite are not shown.
         labels: Boxes with `names`.
         detections: Boxes with `names` and `scores`.
+        cameras: With matrices for that frame. Those that have an image are drawn too.
     """
 
     title: str
     points: Array
     labels: Boxes[Array] = NO_BOXES
     detections: Boxes[Array] = NO_BOXES
+    cameras: Sequence[Camera] = ()
 
     def finite_xyz(self) -> Array:
         """`[N, 3]`: the coordinates of the points that can be shown."""
@@ -44,3 +53,10 @@ def captions(boxes: Boxes[Array]) -> list[str]:
 def printable(text: str) -> str:
     """For a font. A title may hold a file name that is not UTF-8, whose odd bytes become question marks."""
     return text.encode(errors="replace").decode()
+
+
+def save_figure(figure: "Figure", path: Path) -> None:
+    """Write a PNG file."""
+    with atomic_write(path) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a class name in a script that the font lacks
+        figure.savefig(file, format="png", dpi=110)

@@ -22,12 +22,21 @@ from pcdet.training.settings import OptimizationSettings
 
 pytestmark = pytest.mark.filterwarnings("error::pcdet.config.settings.UnknownKeyWarning")
 every_model = pytest.mark.parametrize("path", KINDS, ids=name_of)
+FUSION = [path for path in KINDS if "FUSER" in load_config(path).MODEL]
 TWO_STAGE = [path for path in KINDS if "ROI_HEAD" in load_config(path).MODEL]
 
 
 def propose_near_the_labels(model, batch, shift=0.05):
     labels = batch["gt_boxes"]
     model.roi_head.propose = lambda _: Rois(labels[..., :7] + shift * (labels[..., 7:] > 0), labels[..., 7].long())
+
+
+def learning(model):
+    return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+
+
+def in_float64(batch):
+    return batch | {key: own.double() for key, own in batch.items() if getattr(own, "dtype", None) == torch.float32}
 
 
 def first_stage(model):
@@ -41,9 +50,9 @@ def take_a_step(path):
     if model.settings.roi_head:
         propose_near_the_labels(model, batch)
     model(batch)[0]["loss"].backward()
-    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
-    learning = [own for name, own in model.named_parameters() if own.ndim > 1 and ".conv_box.conv_" not in name]
-    assert all(parameter.grad.any() for parameter in learning)  # such a branch may serve only anchors without a match
+    assert all(parameter.grad.isfinite().all() for parameter in learning(model).values())
+    weights = [own for name, own in learning(model).items() if own.ndim > 1 and ".conv_box.conv_" not in name]
+    assert all(parameter.grad.any() for parameter in weights)  # such a branch may serve only anchors without a match
     assert set(batch) == keys
     return model
 
@@ -64,8 +73,19 @@ def test_no_points_one_point_and_no_boxes(path):
         model.train()(batch)[0]["loss"].backward()
         with torch.no_grad():
             assert len(model.eval()(batch)[0]) == len(frames)
-    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+    assert all(parameter.grad.isfinite().all() for parameter in learning(model).values())
     assert all(buffer.isfinite().all() for buffer in model.buffers())
+
+
+@pytest.mark.parametrize("path", FUSION, ids=name_of)
+def test_no_2d_detection_a_missing_image_and_no_camera(path):
+    model, make_batch = shrunk(path)
+    for lacking in ("detections", "an image", "cameras"):
+        for frames in ([(100, 1, lacking)], [(100, 1, lacking), (100, 1)]):
+            batch = make_batch(*frames)
+            assert GuardedStep(model.train(), torch.optim.SGD(model.parameters(), 1e-6))(batch).frames == len(frames)
+            with torch.no_grad():
+                assert len(model.eval()(batch)[0]) == len(frames)
 
 
 @every_model
@@ -94,7 +114,7 @@ def test_recomputing_the_stages_changes_no_gradient(path):
         torch.manual_seed(0)
         with context:
             loss = model(batch)[0]["loss"]
-        gradients.append(torch.autograd.grad(loss, list(model.parameters())))
+        gradients.append(torch.autograd.grad(loss, list(learning(model).values())))
     torch.testing.assert_close(*gradients)
 
 
@@ -122,12 +142,12 @@ def test_a_split_batch_has_the_whole_ones_gradient(path):
     batch, gradients = make_batch((300, 5), (100, 0), (200, 1)), []
     norms = [module for module in model.modules() if hasattr(module, "running_mean")]
     if hasattr(model.dense_head, "queries"):  # otherwise its peaks and matches are near ties, which rounding decides
-        batch |= {key: batch[key].double() for key in ("points", "voxels", "gt_boxes") if key in batch}
+        batch = in_float64(batch)
         for norm in norms:
             norm.momentum = 1
         model.double()(batch)
     if model.dense_head and model.dense_head.layout.stride == 1:  # float32 cannot sum so many cells to 1e-5
-        batch |= {key: batch[key].double() for key in ("points", "voxels", "gt_boxes") if key in batch}
+        batch = in_float64(batch)
         model.double()
     for norm in norms:
         norm.eval()
@@ -140,7 +160,7 @@ def test_a_split_batch_has_the_whole_ones_gradient(path):
         assert (
             GuardedStep(own, torch.optim.SGD(own.parameters()), GuardSettings(frames_per_pass=most))(batch).frames == 3
         )
-        gradients.append(torch.cat([parameter.grad.flatten() for parameter in own.parameters()]))
+        gradients.append(torch.cat([parameter.grad.flatten() for parameter in learning(own).values()]))
     assert (gradients[1] - gradients[0]).norm() <= 1e-5 * gradients[0].norm()
 
 
@@ -158,7 +178,7 @@ def test_no_proposals_and_no_foreground(path):
         total["loss"].backward()
         assert terms["rcnn_loss"] > 0
         assert terms.get("rcnn_loss_reg", 0) == 0
-    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+    assert all(parameter.grad.isfinite().all() for parameter in learning(model).values())
     with torch.no_grad():
         assert [len(frame["pred_boxes"]) for frame in model.eval()(batch)[0]] == [0, 0]
 
@@ -174,7 +194,7 @@ THEIRS = {
     "nuscenes_models": """
         cbgs_second_multihead cbgs_pp_multihead cbgs_dyn_pp_centerpoint cbgs_pillar0075_res2d_centerpoint
         cbgs_voxel01_res3d_centerpoint cbgs_voxel0075_res3d_centerpoint cbgs_voxel0075_voxelnext
-        cbgs_voxel0075_voxelnext_doubleflip transfusion_lidar""",
+        cbgs_voxel0075_voxelnext_doubleflip transfusion_lidar bevfusion""",
     "once_models": "second pointpillar centerpoint pv_rcnn pointrcnn",
     "safdnet_models": "safdnet_1f_1x_waymo",
     "waymo_models": """
@@ -186,7 +206,6 @@ THEIRS = {
 REFUSED = {
     "kitti_models/CaDDN": "'images'.*calculate_grid_size.*downsample_depth_map.*ImageVFE.*Conv2DCollapse",
     "kitti_models/voxel_rcnn_car_focal_multimodal": "'images'.*VoxelBackBone8xFocal",
-    "nuscenes_models/bevfusion": "CAMERA_CONFIG.*imgaug.*image_normalize.*SwinTransformer.*DepthLSS.*ConvFuser",
     "waymo_models/mppnet_4frames": "USE_PREDBOX.*MPPNetHead",
     "waymo_models/mppnet_16frames": "USE_PREDBOX.*MPPNetHead",
     "waymo_models/mppnet_e2e_memorybank_inference": "MPPNetHeadE2E",
@@ -228,7 +247,7 @@ def test_a_frame_has_the_same_detections_in_any_batch_and_nan_scores_are_refused
     model, make_batch = shrunk(path)
     batch = make_batch((300, 2), (0, 0), (200, 1))
     del batch["gt_boxes"]
-    batch |= {key: batch[key].double() for key in ("points", "voxels", "image_from_lidar") if key in batch}
+    batch = in_float64(batch)
     first_stage(model).mirrors = ()  # their voxels are float32
     with torch.no_grad():
         for parameter in first_stage(model).parameters():

@@ -67,7 +67,11 @@ def crc(rows):
 
 @pytest.fixture
 def reference(shared, request):
-    folder = shared / "reference" / request.param
+    return open_reference(shared, request.param)
+
+
+def open_reference(shared, name):
+    folder = shared / "reference" / name
     meta = json.loads((folder / "meta.json").read_text())
     return SimpleNamespace(
         folder=folder,
@@ -75,7 +79,7 @@ def reference(shared, request):
         meta=meta,
         inputs=np.load(shared / "reference" / meta["inputs"]),
         weights=runpy.run_path(str(shared / "reference" / "weights.py")),
-        config=shared / "data" / "openpcdet_cfgs" / meta["config"],
+        config=shared / "data" / "openpcdet_cfgs" / meta.get("config", ""),
     )
 
 
@@ -198,6 +202,13 @@ def check_voxels_and_stages(reference, mode, batch, stages):
     if "voxels" in batch:
         assert crc(batch["voxel_coords"]) == stored("voxels/ordered_crc")
         assert crc(batch["voxel_num_points"]) == stored("voxels/num_points_crc")
+    check_stages(reference, mode, stages)
+
+
+def check_stages(reference, mode, stages):
+    def stored(name):
+        return reference.values[f"{mode}/{name}"]
+
     for name in reference.meta[f"{mode}_stages"]:
         output = stages[name]
         if f"{mode}/{name}/coords" in reference.values:
@@ -228,6 +239,10 @@ def test_evaluation(reference, ours):
         decoded = model.dense_head.decode(stages["dense_head"]).boxes[:, stored_order(model.dense_head)]
         decoded = decoded[0, values["eval/decoded/index"]]
         np.testing.assert_allclose(decoded, values["eval/decoded/boxes"], atol=2e-3, rtol=1e-3)
+    check_final_boxes(model, found, values)
+
+
+def check_final_boxes(model, found, values):
     firm = values["eval/final/firm"]
     if not model.settings.roi_head:  # `firm` overlooks that boxes whose rectified score is 0 tie for the last place
         firm = firm & (values["eval/final/scores"] > 0)
@@ -318,7 +333,11 @@ def settle_ties_as_stored(values, monkeypatch):
 @every_reference
 def test_training(reference, monkeypatch):
     settle_ties_as_stored(reference.values, monkeypatch)
-    (model, batch, stages, (result, terms, _)), values = run(reference, "train", reference.config), reference.values
+    check_training(reference, *run(reference, "train", reference.config))
+
+
+def check_training(reference, model, batch, stages, output):
+    (result, terms, _), values = output, reference.values
     check_voxels_and_stages(reference, "train", batch, stages)
     np.testing.assert_allclose(batch["gt_boxes"], values["train/gt_boxes"], atol=1e-6)
 
@@ -341,15 +360,20 @@ def test_training(reference, monkeypatch):
         assert term.item() == pytest.approx(values[f"train/loss/{name}"], rel=5e-4), name
 
     result["loss"].backward()
-    norms = values["train/grad/norm"]
-    for name, norm, probe in zip(values["train/grad/names"], norms, values["train/grad/probe"], strict=True):
-        gradient, scale = model.get_parameter(name).grad.double().numpy(), norm + 1e-4 * norms.max()
-        assert abs(np.linalg.norm(gradient) - norm) <= 2e-2 * scale, name
-        assert (
-            abs(np.sum(gradient * reference.weights["noise"](f"probe/{name}", gradient.shape)) - probe) <= 0.1 * scale
-        ), name
+    check_gradients(reference, model.get_parameter)
     for name, after in zip(values["train/bn/names"], values["train/bn/after"], strict=True):
         layer = model.get_submodule(name)
         np.testing.assert_allclose(
             torch.stack([layer.running_mean[:4], layer.running_var[:4]]), after, atol=1e-5, rtol=1e-3
         )
+
+
+def check_gradients(reference, parameter_named):
+    values = reference.values
+    norms = values["train/grad/norm"]
+    for name, norm, probe in zip(values["train/grad/names"], norms, values["train/grad/probe"], strict=True):
+        gradient, scale = parameter_named(name).grad.double().numpy(), norm + 1e-4 * norms.max()
+        assert abs(np.linalg.norm(gradient) - norm) <= 2e-2 * scale, name
+        assert (
+            abs(np.sum(gradient * reference.weights["noise"](f"probe/{name}", gradient.shape)) - probe) <= 0.1 * scale
+        ), name

@@ -14,8 +14,10 @@ import pytest
 import torch
 
 from harness.runs import tiny_experiment
-from harness.shrunk import CAMERA, SHIPPED, shrunk
+from harness.shrunk import CAMERA, SHIPPED, made_up_cameras, shrunk
 from pcdet.datasets import Scene, collate
+from pcdet.datasets.cameras import lifting, warps
+from pcdet.datasets.cameras.settings import ImageSettings, VirtualPointSettings
 from pcdet.datasets.kitti.virtual_points import REAL, VIRTUAL
 from pcdet.datasets.simulated import kitti_layout
 from pcdet.models import Candidates
@@ -50,7 +52,17 @@ def around_the_nearest_car(scenes, layout):
     names = np.array(layout.class_names)  # it is labelled as every class, so that every head has a target
     labels = np.tile(car, (len(names), 1)).astype(np.float32)
     scene = Scene("car", points, labels, names, None, CAMERA, voxels)
+    if layout.images:
+        scene = scene.replace(cameras=loaded_cameras(points, layout))
     return collate([scene], layout.class_names)
+
+
+def loaded_cameras(points, layout):
+    rng, cameras = np.random.default_rng(0), []
+    for camera in made_up_cameras(rng, layout.class_names):
+        camera = camera.replace(lifted=lifting.lift(camera, points, layout.class_names, VirtualPointSettings(), rng))
+        cameras.append(warps.fitted(camera, ImageSettings(FINAL_DIM=layout.images.size), None))
+    return tuple(cameras)
 
 
 def best_box(decoded):
@@ -77,7 +89,7 @@ def measure(config, scenes):
     if "roi_head" in components:  # its BatchNorm sees four RoIs here, which blows up rounding on the way back
         components = {name: component for name, component in components.items() if component is head}
     for name, component in components.items():
-        gradients = [parameter.grad.flatten() for parameter in component.parameters()]
+        gradients = [parameter.grad.flatten() for parameter in component.parameters() if parameter.requires_grad]
         if gradients:
             values[f"gradient of {name}"] = float(torch.cat(gradients).double().norm())
     return values

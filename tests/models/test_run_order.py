@@ -181,14 +181,14 @@ def test_keypoints_wait_for_the_proposals_but_keep_their_place_in_a_checkpoint(s
 
 
 def test_a_new_slot_runs_after_the_one_that_it_names(scenes):
-    with pytest.raises(ConfigError, match="there is no slot FUSER"):
-        second_with(scenes, FUSER={"NAME": "Gate"})
+    with pytest.raises(ConfigError, match="there is no slot MIXER"):
+        second_with(scenes, MIXER={"NAME": "Gate"})
 
-    register_slot("FUSER", after="MAP_TO_BEV", needs=("spatial_features",), gives=("spatial_features",))
-    register("FUSER")(Gate)
-    model = second_with(scenes, FUSER={"NAME": "Gate"})
-    assert order_of_calls(model, tiny_batch(scenes, 1))[2:5] == ["map_to_bev_module", "fuser", "backbone_2d"]
-    assert "fuser.shift" in model.state_dict()
+    register_slot("MIXER", after="MAP_TO_BEV", needs=("spatial_features",), gives=("spatial_features",))
+    register("MIXER")(Gate)
+    model = second_with(scenes, MIXER={"NAME": "Gate"})
+    assert order_of_calls(model, tiny_batch(scenes, 1))[2:5] == ["map_to_bev_module", "mixer", "backbone_2d"]
+    assert "mixer.shift" in model.state_dict()
 
 
 def test_a_misspelt_slot_is_an_error(scenes):

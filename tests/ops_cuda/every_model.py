@@ -30,6 +30,8 @@ def features_budget(model):
     if kinds["DSVT"]:
         levels += len(model.backbone_3d.settings.d_model)
     encoders = sum(kinds[name] for name in DYNAMIC) + ((model.settings.pfe or {}).get("SAMPLE_METHOD") == "SPC")
+    tensors += 3 * kinds["GatedScale"] - kinds["GatedVoxelFuser"]  # the first scale has no finer one to add
+    encoders += 2 * kinds["GatedScale"]  # its camera voxels, and their matching with the LiDAR's
     return kinds["NoiseResistantBlock"] + levels + tensors + encoders
 
 

@@ -77,3 +77,15 @@ def test_one_cycle_equals_openpcdets(shared):
             assert guard({"batch_size": 1, "step": step}).grad_norm == pytest.approx(values["total_grad_norm"][step])
             for key, parameter in model.named_parameters():
                 np.testing.assert_allclose(parameter.detach(), values[f"after/{key}"][step], atol=1e-6, rtol=0)
+
+
+def test_cosine_annealing_cycles_the_first_beta_and_adamw_warms_up_and_drops():
+    def schedule(name, steps, **keys):
+        own = settings(OPTIMIZER=name, LR=0.3, MOMS=[0.9, 0.8], **keys)
+        optimizer = build_optimizer(nn.Linear(1, 1), own)
+        return [(apply_schedule(optimizer, own, step, 10), optimizer.param_groups[0]["betas"][0]) for step in steps]
+
+    rates, betas = zip(*schedule("adam_cosineanneal", [0, 20, 40, 70], WARMUP_ITER=5), strict=True)
+    assert (rates[0], betas) == (pytest.approx(0.1), pytest.approx((0.9, 0.85, 0.8, 0.85)))
+    rates, betas = zip(*schedule("adamw", [0, 2, 4, 45], WARMUP_ITER=4, DIV_FACTOR=3, DECAY_STEP_LIST=[4]), strict=True)
+    assert (rates, set(betas)) == (pytest.approx((0.1, 0.2, 0.3, 0.03)), {0.9})

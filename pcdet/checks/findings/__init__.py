@@ -5,7 +5,7 @@ A check is a function that yields findings, and has a line in `examine`.
 
 from collections.abc import Sequence
 
-from pcdet.checks.findings import config_fit, geometry, labels, scans
+from pcdet.checks.findings import cameras, config_fit, geometry, labels, scans
 from pcdet.checks.findings.finding import Finding
 from pcdet.checks.survey import Survey
 from pcdet.models import Detector
@@ -35,6 +35,8 @@ def examine(surveys: Sequence[Survey], model: Detector) -> list[Finding]:
         *labels.doubts(train),
         *scans.unreadable_scans(surveys),
         *scans.empty_scans(all_scans),
+        *cameras.unreadable_images(all_scans),
+        *cameras.blind_cameras(all_scans),
         *labels.unknown_names(surveys),
         *labels.unlabelled_classes(train),
         *labels.unvalidated_classes(surveys),

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from pcdet.datasets.kitti.camera import Camera
+from pcdet.datasets.kitti.camera import KittiCamera
 from pcdet.datasets.label_formats.base import LabelFile, read_xyz
 from pcdet.datasets.label_formats.kitti import calibration_file
 from pcdet.datasets.label_formats.sustech import sustech_records
@@ -18,7 +18,7 @@ class EarlierReading(NamedTuple):
     misreading: str = ""
 
 
-def earlier_reading(file: LabelFile, name: str, camera: Camera | None) -> EarlierReading | None:
+def earlier_reading(file: LabelFile, name: str, camera: KittiCamera | None) -> EarlierReading | None:
     """Tell how a file in the format `name` was read. The result is None if it was not."""
     if name.endswith("_tracklets"):
         return _tracklet_reading(file, name)

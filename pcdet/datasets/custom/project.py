@@ -13,7 +13,7 @@ from pcdet.datasets.custom.earlier_readings import EarlierReading, earlier_readi
 from pcdet.datasets.custom.label_files import LabelFinder
 from pcdet.datasets.custom.layout import FrameFiles, find_frames
 from pcdet.datasets.custom.readings import are_alike, read_file
-from pcdet.datasets.kitti.camera import Camera
+from pcdet.datasets.kitti.camera import KittiCamera
 from pcdet.datasets.label_formats.base import LABEL_FORMATS, LabelFile
 from pcdet.errors import DataError, counted
 from pcdet.io.labels.boxes import Labels
@@ -37,7 +37,7 @@ class Frame(NamedTuple):
     scan: Path
     label_file: Path | None
     readings: Mapping[str, Labels]
-    camera: Camera | None = None
+    camera: KittiCamera | None = None
     looks_like: Sequence[str] = ()
     earlier: EarlierReading | None = None
 

@@ -7,11 +7,11 @@ from pydantic import model_validator
 from pcdet.datasets.conventions import LabelSettings, ScanSettings
 from pcdet.datasets.custom.splits import Span
 from pcdet.datasets.sequences.merging import NO_SEQUENCE, SequenceSettings, as_present_scan
-from pcdet.datasets.settings import DataSettings
+from pcdet.datasets.settings import CameraDataSettings
 from pcdet.structures.geometry import Array
 
 
-class CustomSettings(DataSettings):
+class CustomSettings(CameraDataSettings):
     """`DATA_CONFIG` of `CustomDataset`."""
 
     has_conventions = True

@@ -12,6 +12,7 @@ from pcdet.config.yaml_format import format_value
 from pcdet.console import log
 from pcdet.datasets.cache.object_database import ObjectDatabase, read_database
 from pcdet.datasets.cache.store import digest, prepared, read_arrays, write_arrays
+from pcdet.datasets.custom.cameras import LAYOUT_FIX, cameras_beside, in_level_frame
 from pcdet.datasets.custom.earlier_configs import read_for_config
 from pcdet.datasets.custom.project import Frame, Project
 from pcdet.datasets.custom.recordings import read_recordings
@@ -25,6 +26,7 @@ from pcdet.datasets.source import Source, register_dataset
 from pcdet.errors import ConfigError, DataError
 from pcdet.io.labels.boxes import Labels, name_key
 from pcdet.io.scans import TEXT_SUFFIXES, Cloud, read_cloud
+from pcdet.structures import Camera
 from pcdet.structures.geometry import Array
 
 _NO_LABELS = Labels(np.zeros((0, 7)), np.zeros(0, str))
@@ -65,9 +67,9 @@ class CustomSource(Source):
         self.frame_ids = [frame.frame_id for frame in frames]
         self.labelled = frames[0].labels is not None
         self._scans = [str(frame.scan) for frame in frames]
-        self._cameras = []
+        self._fields_of_view = []
         if settings.fov_points_only:
-            self._cameras = [frame.camera for frame in frames]
+            self._fields_of_view = [frame.camera for frame in frames]
 
         frame_labels = [frame.labels or _NO_LABELS for frame in frames]
         box_counts = [len(labels.names) for labels in frame_labels]
@@ -81,6 +83,8 @@ class CustomSource(Source):
         self._timeline: Timeline | None = None  # of all the folder's scans, with poses from the level frame
         if settings.poses is not None:
             self._read_motion(project, frames, settings.poses)
+        if settings.camera_settings is not None and not any(map(self.cameras, range(len(self)))):
+            raise DataError("the config has a CAMERA_CONFIG, but no frame has a camera", path=root, fix=LAYOUT_FIX)
 
     def points(self, index: int, rng: Generator | None = None) -> Array:
         """Read the scan, convert it as `SCANS` says, and merge earlier ones into it if SEQUENCE_CONFIG says so."""
@@ -109,6 +113,15 @@ class CustomSource(Source):
         if self.settings.train_with_speed:
             boxes = np.column_stack([boxes, self._velocities[rows]])
         return boxes.astype(np.float32), self._names[rows]
+
+    def cameras(self, index: int) -> list[Camera]:
+        """With a CAMERA_CONFIG, list those that are stored beside the scan."""
+        if self.settings.camera_settings is None:
+            return []
+        mounting = self.settings.scans.mounting
+        return [
+            in_level_frame(camera, mounting, self.origin(index)) for camera in cameras_beside(self.scan_file(index))
+        ]
 
     def pose(self, index: int) -> Array | None:
         """With POSES, give the motion from the frame of the points to that file's world."""
@@ -140,7 +153,7 @@ class CustomSource(Source):
         """With FOV_POINTS_ONLY, keep the points that fall in the image, if the frame has a calibration."""
         if not self.settings.fov_points_only:
             return scene
-        camera = self._cameras[index]
+        camera = self._fields_of_view[index]
         if camera is None:
             return scene
         level_xyz = scene.points[:, :3] + self.origin(index).astype(np.float32)

@@ -31,7 +31,7 @@ _UNIT_CORNERS = np.array(list(itertools.product((-0.5, 0.5), (-1.0, 0.0), (-0.5,
 
 
 @dataclass(frozen=True)
-class Camera:
+class KittiCamera:
     """The calibration of one frame.
 
     Attributes:
@@ -164,7 +164,7 @@ def camera_from_lidar(rectification: Array, reference_from_lidar: Array) -> Arra
     return np.vstack([rectification[:3, :3] @ reference_from_lidar[:3], [0, 0, 0, 1]])
 
 
-def read_camera(path: Path, image_size: tuple[int, int] = UNKNOWN_IMAGE_SIZE) -> Camera:
+def read_camera(path: Path, image_size: tuple[int, int] = UNKNOWN_IMAGE_SIZE) -> KittiCamera:
     """Read a calibration file, for images of this width and height.
 
     Raises:
@@ -174,7 +174,7 @@ def read_camera(path: Path, image_size: tuple[int, int] = UNKNOWN_IMAGE_SIZE) ->
     transform = camera_from_lidar(matrices["R0_rect"], matrices["Tr_velo_to_cam"])
     if abs(np.linalg.det(transform)) < 1e-6:
         raise DataError("R0_rect and Tr_velo_to_cam are not a rigid motion", path=path, fix="correct their rotations")
-    return Camera(transform, matrices["P2"], np.array(image_size))
+    return KittiCamera(transform, matrices["P2"], np.array(image_size))
 
 
 def read_plane(path: Path) -> Array:

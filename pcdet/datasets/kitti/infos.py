@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pcdet.datasets.cache.store import read_arrays, write_arrays
-from pcdet.datasets.kitti.camera import Camera
+from pcdet.datasets.kitti.camera import KittiCamera
 from pcdet.io.kitti_labels import DONT_CARE, NO_OBJECTS, KittiObjects
 from pcdet.structures.geometry import Array
 
@@ -29,7 +29,7 @@ class Frame(NamedTuple):
 
     frame_id: str
     subset: str
-    camera: Camera
+    camera: KittiCamera
     objects: KittiObjects | None
     boxes: Array
     plane: Array
@@ -114,9 +114,9 @@ class Infos:
         """Store the arrays in a folder."""
         write_arrays(folder, **vars(self))
 
-    def camera(self, index: int) -> Camera:
+    def camera(self, index: int) -> KittiCamera:
         """Return one frame's calibration."""
-        return Camera(self.camera_from_lidar[index], self.image_from_camera[index], self.image_sizes[index])
+        return KittiCamera(self.camera_from_lidar[index], self.image_from_camera[index], self.image_sizes[index])
 
     def __len__(self) -> int:
         return len(self.frame_ids)

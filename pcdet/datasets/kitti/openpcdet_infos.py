@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pcdet.datasets.kitti.camera import Camera, camera_from_lidar, read_camera
+from pcdet.datasets.kitti.camera import KittiCamera, camera_from_lidar, read_camera
 from pcdet.datasets.kitti.infos import Frame
 from pcdet.datasets.kitti.preparation import frame_file, optional_plane
 from pcdet.datasets.kitti.splits import is_plain_name, list_path, read_frame_list
@@ -54,12 +54,12 @@ def _as_frame(info: dict[str, Any], folder: Path) -> Frame:
     return frame
 
 
-def _as_camera(info: dict[str, Any]) -> Camera:
+def _as_camera(info: dict[str, Any]) -> KittiCamera:
     calibration = info["calib"]
     transform = camera_from_lidar(calibration["R0_rect"], calibration["Tr_velo_to_cam"]).astype(np.float64)
     projection = np.reshape(calibration["P2"][:3], (3, 4))
     width_and_height = np.array(info["image"]["image_shape"])[[1, 0]]
-    return Camera(transform, projection, width_and_height)
+    return KittiCamera(transform, projection, width_and_height)
 
 
 def outdated_by(path: Path, frames: list[Frame], root: Path, split: str) -> Path | None:
@@ -110,7 +110,7 @@ def _has_objects(label_file: Path, stored: KittiObjects) -> bool:
     return current.names.tolist() == stored.names.tolist() and np.allclose(current.values, stored.values, atol=1e-4)
 
 
-def _has_camera(calibration_file: Path, stored: Camera) -> bool:
+def _has_camera(calibration_file: Path, stored: KittiCamera) -> bool:
     current = read_camera(calibration_file)
     same_motion = np.allclose(current.camera_from_lidar, stored.camera_from_lidar, atol=1e-5)
     same_projection = np.allclose(current.image_from_camera, stored.image_from_camera, atol=1e-5)

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from pcdet.console import log
 from pcdet.datasets.cache.object_database import ObjectDatabase, collect_objects, read_database
 from pcdet.datasets.cache.parallel import read_all
 from pcdet.datasets.cache.store import prepared
-from pcdet.datasets.kitti.camera import UNKNOWN_IMAGE_SIZE, Camera, are_turned, read_camera, read_plane
+from pcdet.datasets.kitti.camera import UNKNOWN_IMAGE_SIZE, KittiCamera, are_turned, read_camera, read_plane
 from pcdet.datasets.kitti.infos import NO_PLANE, Frame, Infos
 from pcdet.datasets.kitti.splits import frames_folder, split_frames
 from pcdet.datasets.scene import Scene
 from pcdet.errors import DataError
+from pcdet.io.images import find_image, read_image_size
 from pcdet.io.kitti_labels import DONT_CARE, MAX_OCCLUSION, MAX_TRUNCATION, MIN_HEIGHT, KittiObjects, read_objects
 from pcdet.structures.geometry import Array
 
@@ -43,7 +43,7 @@ def _kind_folder(folder: Path, kind: str) -> Path:
     return folder / kind
 
 
-def frame_camera(calibration: Path, image: Path) -> Camera:
+def frame_camera(calibration: Path, image: Path) -> KittiCamera:
     """Read a calibration and its image's size. If the image's whole folder is missing, see `assumed_image_sizes`."""
     if image.parent.is_dir():
         return read_camera(calibration, image_size(image))
@@ -165,15 +165,11 @@ def image_size(path: Path) -> tuple[int, int]:
     Raises:
         DataError: If the image is missing or damaged.
     """
-    fix = "restore it, or take the frame out of the split list"
-    existing = [file for file in (path, path.with_suffix(".jpg")) if file.exists()]
-    if not existing:
-        raise DataError("the image is missing", path=path, fix=fix)
     try:
-        with Image.open(existing[0], formats=("PNG", "JPEG")) as image:
-            return image.size
-    except (OSError, Image.DecompressionBombError) as error:
-        raise DataError("the image is damaged", path=existing[0], fix=fix) from error
+        return read_image_size(find_image(path.parent, path.stem))
+    except DataError as error:
+        error.fix = "restore it, or take the frame out of the split list"
+        raise
 
 
 def _require_folder(folder: Path, kind: str) -> None:

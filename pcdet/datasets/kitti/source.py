@@ -9,35 +9,38 @@ from typing import Literal
 import numpy as np
 from numpy.random import Generator
 
-from pcdet.config.settings import Settings
 from pcdet.console import log
 from pcdet.datasets.cache.object_database import ObjectDatabase
 from pcdet.datasets.cache.openpcdet_database import read_openpcdet_databases
+from pcdet.datasets.cameras.settings import VirtualPointSettings
 from pcdet.datasets.kitti import openpcdet_infos, virtual_points
 from pcdet.datasets.kitti.infos import Infos
-from pcdet.datasets.kitti.preparation import frame_file, split_database, split_infos
+from pcdet.datasets.kitti.preparation import frame_file, image_folder, split_database, split_infos
 from pcdet.datasets.kitti.splits import frames_folder
 from pcdet.datasets.scene import Scene
-from pcdet.datasets.settings import DataSettings
+from pcdet.datasets.settings import CameraDataSettings
 from pcdet.datasets.source import Source, register_dataset
 from pcdet.errors import ConfigError, DataError
+from pcdet.io.images import find_image
 from pcdet.io.points import check_scan, read_scan
+from pcdet.structures import Camera
 from pcdet.structures.geometry import Array
 
 
-class VirtualPointSettings(Settings):
-    """`DATA_CONFIG.VIRTUAL_POINTS`: where the depth of VirConv's virtual points comes from."""
+class KittiVirtualPointSettings(VirtualPointSettings):
+    """`DATA_CONFIG.VIRTUAL_POINTS`: MSMDFusion's with `DETECTIONS_2D`, and otherwise VirConv's."""
 
     depth_maps: str | None = None
     """A folder of 16-bit PNGs that hold 256 times the depth in metres; a relative one is under `training/` or
     `testing/`. Without it, the files in `velodyne_depth/` are used, or else the depth is completed from the scan."""
 
 
-class KittiSettings(DataSettings):
+class KittiSettings(CameraDataSettings):
     """`DATA_CONFIG` of `KittiDataset`."""
 
-    virtual_points: VirtualPointSettings | None = None
-    """With this block, the pixels of a depth map are added to each scan as points, as VirConv needs."""
+    virtual_points: KittiVirtualPointSettings | None = None
+    """With this block, the pixels of a depth map are added to each scan as points, as VirConv needs. If it names
+    `DETECTIONS_2D`, those are lifted instead, as MSMDFusion needs."""
 
     train_rename: dict[str, str] = {}  # noqa: RUF012  (pydantic copies defaults)
     """Labels to train on under another name, as in `{Van: Car}`. Evaluation keeps their own names."""
@@ -47,6 +50,18 @@ class KittiSettings(DataSettings):
 
     get_item_list: tuple[Literal["points"], ...] = ("points",)
     """What to load for each frame. Only `points` is implemented."""
+
+    @property
+    def lifting_settings(self) -> VirtualPointSettings | None:
+        """The block `VIRTUAL_POINTS`, if it is MSMDFusion's."""
+        if self.virtual_points is None or self.virtual_points.detections_2d is None:
+            return None
+        return self.virtual_points
+
+    @property
+    def adds_virtual_points(self) -> bool:
+        """Whether scans have VirConv's virtual points among their own."""
+        return self.virtual_points is not None and self.lifting_settings is None
 
 
 @register_dataset("KittiDataset")
@@ -94,13 +109,22 @@ class KittiSource(Source):
         return frame.boxes, self._renamed(frame.boxed_objects.names)
 
     def make_scene(self, index: int, points: Array) -> Scene:
-        """Add the camera's projection, and the road plane if the frame has one."""
-        camera = self.infos.camera(index)
+        """Add the road plane, if the frame has one."""
         plane = self.infos.planes[index]
         ground = None
         if not np.isnan(plane[0]):
-            ground = camera.lidar_plane(plane)
-        return super().make_scene(index, points).replace(ground=ground, image_from_lidar=camera.image_from_lidar)
+            ground = self.infos.camera(index).lidar_plane(plane)
+        return super().make_scene(index, points).replace(ground=ground)
+
+    def cameras(self, index: int) -> list[Camera]:
+        """Give the one that the labels refer to. Without a CAMERA_CONFIG it has its matrix, and no image."""
+        camera = Camera(self.infos.camera(index).image_from_lidar, name="image_2")
+        if self.settings.camera_settings is None:
+            return [camera]
+        folder = self.root / str(self.infos.subsets[index])
+        frame_id = self.frame_ids[index]
+        image = find_image(image_folder(folder), frame_id)
+        return [camera.replace(image=image, calibration_file=frame_file(folder, "calib", frame_id))]
 
     def crop_to_view(self, index: int, scene: Scene) -> Scene:
         """With FOV_POINTS_ONLY, keep the points that fall in the image."""
@@ -184,7 +208,7 @@ class KittiSource(Source):
 
     def _find_virtual_points(self) -> dict[str, Path]:
         """The folder of scans with virtual points for each subset. It is empty without VIRTUAL_POINTS."""
-        if self.settings.virtual_points is None:
+        if self.settings.virtual_points is None or not self.settings.adds_virtual_points:
             return {}
         if self.settings.point_feature_encoding.src_feature_list != virtual_points.FEATURES:
             raise ConfigError("VIRTUAL_POINTS changes the features", fix=f"list {', '.join(virtual_points.FEATURES)}")

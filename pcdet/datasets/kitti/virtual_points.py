@@ -12,11 +12,12 @@ from PIL import Image
 from pcdet.console import log
 from pcdet.datasets.cache.parallel import read_all
 from pcdet.datasets.cache.store import prepared
-from pcdet.datasets.kitti.camera import Camera
+from pcdet.datasets.kitti.camera import KittiCamera
 from pcdet.datasets.kitti.infos import Frame, Infos
 from pcdet.datasets.kitti.preparation import frame_file
 from pcdet.datasets.scene import finite_points
 from pcdet.errors import DataError
+from pcdet.io.images import read_image
 from pcdet.io.points import read_scan
 from pcdet.io.scans import read_cloud
 from pcdet.structures.geometry import Array, first_in_each_cell, transform_points
@@ -45,7 +46,12 @@ def read_virtual_scan(path: Path) -> Array:
         problem = f"the file has {columns} values for each point, not {len(FEATURES)}"
         fix = f"give {', '.join(FEATURES)}; or remove {FOLDER}/, and pcdet makes them"
         raise DataError(problem, path=path, fix=fix)
-    points = np.column_stack([cloud.xyz, *cloud.fields.values()]).astype(np.float32)
+    return as_model_input(np.column_stack([cloud.xyz, *cloud.fields.values()]))
+
+
+def as_model_input(stored: Array) -> Array:
+    """Copy points `[N, 8]` as a file holds them to float32, with the reflectance back from 0 to 1."""
+    points = stored.astype(np.float32)
     points[:, 3] /= _REFLECTANCE_FACTOR
     return points
 
@@ -105,39 +111,52 @@ def _frame_points(folder: Path, frame: Frame, depth_file: Path | None) -> Array:
             "virtual points need the images, for their size at least", path=folder, fix="restore the images"
         )
     width, height = frame.camera.image_size
-    if depth_file is None:
-        depth = complete_depth(scan, frame.camera)
-    else:
+    depth = None
+    if depth_file is not None:
         depth = _read_depth(depth_file, width, height)
     image_file = frame_file(folder, "image_2", frame.frame_id)
     if image_file.is_file():
-        image = _read_image(image_file, "RGB")
+        image = read_image(image_file)
     else:
         image = np.zeros((height, width, 3))
+    return with_virtual_points(scan, frame.camera, image, depth)
 
+
+def with_virtual_points(scan: Array, camera: KittiCamera, image: Array, depth: Array | None = None) -> Array:
+    """Add a virtual point for each pixel that has a depth.
+
+    Args:
+        scan: `[N, 4]`: x, y, z and reflectance.
+        camera: The frame's calibration.
+        image: RGB `[height, width, 3]`.
+        depth: `[height, width]` in metres, 0 where unknown. By default it is completed from the scan.
+
+    Returns:
+        float16 `[N + virtual points, 8]`, with the columns of `FEATURES`.
+    """
+    if depth is None:
+        depth = complete_depth(scan, camera)
     no_colours = np.zeros((len(scan), 3))
     real = np.column_stack([scan[:, :3], _REFLECTANCE_FACTOR * scan[:, 3], no_colours, np.full(len(scan), REAL)])
 
-    xyz, (rows, columns) = back_project(depth, frame.camera)
+    xyz, (rows, columns) = back_project(depth, camera)
     no_reflectance = np.zeros(len(xyz))
     colours = image[rows, columns] / _COLOUR_DIVISOR
     virtual = np.column_stack([xyz, no_reflectance, colours, np.full(len(xyz), VIRTUAL)])
     return np.concatenate([real, virtual]).astype(np.float16)
 
 
-def _read_image(path: Path, mode: str | None = None) -> Array:
+def _read_png(path: Path) -> Array:
     try:
         with Image.open(path, formats=("PNG",)) as image:
-            if mode is None:
-                return np.asarray(image)
-            return np.asarray(image.convert(mode))
+            return np.asarray(image)
     except (OSError, Image.DecompressionBombError) as error:
         raise DataError("the image is missing or damaged", path=path, fix="restore it") from error
 
 
 def _read_depth(path: Path, width: int, height: int) -> Array:
     """`[height, width]` metres, 0 where unknown. A smaller map is the usual crop: at the bottom, and centred."""
-    stored = _read_image(path)
+    stored = _read_png(path)
     if stored.ndim != 2 or stored.itemsize < 2 or stored.shape[0] > height or stored.shape[1] > width:
         problem = f"a depth map is a 16-bit grey PNG of at most {width} x {height} pixels"
         raise DataError(problem, path=path, fix="save 256 times the depth in metres")
@@ -148,7 +167,7 @@ def _read_depth(path: Path, width: int, height: int) -> Array:
     return np.pad(stored * _DEPTH_UNIT, ((top, 0), (left, right)))
 
 
-def complete_depth(points: Array, camera: Camera) -> Array:
+def complete_depth(points: Array, camera: KittiCamera) -> Array:
     """Make a dense depth map from a scan alone. A hole takes the nearest surface around it, in three rounds.
 
     Args:
@@ -171,7 +190,7 @@ def complete_depth(points: Array, camera: Camera) -> Array:
     return np.divide(1, inverse_depth, out=np.zeros_like(inverse_depth), where=inverse_depth > 0)
 
 
-def back_project(depth: Array, camera: Camera) -> tuple[Array, Array]:
+def back_project(depth: Array, camera: KittiCamera) -> tuple[Array, Array]:
     """Turn a depth map into points. High ones are dropped, and each cell of azimuth and polar angle keeps its lowest.
 
     Args:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 from xml.etree.ElementTree import Element
 
 from pcdet.config.registry import Registry
-from pcdet.datasets.kitti.camera import Camera
+from pcdet.datasets.kitti.camera import KittiCamera
 from pcdet.io.documents import read_json, read_xml
 from pcdet.io.labels.boxes import Label
 from pcdet.io.pickles import read_pickle
@@ -163,7 +163,7 @@ class LabelFormat(ABC):
         """Whether the tool's settings in a folder of labels call for this format."""
         return False
 
-    def _camera(self, file: LabelFile) -> Camera | None:
+    def _camera(self, file: LabelFile) -> KittiCamera | None:
         """The camera whose view may be all that is labelled."""
         return None
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pcdet.datasets.kitti.camera import Camera, read_camera
+from pcdet.datasets.kitti.camera import KittiCamera, read_camera
 from pcdet.datasets.kitti.preparation import frame_camera, image_folder
 from pcdet.datasets.label_formats.base import LabelFile, LabelFormat, ScanFolder, register_label_format
 from pcdet.datasets.label_formats.label_cloud_settings import label_cloud_settings
@@ -44,7 +44,7 @@ class KittiFormat(LabelFormat):
         names = np.array([label.name for label in labels], str)
         return kitti_text(self._camera(file).objects(boxes, names, np.zeros(len(labels))))
 
-    def _camera(self, file: LabelFile) -> Camera:
+    def _camera(self, file: LabelFile) -> KittiCamera:
         images = image_folder(file.path.parent.parent)
         return frame_camera(calibration_file(file.path), images / f"{file.path.stem}.png")
 
@@ -75,12 +75,12 @@ class KittiTrackingFormat(LabelFormat):
         camera = read_camera(calibration_file(file.path))
         return {scan: _tracked_labels(rows_of_frame[int(scan_name(scan))], camera) for scan in file.scans}
 
-    def _camera(self, file: LabelFile) -> Camera:
+    def _camera(self, file: LabelFile) -> KittiCamera:
         images = file.path.parent.parent / "image_02" / file.path.stem
         return frame_camera(calibration_file(file.path), images / f"{scan_name(file.scans[0])}.png")
 
 
-def _tracked_labels(rows: Sequence[Row], camera: Camera) -> list[Label]:
+def _tracked_labels(rows: Sequence[Row], camera: KittiCamera) -> list[Label]:
     objects = parse_objects(row._replace(fields=row.fields[2:]) for row in rows)
     labels = []
     for label, row in zip(labels_from(objects.names, camera.lidar_boxes(objects)), rows, strict=True):

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pcdet.datasets.kitti.camera import UNKNOWN_IMAGE_SIZE, Camera
+from pcdet.datasets.kitti.camera import UNKNOWN_IMAGE_SIZE, KittiCamera
 from pcdet.datasets.label_formats.base import JsonObject, LabelFile, LabelFormat, ScanFolder, register_label_format
 from pcdet.errors import DataError
 from pcdet.io.documents import expecting
@@ -102,7 +102,7 @@ class CameraInfoFormat(_InfoFormat):
         images = frame["images"]
         name = next((name for name in _LABELLED_CAMERAS if name in images), _LABELLED_CAMERAS[0])
         camera_from_lidar = np.array(images[name]["lidar2cam"], float).reshape(4, 4)
-        camera = Camera(camera_from_lidar, np.eye(3, 4), np.array(UNKNOWN_IMAGE_SIZE))
+        camera = KittiCamera(camera_from_lidar, np.eye(3, 4), np.array(UNKNOWN_IMAGE_SIZE))
         values = np.zeros((len(stored), 15))
         values[:, 7:14] = stored[:, [4, 5, 3, 0, 1, 2, 6]]
         return camera.lidar_boxes(KittiObjects(np.full(len(stored), ""), values), np.float64)

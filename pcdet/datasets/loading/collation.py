@@ -10,11 +10,12 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from pcdet.datasets.scene import Scene
+from pcdet.datasets.scene import Scene, has_images
 from pcdet.errors import DataError
 from pcdet.models import Batch
 from pcdet.models.inputs import ModelInputs
 from pcdet.models.vfe.mean import average_voxels
+from pcdet.structures import Camera
 from pcdet.structures.fields import FieldDeclaration, declaration_of
 from pcdet.structures.geometry import Array
 
@@ -50,6 +51,8 @@ def as_frame(scene: Scene, class_names: Sequence[str], inputs: ModelInputs) -> F
     }
     if scene.image_from_lidar is not None:
         frame["image_from_lidar"] = np.asarray(scene.image_from_lidar, np.float32)
+    if inputs.images and has_images(scene):
+        frame.update(camera_arrays(scene.cameras))
     has_point_fields = any(declaration_of(name).per == "point" for name in scene.fields)
     if inputs.points or has_point_fields or scene.voxels is None:  # splitting a batch finds those rows by `points`
         frame["points"] = scene.points
@@ -65,8 +68,25 @@ def as_frame(scene: Scene, class_names: Sequence[str], inputs: ModelInputs) -> F
     return frame
 
 
+def camera_arrays(cameras: Sequence[Camera]) -> Frame:
+    """What a frame's cameras add to a batch, once their images have been read."""
+    images = [np.asarray(camera.image) for camera in cameras]
+    if len({image.shape for image in images}) > 1:
+        raise DataError("a frame's images differ in size", fix="add a DATA_CONFIG.CAMERA_CONFIG, which fits them")
+    arrays = {
+        "camera_images": np.stack(images),
+        "camera_projections": np.array([camera.image_from_lidar for camera in cameras], np.float32),
+    }
+    lifted = [camera.lifted for camera in cameras if camera.lifted is not None]
+    if len(lifted) == len(cameras):
+        arrays["camera_calibrations"] = np.array([part.calibration for part in lifted], np.float32)
+        arrays["lifted_points"] = np.concatenate([part.points for part in lifted])
+        arrays["lifted_pixels"] = with_frame_column([part.pixels for part in lifted])  # that column is the camera
+    return arrays
+
+
 def join_frames(frames: Sequence[Frame], allocate: Allocator = np.empty) -> Batch:
-    """The rest of `collate`. The arrays with a row for each point or voxel lie in memory from `allocate`."""
+    """The rest of `collate`. The arrays of points, voxels and images lie in memory from `allocate`."""
     if not frames:
         raise ValueError("a batch needs at least one scene")
     frames = [frame.copy() for frame in frames]
@@ -122,6 +142,8 @@ def _join(field: FieldDeclaration, frames: list[Any], allocate: Allocator) -> Ar
     samples = _frames_with_rows(field, frames)
     if field.per in ("point", "voxel"):
         return _concatenate(samples, allocate)
+    if field.name == "camera_images" and len({frame.shape for frame in frames}) == 1:
+        return _concatenate([frame[None] for frame in frames], allocate)
     return _pad(field, frames, samples)
 
 

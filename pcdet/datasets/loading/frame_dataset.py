@@ -194,7 +194,11 @@ class FrameDataset:
 
         # Tested before augmentation too, because ground-truth sampling would hide that the scan is empty.
         if within(scene.points, self.pipeline.settings.point_cloud_range).any():
-            scene = self.pipeline(scene, rng, disabled)
+            errors: list[DataError] = []
+            scene = self.pipeline(scene, rng, disabled, images=self._inputs.images, on_missing_image=errors.append)
+            if errors:
+                detail = "\n".join(map(str, errors))
+                incidents.append(Incident(Cause.UNREADABLE_IMAGE, Action.DROP_CAMERA, frames, detail=detail))
             if scene.voxels is None or len(scene.voxels.counts):
                 return scene
         detail = f"none of its {counts.finite:,} points is in view and in POINT_CLOUD_RANGE"

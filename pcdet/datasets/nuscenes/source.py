@@ -3,33 +3,34 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from numpy.random import Generator
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from pcdet.console import log
 from pcdet.datasets.cache.object_database import ObjectDatabase, collect_objects, read_database
 from pcdet.datasets.cache.openpcdet_database import read_openpcdet_databases
 from pcdet.datasets.cache.store import prepared
+from pcdet.datasets.nuscenes import point_files
+from pcdet.datasets.nuscenes.cameras import CameraInfos, cameras_in_openpcdet_infos, cameras_in_tables
 from pcdet.datasets.nuscenes.catalogue import Catalogue, find_tables, read_catalogue
 from pcdet.datasets.nuscenes.openpcdet_infos import read_openpcdet_infos
 from pcdet.datasets.nuscenes.splits import split_scenes
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.sequences.merging import EarlierScan, merge_scans
-from pcdet.datasets.settings import PLAIN_NAME, DataSettings, FeatureSettings
+from pcdet.datasets.settings import PLAIN_NAME, CameraDataSettings, FeatureSettings
 from pcdet.datasets.source import Source, register_dataset
 from pcdet.errors import ConfigError, DataError, first_few
 from pcdet.io.points import check_scan, read_scan, read_whole_points
-from pcdet.structures import Boxes
+from pcdet.structures import Boxes, Camera
 from pcdet.structures.geometry import Array
 
 _FEATURES = ("x", "y", "z", "intensity", "timestamp")  # a file's fifth is the ring, which gives way to the time lag
 _EGO_RADIUS = 1.0  # metres; in earlier sweeps, the car's own returns would trail behind it
 
 
-class NuScenesSettings(DataSettings):
+class NuScenesSettings(CameraDataSettings):
     """`DATA_CONFIG` of `NuScenesDataset` and `LyftDataset`."""
 
     version: str = Field(default="v1.0-trainval", pattern=PLAIN_NAME)
@@ -53,8 +54,8 @@ class NuScenesSettings(DataSettings):
     point_feature_encoding: FeatureSettings = FeatureSettings(src_feature_list=_FEATURES, used_feature_list=_FEATURES)
     """A point has five values: x, y, z, intensity, and how many seconds before the key scan it was taken."""
 
-    camera_config: Literal[None] = None
-    """Loading the cameras is not implemented, so this must be absent or null."""
+    ego_radius: NonNegativeFloat = _EGO_RADIUS
+    """Earlier sweeps lose their points within so many metres of the sensor, along x and y."""
 
 
 @register_dataset("NuScenesDataset")
@@ -72,6 +73,7 @@ class NuScenesSource(Source):
     benchmark = "nuscenes"
     curated = True
     thread_safe = True
+    stores_lifted_points = True
 
     settings: NuScenesSettings
 
@@ -104,6 +106,7 @@ class NuScenesSource(Source):
         self._check_sweep_count()
         self.frame_ids = self.infos.tokens[self.rows].tolist()
         self.labelled = bool(self.infos.labelled[self.rows].all())
+        self._camera_infos = self._open_cameras()
 
     def catalogue(self) -> Catalogue:
         """Open all samples of the tables, with the labels that the metric needs."""
@@ -116,7 +119,21 @@ class NuScenesSource(Source):
             earlier_sweeps = rng.permutation(earlier_sweeps)
         key_scan = self._read_sweep(index, 0)
         earlier = [self._read_sweep(index, sweep) for sweep in earlier_sweeps[: self.settings.max_sweeps - 1]]
-        return merge_scans(key_scan.points, earlier, _EGO_RADIUS)
+        return merge_scans(key_scan.points, earlier, self.settings.ego_radius)
+
+    def cameras(self, index: int) -> list[Camera]:
+        """With a CAMERA_CONFIG, list the key frame's. They have the released points, if the config asks for those."""
+        if self._camera_infos is None:
+            return []
+        cameras = self._camera_infos.of_sample(self.frame_ids[index], self._scans_folder)
+        if not self._reads_point_files:
+            return cameras
+        row = self.rows[index]
+        sweeps = []
+        for sweep in range(self.settings.max_sweeps):
+            motion = self.infos.lidar_from_scan[row, sweep]
+            sweeps.append(point_files.Sweep(self.scan_file(index, sweep), motion, self.infos.lags[row, sweep]))
+        return point_files.with_released_points(cameras, sweeps)
 
     def pose(self, index: int) -> Array:
         """Give the motion from the key scan's frame to the map's."""
@@ -179,6 +196,8 @@ class NuScenesSource(Source):
 
         name = f"objects_{self.split}_{self.settings.max_sweeps}sweeps"
         recipe = [self.frame_ids, self.settings.max_sweeps]
+        if self.settings.ego_radius != _EGO_RADIUS:
+            recipe.append(self.settings.ego_radius)
         folder = prepared(self._version_folder, name, recipe, self.data_files(), self._write_all_objects)
         return read_database(folder, len(_FEATURES))
 
@@ -186,6 +205,24 @@ class NuScenesSource(Source):
         """List the tables or info files, and the key scans."""
         key_scans = [self.scan_file(index) for index in range(len(self))]
         return [*self._index_files, *key_scans]
+
+    @property
+    def _reads_point_files(self) -> bool:
+        return self.settings.virtual_points is not None and self.settings.virtual_points.detections_2d is None
+
+    def _open_cameras(self) -> CameraInfos | None:
+        if self.settings.camera_settings is None:
+            return None
+        if self._reads_point_files:
+            folder = point_files.point_file(self.scan_file(0)).parent
+            fix = "name a 2D detector's COCO file as DATA_CONFIG.VIRTUAL_POINTS.DETECTIONS_2D"
+            if not folder.is_dir():
+                raise DataError("MSMDFusion's point files are missing", path=folder, fix=f"unpack them there, or {fix}")
+            if len(self.class_names) != point_files.CLASSES:
+                raise ConfigError("MSMDFusion's point files are for nuScenes' ten classes", fix=fix)
+        if self._index_files[0].suffix == ".json":
+            return cameras_in_tables(self._index_files[0].parent)
+        return cameras_in_openpcdet_infos(self._index_files, self._version_folder)
 
     def _write_all_objects(self, folder: Path) -> None:
         """Store every object with its velocity, so that one database serves all settings of the labels."""

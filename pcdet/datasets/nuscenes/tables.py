@@ -58,7 +58,31 @@ Row = dict[str, Any]
 Table = dict[str, Row]  # by token
 
 
-class Tables:
+class TableReader:
+    """Reads single tables of a folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def read(self, name: str, wanted: Callable[[Row], bool] | None = None) -> Table:
+        """The rows that are not `wanted` are dropped while parsing, so that a large table is never held whole."""
+
+        def keep_if_wanted(row: Row) -> Row | None:
+            if wanted is None or "token" not in row or wanted(row):
+                return row
+            return None
+
+        path = self._folder / f"{name}.json"
+        with expecting(f"a table of {name}", path, _FIX):
+            rows = read_json(path, MAX_BYTES, keep_if_wanted)
+            return {row["token"]: row for row in rows if row is not None}
+
+    def expecting_whole_tables(self) -> AbstractContextManager[None]:
+        """Turns a token that leads nowhere into an error about the folder."""
+        return expecting("a whole set of tables", self._folder, _FIX)
+
+
+class Tables(TableReader):
     """All F samples, in the order of their table. Of the sensors' rows, only the top LiDAR's are kept in memory.
 
     Args:
@@ -74,17 +98,17 @@ class Tables:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        super().__init__(folder)
         log.info(f"Reading the tables in {folder}")
-        lidars = self._read("sensor", lambda row: row["channel"] == "LIDAR_TOP")
-        self._mounts = self._read("calibrated_sensor", lambda row: row["sensor_token"] in lidars)
-        self._scans = self._read("sample_data", lambda row: row["calibrated_sensor_token"] in self._mounts)
-        with self._expecting_whole_tables():
+        lidars = self.read("sensor", lambda row: row["channel"] == "LIDAR_TOP")
+        self._mounts = self.read("calibrated_sensor", lambda row: row["sensor_token"] in lidars)
+        self._scans = self.read("sample_data", lambda row: row["calibrated_sensor_token"] in self._mounts)
+        with self.expecting_whole_tables():
             pose_tokens = {scan["ego_pose_token"] for scan in self._scans.values()}
-            self._poses = self._read("ego_pose", lambda row: row["token"] in pose_tokens)
-            scenes = self._read("scene")
+            self._poses = self.read("ego_pose", lambda row: row["token"] in pose_tokens)
+            scenes = self.read("scene")
             key_scans = {scan["sample_token"]: scan for scan in self._scans.values() if scan["is_key_frame"]}
-            self._samples = self._read("sample", lambda row: row["token"] in key_scans)
+            self._samples = self.read("sample", lambda row: row["token"] in key_scans)
             self._key_scans = [key_scans[token] for token in self._samples]
             self.scenes = np.array([scenes[row["scene_token"]]["name"] for row in self._samples.values()], str)
             self.ego_positions = self._global_from_ego(self._key_scans)[:, :3, 3]
@@ -94,12 +118,12 @@ class Tables:
 
     def infos(self, sweeps: int) -> Infos:
         """Make the infos, with `sweeps` scans for each sample. Boxes with no LiDAR and no radar point are left out."""
-        with self._expecting_whole_tables():
+        with self.expecting_whole_tables():
             scans = []
             for key_scan in self._key_scans:
                 scans += self._with_earlier_sweeps(key_scan, sweeps)
             global_from_ego = self._global_from_ego(scans)
-            ego_from_scan = _rigid_motions([self._mounts[scan["calibrated_sensor_token"]] for scan in scans])
+            ego_from_scan = rigid_motions([self._mounts[scan["calibrated_sensor_token"]] for scan in scans])
             times = _seconds(scans).reshape(-1, sweeps)
             files = np.array([scan["filename"].encode() for scan in scans]).reshape(-1, sweeps)
         global_from_scan = (global_from_ego @ ego_from_scan).reshape(-1, sweeps, 4, 4)
@@ -124,7 +148,7 @@ class Tables:
 
     def _global_from_ego(self, scans: Sequence[Row]) -> Array:
         """The car's poses `[N, 4, 4]` when these scans were taken."""
-        return _rigid_motions([self._poses[scan["ego_pose_token"]] for scan in scans])
+        return rigid_motions([self._poses[scan["ego_pose_token"]] for scan in scans])
 
     def _with_earlier_sweeps(self, key_scan: Row, length: int) -> list[Row]:
         """Newest first. Where a scene begins, its first scan repeats."""
@@ -136,10 +160,10 @@ class Tables:
 
     def _read_annotations(self) -> tuple[GlobalBoxes, Array, Array]:
         """The annotations sorted by sample, their velocities `[N, 3]`, and their numbers of LiDAR points `[N]`."""
-        categories = self._read("category")
-        instances = self._read("instance")
-        attributes = self._read("attribute")
-        annotations = self._read("sample_annotation", lambda row: row["sample_token"] in self._samples)
+        categories = self.read("category")
+        instances = self.read("instance")
+        attributes = self.read("attribute")
+        annotations = self.read("sample_annotation", lambda row: row["sample_token"] in self._samples)
         sample_number = {token: number for number, token in enumerate(self._samples)}
         rows = sorted(annotations.values(), key=lambda row: sample_number[row["sample_token"]])
 
@@ -177,23 +201,6 @@ class Tables:
         displacement = _vectors(later, "translation", 3) - _vectors(earlier, "translation", 3)
         return displacement / duration[:, None]
 
-    def _read(self, name: str, wanted: Callable[[Row], bool] | None = None) -> Table:
-        """The rows that are not `wanted` are dropped while parsing, so that a large table is never held whole."""
-
-        def keep_if_wanted(row: Row) -> Row | None:
-            if wanted is None or "token" not in row or wanted(row):
-                return row
-            return None
-
-        path = self._folder / f"{name}.json"
-        with expecting(f"a table of {name}", path, _FIX):
-            rows = read_json(path, MAX_BYTES, keep_if_wanted)
-            return {row["token"]: row for row in rows if row is not None}
-
-    def _expecting_whole_tables(self) -> AbstractContextManager[None]:
-        """Turns a token that leads nowhere into an error about the folder."""
-        return expecting("a whole set of tables", self._folder, _FIX)
-
 
 def _class_name(category: str) -> str:
     """A name without a dot is not from nuScenes' taxonomy, and stays as it is."""
@@ -217,7 +224,7 @@ def _vectors(rows: Sequence[Row], key: str, size: int) -> Array:
     return np.array([row[key] for row in rows], float).reshape(len(rows), size)
 
 
-def _rigid_motions(rows: Sequence[Row]) -> Array:
+def rigid_motions(rows: Sequence[Row]) -> Array:
     """`[N, 4, 4]` from rows with a `rotation`, which is a quaternion, and a `translation`."""
     matrices = np.tile(np.eye(4), (len(rows), 1, 1))
     matrices[:, :3, :3] = rotation_matrices(_vectors(rows, "rotation", 4))

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from pcdet.console import log, track
-from pcdet.datasets.kitti.camera import Camera
+from pcdet.datasets.kitti.camera import KittiCamera
 from pcdet.datasets.kitti.preparation import USUAL_IMAGE_SIZE, frame_file
 from pcdet.datasets.kitti.splits import list_path
 from pcdet.datasets.simulated.files import claim_folder, write_file
@@ -16,7 +16,7 @@ from pcdet.datasets.simulated.street import Street, random_street
 from pcdet.io.kitti_labels import KittiObjects, format_objects
 from pcdet.structures.geometry import Array
 
-CAMERA = Camera(
+CAMERA = KittiCamera(
     camera_from_lidar=np.array([[0, -1, 0, 0], [0, 0, -1, -0.08], [1, 0, 0, -0.27], [0, 0, 0, 1]]),
     image_from_camera=np.array([[720.0, 0, 620, 0], [0, 720, 175, 0], [0, 0, 1, 0]]),
     image_size=np.array(USUAL_IMAGE_SIZE),

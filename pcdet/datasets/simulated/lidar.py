@@ -38,9 +38,7 @@ class Scan(NamedTuple):
 def scan(street: Street, rng: Generator, beams: tuple[Array, Array] = AHEAD) -> Scan:
     """Follow each ray to the first surface, and add the sensor's noise. `beams` are the elevations and azimuths."""
     rays = _directions(*beams)
-    # [surfaces, rays]: the solids, and then the road.
-    to_solids = [_distances_to_box(rays, solid) for solid in street.solids]
-    distances = np.stack([*to_solids, _distances_to_road(rays, street.ground)])
+    distances = distances_to_surfaces(street, rays)
     first_surface = distances.argmin(axis=0)
     distance = distances.min(axis=0)
 
@@ -58,6 +56,12 @@ def scan(street: Street, rng: Generator, beams: tuple[Array, Array] = AHEAD) -> 
     hits = np.array([np.sum(car_of_ray == car) for car in cars])
     unobstructed_hits = np.array([np.isfinite(distances[car_of_surface == car]).any(axis=0).sum() for car in cars])
     return Scan(points, hits, visible=hits / unobstructed_hits.clip(min=1))
+
+
+def distances_to_surfaces(street: Street, rays: Array) -> Array:
+    """`[surfaces, rays]`, in lengths of each of `rays: [R, 3]`: to the solids, and then to the road."""
+    to_solids = [_distances_to_box(rays, solid) for solid in street.solids]
+    return np.stack([*to_solids, _distances_to_road(rays, street.ground)])
 
 
 def _directions(elevations: Array, azimuths: Array) -> Array:

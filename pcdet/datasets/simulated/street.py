@@ -59,6 +59,12 @@ class Street:
         shifts[:-1, :2] = rotate_xy(ahead, self.cars[:, 6])
         return replace(self, cars=self.cars + shifts[:-1], solids=self.solids + shifts[self.car_indices])
 
+    def shifted(self, offset: Array) -> "Street":
+        """The whole street, moved by `offset: [3]`."""
+        shift = np.pad(offset, (0, 4))
+        ground = self.ground - [0, 0, 0, self.ground[:3] @ offset]
+        return replace(self, ground=ground, cars=self.cars + shift, solids=self.solids + shift)
+
     def seen_from(self, pose: Array) -> "Street":
         """The street in the frame of a sensor at `pose`: x, y, heading. The ground must be level."""
         return replace(self, cars=_relative_to(pose, self.cars), solids=_relative_to(pose, self.solids))

@@ -3,6 +3,7 @@
 from pcdet.datasets.transforms import (  # noqa: F401  (they register)
     frustum_dropout,
     gt_sampling,
+    images,
     object_augmentation,
     processors,
     pyramid_augmentation,

@@ -71,6 +71,8 @@ class GTSampling(Step):
     is drawn into its images.
     """
 
+    moves_objects = True
+
     class Settings(config.Settings):
         """The keys of `gt_sampling`."""
 

@@ -18,6 +18,8 @@ OBJECT_MARGIN = 0.1  # metres around a box, in x and y, whose points belong to i
 class ObjectTranslation(Step):
     """Shifts each object by an offset of its own."""
 
+    moves_objects = True
+
     class Settings(config.Settings):
         """The keys of `random_local_translation`."""
 
@@ -37,6 +39,8 @@ class ObjectTranslation(Step):
 class ObjectRotation(Step):
     """Turns each object, and its velocity, about the vertical axis through its centre."""
 
+    moves_objects = True
+
     class Settings(config.Settings):
         """The keys of `random_local_rotation`."""
 
@@ -51,6 +55,8 @@ class ObjectRotation(Step):
 @register_augmentation("random_local_scaling")
 class ObjectScaling(Step):
     """Scales each object about its centre."""
+
+    moves_objects = True
 
     class Settings(config.Settings):
         """The keys of `random_local_scaling`."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from numpy.random import Generator
 
@@ -42,7 +42,10 @@ class Step:
     Attributes:
         settings: As given.
         context: As given.
+        moves_objects: Whether it adds or moves single objects, which camera images would not show.
     """
+
+    moves_objects: ClassVar[bool] = False
 
     def __init__(self, settings: Any, context: StepContext) -> None:
         self.settings = settings

@@ -100,6 +100,7 @@ def _move_scene(scene: Scene, linear: Array, shift: Array | float = 0) -> Scene:
     return scene.replace_values(
         points=transformed(scene.points, new_from_old),
         boxes=_moved_boxes(scene.boxes, new_from_old, linear),
+        cameras=tuple(camera.moved(new_from_old) for camera in scene.cameras),
         **_updated_matrices(scene, _inverse(new_from_old)),
     )
 
@@ -127,9 +128,8 @@ def _moved_boxes(boxes: Array, new_from_old: Array, linear: Array) -> Array:
 def _updated_matrices(scene: Scene, old_from_new: Array) -> dict[str, Array]:
     """Whatever is applied to LiDAR coordinates undoes the move first, and so gives each point the same result."""
     updated = {}
-    for name, matrix in {"ground": scene.ground, "image_from_lidar": scene.image_from_lidar}.items():
-        if matrix is not None:
-            updated[name] = matrix @ old_from_new
+    if scene.ground is not None:
+        updated["ground"] = scene.ground @ old_from_new
     for name, matrix in scene.fields.items():
         if declaration_of(name).from_lidar:
             if not isinstance(matrix, np.ndarray) or matrix.shape[-1:] != (4,) or matrix.dtype.kind != "f":

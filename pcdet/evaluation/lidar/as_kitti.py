@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from pcdet.datasets.kitti.camera import Camera
+from pcdet.datasets.kitti.camera import KittiCamera
 from pcdet.evaluation.kitti.metric import check_classes, evaluate_kitti
 from pcdet.evaluation.kitti.report import KittiReport
 from pcdet.io.kitti_labels import KittiObjects
@@ -13,7 +13,7 @@ from pcdet.structures.geometry import Array
 
 # A camera at the origin that only renames the axes: its x is the LiDAR's -y, its y is -z, and its z is x.
 _CAMERA_FROM_LIDAR = np.array([[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]])
-_CAMERA = Camera(_CAMERA_FROM_LIDAR, np.eye(3, 4), np.ones(2))
+_CAMERA = KittiCamera(_CAMERA_FROM_LIDAR, np.eye(3, 4), np.ones(2))
 _EASY_RECTANGLE = [0, 0, 50, 50]  # pixels: high enough for an object to count as easy
 
 

@@ -93,7 +93,8 @@ class Cloud:
             if axis not in by_name:
                 problem = f"the scan has no field {axis}; it has {', '.join(by_name):.200}"
                 raise DataError(problem, path=path, fix=FIELDS_FIX)
-        xyz = np.stack([by_name[axis] for axis in "xyz"], axis=1)
+        with np.errstate(invalid="ignore"):  # widening a signalling NaN would warn
+            xyz = np.stack([by_name[axis] for axis in "xyz"], axis=1)
 
         others = {name: values for name, values in by_name.items() if name not in ("x", "y", "z")}
         for name in INTENSITY_NAMES:

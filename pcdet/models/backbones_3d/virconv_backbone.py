@@ -139,7 +139,7 @@ class VirConvL8x(Component):
     def forward(self, batch: Batch) -> Batch:
         if "image_from_lidar" not in batch:
             problem = "VirConvL8x needs each frame's camera, and a scan alone has none"
-            raise ConfigError(problem, fix="put the frames in KITTI's layout, and run `pcdet test`")
+            raise ConfigError(problem, fix="give the scene its `cameras`")
         x = voxel_tensor(batch, self.layout)
         x = x.replace_feature(x.features * self.used_channels)
         discard_rate = self.settings.layer_discard_rate

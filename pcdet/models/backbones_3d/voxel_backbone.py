@@ -5,6 +5,7 @@ from functools import partial
 from typing import ClassVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import nn
 
 from pcdet import sparse
 from pcdet.config import settings as config
@@ -41,6 +42,10 @@ class ResidualBackboneSettings(VoxelBackboneSettings):
     """The width of each of the four stages."""
     use_bias: bool = True
     """Whether the convolutions in the residual units have a bias."""
+    tap_before_units: bool = False
+    """Whether `multi_scale_3d_features` holds each stage's voxels before its residual units, for MSMDFusion."""
+    frozen: bool = False
+    """Whether the weights stay as loaded. BatchNorm trains on the batch's statistics, and keeps its stored ones."""
 
 
 @register("BACKBONE_3D")
@@ -56,6 +61,7 @@ class VoxelBackBone8x(Component):
     Settings: ClassVar[type[VoxelBackboneSettings]] = VoxelBackboneSettings
     needs = ("voxel_features",)
     gives: tuple[str, ...] = STAGE_OUTPUT_KEYS
+    taps_before_units = False
 
     def __init__(
         self, settings: VoxelBackboneSettings, layout: Layout, *, residual: bool = False, bias: bool = False
@@ -81,8 +87,11 @@ class VoxelBackBone8x(Component):
         x = self.conv_input(voxel_tensor(batch, self.layout))
         stages = {}
         for name, stage in zip(STRIDES, (self.conv1, self.conv2, self.conv3, self.conv4), strict=True):
-            x = stage(x)
-            stages[name] = x
+            if self.taps_before_units:
+                stages[name], x = _tapped(stage, x, is_strided=name != "x_conv1")
+            else:
+                x = stage(x)
+                stages[name] = x
         if self.conv_out is not None:
             batch["encoded_spconv_tensor"] = self.conv_out(x)
             batch["encoded_spconv_tensor_stride"] = self.layout.stride
@@ -99,6 +108,26 @@ class VoxelResBackBone8x(VoxelBackBone8x):
 
     def __init__(self, settings: ResidualBackboneSettings, layout: Layout) -> None:
         super().__init__(settings, layout, residual=True, bias=settings.use_bias)
+        self.taps_before_units = settings.tap_before_units
+        self.is_frozen = settings.frozen
+        if settings.frozen:
+            self.requires_grad_(False)
+            for layer in self.modules():
+                if isinstance(layer, nn.BatchNorm1d):
+                    layer.momentum = 0.0
+
+
+def _tapped(
+    stage: sparse.SparseSequential, x: sparse.SparseConvTensor, is_strided: bool
+) -> tuple[sparse.SparseConvTensor, sparse.SparseConvTensor]:
+    """What a stage's first unit takes, and the stage's output."""
+    units = list(stage.children())
+    if is_strided:
+        x = units.pop(0)(x)
+    tap = x
+    for unit in units:
+        x = unit(x)
+    return tap, x
 
 
 def output_layout(layout: Layout, widths: StageWidths, out_channels: int, last_pad: int) -> Layout:

@@ -19,11 +19,20 @@ def mirrored(batch: Batch, signs: tuple[int, int], layout: Layout) -> Batch:
         layout: The layout of the detector's input.
 
     Returns:
-        A batch with the mirrored points and their voxels, and without labels.
+        A batch with the mirrored points and their voxels, with cameras that follow them, and without labels.
     """
     points = batch["points"].clone()
     points[:, 1:3] *= constant(signs, like=points)
-    return from_points(points, batch["batch_size"], layout)
+    result = from_points(points, batch["batch_size"], layout)
+    if "camera_images" in batch:
+        result["camera_images"] = batch["camera_images"]
+        result["camera_projections"] = batch["camera_projections"] * constant((*signs, 1, 1), like=points)
+    if "lifted_points" in batch:
+        result["camera_calibrations"] = batch["camera_calibrations"]
+        result["lifted_pixels"] = batch["lifted_pixels"]
+        result["lifted_points"] = batch["lifted_points"].clone()
+        result["lifted_points"][:, 1:3] *= constant(signs, like=points)
+    return result
 
 
 def from_points(points: Tensor, frames: int, layout: Layout) -> Batch:

@@ -41,6 +41,8 @@ class HungarianSettings(LowerCaseSettings):
     """The cost of the L1 distance between the centres in x and y, as a share of the range."""
     iou_cost: CostSettings = CostSettings()
     """The reward for the boxes' 3D IoU."""
+    true_heights: bool = False
+    """Whether that IoU takes z for a box's centre, as MSMDFusion does. OpenPCDet's takes it for the bottom."""
 
 
 @torch.no_grad()
@@ -64,7 +66,10 @@ def matching_costs(
     pair_logits = logits.gather(2, gt_classes[:, None].expand(-1, queries, -1))
     class_cost = _focal_cost(pair_logits, settings.cls_cost)
 
-    predicted, labelled = torch.broadcast_tensors(_standing_on_z(boxes)[:, :, None], _standing_on_z(gt_boxes)[:, None])
+    if not settings.true_heights:
+        boxes = _standing_on_z(boxes)
+        gt_boxes = _standing_on_z(gt_boxes)
+    predicted, labelled = torch.broadcast_tensors(boxes[:, :, None, :7], gt_boxes[:, None, :, :7])
     along_x = (predicted[..., 0] - labelled[..., 0]).abs() / grid.extent[0]
     along_y = (predicted[..., 1] - labelled[..., 1]).abs() / grid.extent[1]
     distance = along_x + along_y

@@ -20,10 +20,10 @@ _REVERSED = np.array([int(f"{row:010b}"[::-1], 2) for row in range(1024)])  # ev
 _NO_RANK = np.int32(2**31 - 1)
 
 
-def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
+def farthest_points(points: Tensor, starts: Tensor, count: int, lowest_row_wins: bool) -> Tensor:
     """`[B, count]` int32 rows."""
     rows = torch.full((len(starts) - 1, count), -1, dtype=torch.int32)
-    _farthest_points(points.T.contiguous().numpy(), starts.contiguous().numpy(), rows.numpy())
+    _farthest_points(points.T.contiguous().numpy(), starts.contiguous().numpy(), lowest_row_wins, rows.numpy())
     return rows
 
 
@@ -80,7 +80,7 @@ def _smaller(value: float, current: float) -> float:
 
 
 @kernel
-def _farthest_points(columns: Array, starts: Array, rows: Array) -> None:
+def _farthest_points(columns: Array, starts: Array, lowest_row_wins: bool, rows: Array) -> None:
     """Keeps each point's squared distance to the nearest chosen one, and chooses a point with the largest."""
     for frame in range(len(rows)):
         first = starts[frame]
@@ -93,9 +93,10 @@ def _farthest_points(columns: Array, starts: Array, rows: Array) -> None:
         nearest = np.full(end - first, np.inf, np.float32)
         nearest_bits = nearest.view(np.int32)  # they order as the distances do, and their maximum vectorises
         # The least rank wins a tie: a row's lowest ten bits in reverse, above its other bits.
-        ranks = np.empty(end - first, np.int32)
-        for i in range(len(ranks)):
-            ranks[i] = _REVERSED[i & 1023] << 21 | i >> 10
+        ranks = np.arange(end - first).astype(np.int32)
+        if not lowest_row_wins:
+            for i in range(len(ranks)):
+                ranks[i] = _REVERSED[i & 1023] << 21 | i >> 10
         chosen = 0
         for step in range(rows.shape[1]):
             rows[frame, step] = first + chosen
@@ -112,7 +113,10 @@ def _farthest_points(columns: Array, starts: Array, rows: Array) -> None:
             for i in range(len(ranks)):
                 is_nearer = np.int32(nearest_bits[i] != largest)
                 rank = min(rank, np.int32(ranks[i] | is_nearer * _NO_RANK))
-            chosen = (rank & (1 << 21) - 1) << 10 | _REVERSED[rank >> 21]
+            if lowest_row_wins:
+                chosen = int(rank)
+            else:
+                chosen = (rank & (1 << 21) - 1) << 10 | _REVERSED[rank >> 21]
 
 
 @kernel

@@ -10,13 +10,15 @@ from pcdet.ops.window import Shape
 PAIRS_AT_ONCE = 1 << 22  # bounds the temporaries
 
 
-def farthest_points(points: Tensor, starts: Tensor, count: int) -> Tensor:
+def farthest_points(points: Tensor, starts: Tensor, count: int, lowest_row_wins: bool) -> Tensor:
     """`[B, count]` int32 rows. Once a frame's points are used up, its first one repeats."""
     points = pad(points, (0, 0, 0, 1))  # so that there is a row to point at
     # Each point's squared distance to the nearest chosen one. With -1, those of other frames are never chosen.
     nearest = torch.where(in_frame(points, starts), torch.inf, -1)
     rows = torch.arange(len(points), device=points.device) - starts[:-1, None]
     reversed_bits = sum(((rows >> bit) & 1) << (9 - bit) for bit in range(10))
+    if lowest_row_wins:
+        reversed_bits = torch.zeros_like(rows)
     chosen = []
     for _ in range(count):
         is_farthest = nearest == nearest.amax(1, keepdim=True)

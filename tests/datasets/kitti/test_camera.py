@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from harness.geometry import random_boxes
-from pcdet.datasets.kitti.camera import Camera, read_camera
+from pcdet.datasets.kitti.camera import KittiCamera, read_camera
 from pcdet.errors import DataError
 
 CALIBRATION = """P2: 100 0 50 0 0 100 25 0 0 0 1 0
 R0_rect: 1 0 0 0 1 0 0 0 1
 Tr_velo_to_cam: 0 -1 0 0 0 0 -1 0 1 0 0 -1
 """
-CAMERA = Camera(
+CAMERA = KittiCamera(
     np.array([[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, -1], [0, 0, 0, 1.0]]),
     np.array([[100, 0, 50, 0], [0, 100, 25, 0], [0, 0, 1, 0.0]]),
     np.array([100, 50]),
