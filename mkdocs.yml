@@ -49,12 +49,14 @@ nav:
       - argoverse2.md
       - once.md
       - sequences.md
+      - cameras.md
       - data-folders.md
   - Training and using models:
       - commands.md
       - configs.md
       - models.md
       - virconv.md
+      - fusion.md
       - guard.md
       - gpu.md
       - distributed.md

@@ -22,6 +22,7 @@ from pcdet.datasets import Pipeline, Scene, collate
 from pcdet.models import Batch, Detector
 from pcdet.models.fusion import gated_conv
 from pcdet.models.fusion.frustum import frustum_cells
+from pcdet.models.fusion.partners import find_partners
 from pcdet.runtime.incidents import Action, Incident
 from pcdet.structures import Camera, Detection2D
 from pcdet.structures.geometry import turns_about_z
@@ -30,25 +31,30 @@ from pcdet.training import GuardedStep
 _POOLING_BAR = 150  # MB for a frame
 _SEARCH_BAR = 200  # MB
 _ALLOWED_SHARE = 0.8  # of what the step takes without a limit
-_POINTS = 108_000  # enough for `WIDE_ROWS` sites
+_POINTS = 116_000  # enough for `WIDE_ROWS` sites
 _INTRINSICS = np.array([[1260.0, 0, 800], [0, 1260, 490], [0, 0, 1]])
 _LOOKING_ALONG_X = np.array([[0, -1, 0], [0, 0, -1], [1, 0, 0]])
 
 
-def made_up_frame(name: str) -> tuple[Any, Batch]:
-    """A shipped nuScenes model, and one frame: rough ground, six cameras, and sixteen 2D boxes in each image."""
-    rng = np.random.default_rng(0)
-    points = np.zeros((_POINTS, 5), np.float32)
-    points[:, :2] = rng.normal(0, 15, (_POINTS, 2))
-    points[:, 2] = rng.normal(-1.8, 0.15, _POINTS)
+def six_cameras(rng: np.random.Generator) -> tuple[Camera, ...]:
+    """Cameras like nuScenes', with noise for images and sixteen 2D boxes in each."""
     detections = [Detection2D("car", 0.8, (left, 500, left + 100, 800)) for left in range(0, 1600, 100)]
     cameras = []
     for turn in turns_about_z(np.radians(np.arange(0, 360, 60)))[:, :3, :3]:
         extrinsics = np.column_stack([_LOOKING_ALONG_X @ turn, [0, -0.3, -0.5]])
         image = rng.integers(256, size=(900, 1600, 3), dtype=np.uint8)
         cameras.append(Camera.from_calibration(_INTRINSICS, extrinsics, image, detections=detections))
+    return tuple(cameras)
+
+
+def made_up_frame(name: str) -> tuple[Any, Batch]:
+    """A shipped nuScenes model, and one frame of rough ground."""
+    rng = np.random.default_rng(0)
+    points = np.zeros((_POINTS, 5), np.float32)
+    points[:, :2] = rng.normal(0, 15, (_POINTS, 2))
+    points[:, 2] = rng.normal(-1.8, 0.4, _POINTS)
     car = np.array([[10, 3, -1, 4.5, 1.9, 1.6, 0.3, 0, 0]], np.float32)
-    scene = Scene("made up", points, car, np.array(["car"]), cameras=tuple(cameras))
+    scene = Scene("made up", points, car, np.array(["car"]), cameras=six_cameras(rng))
 
     config = load_config(SHIPPED_ROOT / "cfgs" / "nuscenes_models" / f"{name}.yaml")
     pipeline = Pipeline(config.DATA_CONFIG, config.CLASS_NAMES, training=False)
@@ -77,10 +83,10 @@ def partner_search(model: Any, batch: Batch) -> bool:
     hook = model.fuser.scale_2.downscale.register_forward_pre_hook(
         lambda _, inputs: sites.append(len(inputs[0].indices))
     )
-    with mock.patch.object(gated_conv, "find_partners", wraps=gated_conv.find_partners) as search, torch.no_grad():
+    with mock.patch.object(gated_conv, "find_partners", wraps=find_partners) as search, torch.no_grad():
         model(batch)
     hook.remove()
-    peak = max(peak_of(partial(gated_conv.find_partners, *call.args)) for call in search.call_args_list)
+    peak = max(peak_of(partial(find_partners, *call.args)) for call in search.call_args_list)
     print(f"MSMDFusion's partner search, with {sites[0]:,} sites at the wide layer: {peak:.0f} MB (bar {_SEARCH_BAR})")
     return sites[0] >= WIDE_ROWS and peak < _SEARCH_BAR
 

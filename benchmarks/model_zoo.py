@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmarks.fusion_memory import six_cameras
 from pcdet.config import load_config
 from pcdet.config.paths import SHIPPED_ROOT
 from pcdet.datasets import Scene, collate
@@ -39,7 +40,10 @@ def measure(path: Path, scan: Array) -> tuple[int, float]:
     if path.parent.name in ("waymo_models", "argo2_models"):
         points[:, 2] += _SENSOR_HEIGHT
     scene = Scene("scan", points, np.zeros((0, 7), np.float32), np.array([], str))
-    batch = collate([pipeline(scene, np.random.default_rng(0))], experiment.class_names)
+    rng = np.random.default_rng(0)
+    if pipeline.layout.images:
+        scene = scene.replace(cameras=six_cameras(rng))
+    batch = collate([pipeline(scene, rng)], experiment.class_names)
     del batch["gt_boxes"]
 
     model = experiment.build_model().eval()

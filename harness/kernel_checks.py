@@ -35,6 +35,7 @@ from pcdet.ops.pooling import MAX_POOL, MAX_POOL_GRADIENT
 from pcdet.ops.probe import PROBE_ROWS, arguments_to
 from pcdet.ops.reference.boxes import intersection_area
 from pcdet.ops.regions import BOX_QUERY, FIRST_IN_CELLS, THREE_NEAREST
+from pcdet.ops.splatting import SPLAT, SPLAT_GRADIENT
 from pcdet.ops.tables import NEIGHBOUR_TABLE, OUTPUT_KEYS, TRANSPOSE_TABLE
 from pcdet.ops.voxels import VOXELIZE
 from pcdet.ops.window import Window
@@ -316,6 +317,12 @@ def check_sampling_queries_and_grouping(device):
     for lowest_row_wins in (False, True):
         assert_agrees_on_probe(FARTHEST_POINTS, (lowest_row_wins,), device, 4000)  # more than one block
     assert_agrees_on_probe(SUM_ROWS, (torch.float32, 96), device, 50)
+
+
+def check_splatting(device):
+    """With more channels than one program sums, and with more entries in a cell than one step takes."""
+    for operator, variant, rows in itertools.product((SPLAT, SPLAT_GRADIENT), ((1, 1), (35, 3)), (0, 1, 70)):
+        assert_agrees_on_probe(operator, variant, device, rows)
 
 
 def check_a_ball_query_at_any_place_and_scale(device):

@@ -9,12 +9,13 @@ import runpy
 import shlex
 import shutil
 
+import numpy as np
 import pytest
 import torch
 
 from harness import surface
 from harness.recordings import SMALL_RANGES, write_download
-from harness.runs import ROOT, TINY, pcdet, tiny_batch, tiny_experiment
+from harness.runs import BEVFUSION, ROOT, TINY, pcdet, tiny_batch, tiny_experiment
 from manual.__main__ import pages
 from manual.config_keys import describe_field
 from pcdet.config import load_config
@@ -271,6 +272,24 @@ def test_detecting_in_one_scan(scenes, clean_run, tmp_path, monkeypatch, page, c
     names = runpy.run_path(save(f"docs/{page}", containing, tmp_path / "detect.py"))
     boxes = names["found"]["pred_boxes"] if page == "python.md" else names["boxes"]
     assert boxes.shape == (10, 7)
+
+
+@pytest.mark.filterwarnings("ignore::pcdet.inference.UnfamiliarScanWarning")
+def test_predicting_with_a_camera(coloured_cars, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    keys = {"MODEL__POST_PROCESSING__SCORE_THRESH": 0, "MODEL__POST_PROCESSING__NMS_CONFIG__NMS_PRE_MAXSIZE": 20}
+    experiment = tiny_experiment(coloured_cars, BEVFUSION, **keys)
+    torch.save({"model_state": experiment.build_model().state_dict(), "config": experiment.config}, "best.pth")
+    calibration = json.loads((coloured_cars / "calib/camera/left.json").read_text())
+    given = {
+        "intrinsics": np.reshape(calibration["intrinsic"], (3, 3)),
+        "camera_from_lidar": np.reshape(calibration["extrinsic"], (4, 4)),
+        "image": str(coloured_cars / "camera/left/000000.png"),
+        "points": experiment.source(training=True).points(0),
+    }
+    result = runpy.run_path(save("docs/cameras.md", "from_calibration", tmp_path / "predict.py"), given)
+    assert result["boxes"].shape[1] == 7
+    assert len(result["boxes"]) > 0
 
 
 def test_a_loop_of_your_own(scenes, tmp_path):

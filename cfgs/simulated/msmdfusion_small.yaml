@@ -3,6 +3,7 @@
 _BASE_CONFIG_: bevfusion_small.yaml
 
 DATA_CONFIG:
+  POINT_CLOUD_RANGE: [0, -20, -1.4, 36, 20, 1]  # without the road, which has most of the voxels
   VIRTUAL_POINTS:
     DETECTIONS_2D: masks_2d.json
     RENAME: {blue_car: red_car}  # one label for all masks, so that the class has to come from the images
@@ -12,7 +13,7 @@ DATA_CONFIG:
     - NAME: mask_points_and_boxes_outside_range
     - NAME: shuffle_points
     - NAME: transform_points_to_voxels
-      VOXEL_SIZE: [0.125, 0.125, 0.16]
+      VOXEL_SIZE: [0.125, 0.125, 0.1]
       MAX_POINTS_PER_VOXEL: 5
       MAX_NUMBER_OF_VOXELS: {train: 16000, test: 40000}
 
@@ -34,3 +35,5 @@ MODEL:
   VTRANSFORM: {NAME: MultiDepthPainting, OUT_CHANNELS: 17, OUT_CHANNEL: null, DBOUND: null, ZBOUND: null, DOWNSAMPLE: null}
   FUSER: {NAME: GatedVoxelFuser, OUT_CHANNELS: 32, NUM_CENTRES: 256, OUT_CHANNEL: null}
   BACKBONE_2D: {LAYER_NUMS: [0, 1], UPSAMPLE_STRIDES: [2, 4]}
+
+OPTIMIZATION: {NUM_EPOCHS: 14}

@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, WrapValidator
+from pydantic import BaseModel, ConfigDict, PositiveInt, TypeAdapter, ValidationError, WrapValidator
 
 from pcdet.errors import ConfigError, nearest
+
+Widths = tuple[PositiveInt, ...]  # the channels of some layers in a row
 
 _MAX_PROBLEMS_SHOWN = 5
 

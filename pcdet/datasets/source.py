@@ -16,6 +16,7 @@ from pcdet.datasets.cache.parallel import in_parallel
 from pcdet.datasets.cache.store import digest, files_under, prepared
 from pcdet.datasets.scene import Scene
 from pcdet.datasets.settings import DataSettings, SplitSettings
+from pcdet.datasets.source_checks import check_labels, check_scene
 from pcdet.errors import ConfigError, DataError
 from pcdet.structures import Camera, declare_field
 from pcdet.structures.geometry import Array
@@ -172,7 +173,7 @@ class Source(ABC):
             ConfigError: If the data set's class gives arrays of a wrong type or shape.
         """
         stored = self._read(index, rng)
-        scene = _without_non_finite_points(stored)
+        scene = stored.keep_finite_points()
         if on_read is not None:
             on_read(PointCounts(stored=len(stored.points), finite=len(scene.points)))
         return self.crop_to_view(index, scene)
@@ -184,7 +185,7 @@ class Source(ABC):
             ConfigError: If they are wrong.
         """
         boxes, names = self.labels(index)
-        self._check_labels(boxes, names, self.frame_ids[index])
+        check_labels(boxes, names, type(self).__name__, self.frame_ids[index])
         return boxes, names
 
     def map_frames(self, function: Callable[[int], Result], indices: Sequence[int], title: str) -> Iterator[Result]:
@@ -386,23 +387,7 @@ class Source(ABC):
         return scene
 
     def _check_arrays(self, scene: Scene) -> None:
-        """Name a mistake in a data set's class here, since it would otherwise surface deep in a kernel."""
-        class_name = type(self).__name__
-        columns = self.settings.columns
-        if not _is_float32_table(scene.points, widths=(columns,)):
-            problem = f"{class_name}.points gave {_describe(scene.points)} for frame {scene.frame_id}"
-            raise ConfigError(problem, fix=f"return float32 [N, {columns}], with the columns of src_feature_list")
-        self._check_labels(scene.boxes, scene.names, scene.frame_id)
-
-    def _check_labels(self, boxes: Array, names: Array, frame_id: str) -> None:
-        method = f"{type(self).__name__}.labels"
-        if not _is_float32_table(boxes, widths=(7, 9)):
-            problem = f"{method} gave {_describe(boxes)} as the boxes of frame {frame_id}"
-            fix = "return float32 [M, 7], or [M, 9] with velocities; `.reshape(-1, 7)` does that even if M is 0"
-            raise ConfigError(problem, fix=fix)
-        if not isinstance(names, np.ndarray) or names.shape != (len(boxes),):
-            problem = f"{method} gave {_describe(names)} as the names of frame {frame_id}"
-            raise ConfigError(problem, fix=f"return np.array(names, str), with one for each of the {len(boxes)} boxes")
+        check_scene(scene, type(self).__name__, self.settings.columns)
 
     def _labels_digest(self, index: int) -> str:
         boxes, names = self.load_labels(index)
@@ -413,25 +398,6 @@ class Source(ABC):
         modules = [inspect.getmodule(base) for base in type(self).__mro__ if issubclass(base, Source)]
         files = [getattr(module, "__file__", None) for module in modules]
         return [Path(file) for file in files if file is not None]
-
-
-def _without_non_finite_points(scene: Scene) -> Scene:
-    finite = np.isfinite(scene.points)
-    if finite.all():
-        return scene
-    return scene.keep_points(np.asarray(finite.all(1)))
-
-
-def _is_float32_table(values: object, widths: tuple[int, ...]) -> bool:
-    if not isinstance(values, np.ndarray):
-        return False
-    return values.dtype == np.float32 and values.ndim == 2 and values.shape[1] in widths
-
-
-def _describe(values: object) -> str:
-    if isinstance(values, np.ndarray):
-        return f"{values.dtype} {list(values.shape)}"
-    return f"a {type(values).__name__}"
 
 
 SOURCES: Registry[Source] = Registry("data set")

@@ -77,6 +77,7 @@ class Scorer(ABC):
     required_source: ClassVar["type[Source] | None"] = None
     headline_name: ClassVar[str]
     _unstated_eval_metric: ClassVar[str] = "kitti"  # what `from_config` is given if the config has no EVAL_METRIC
+    _eval_metric = ""  # what it was given
 
     def __init__(self, source: "Source", settings: Any) -> None:
         self.source = source
@@ -108,7 +109,9 @@ class Scorer(ABC):
         if evaluation and not cls.Settings.model_fields:
             problem = "EVALUATION does not apply to a benchmark's official metric"
             raise ConfigError(problem, fix=f"remove it, or {USE_LIDAR_METRIC}")
-        return cls(source, parse_settings(cls.Settings, evaluation, "EVALUATION"))
+        scorer = cls(source, parse_settings(cls.Settings, evaluation, "EVALUATION"))
+        scorer._eval_metric = eval_metric
+        return scorer
 
     @abstractmethod
     def score(self, detections: Sequence[Boxes[Array]], folder: Path) -> Scores:

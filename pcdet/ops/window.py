@@ -52,6 +52,11 @@ def encode_keys(batch: Tensor, z: Tensor, y: Tensor, x: Tensor, shape: Shape) ->
     return ((batch.long() * shape[0] + z) * shape[1] + y) * shape[2] + x
 
 
+def opens_run(keys: Tensor) -> Tensor:
+    """bool `[N]`: which of the sorted `keys: [N]` is the first with its value."""
+    return keys.diff(prepend=keys[:1] - 1) != 0
+
+
 def decode_keys(keys: Tensor, shape: Shape) -> Tensor:
     """`[N]` -> int64 `[N, 4]`: batch, z, y, x."""
     columns = []

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pcdet.ops.tables import Neighbours, covered_keys, neighbour_table, output_keys
-from pcdet.ops.window import Shape, Window, decode_keys, encode_keys
+from pcdet.ops.window import Shape, Window, decode_keys, encode_keys, opens_run
 from pcdet.sparse.row_order import RowOrder
 
 _CELL_LIMIT = 1 << 62  # of a whole batch, because keys are int64
@@ -76,7 +76,7 @@ class Coordinates:
         is_outside = _is_outside(columns, (batch_size, *shape))
         row_keys = _keys_of_rows(columns, shape)
         keys, rows_by_site = row_keys.sort(stable=True)
-        opens_site = keys.diff(prepend=keys[:1] - 1) != 0
+        opens_site = opens_run(keys)
 
         # One tensor for the three counts, because each read waits for the GPU.
         counts = torch.stack([is_outside.sum(), opens_site.sum(), (keys != row_keys).sum()])

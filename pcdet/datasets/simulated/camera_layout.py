@@ -87,7 +87,7 @@ def _camera_from_lidar(bearing: float) -> Array:
     cos = math.cos(bearing)
     sin = math.sin(bearing)
     matrix = np.eye(4)
-    matrix[:3, :3] = [[sin, -cos, 0], [0, 0, -1], [cos, sin, 0]]
+    matrix[:3, :3] = np.array([[sin, -cos, 0], [0, 0, -1], [cos, sin, 0]])
     matrix[:3, 3] = matrix[:3, :3] @ -_POSITION
     return matrix
 

@@ -1,15 +1,13 @@
 """Detections in the terms of Argoverse 2's benchmark."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pcdet.config.settings import Settings
 from pcdet.console import track
 from pcdet.datasets.argoverse2 import Argoverse2Source
-from pcdet.datasets.source import Source
 from pcdet.errors import PcdetError
 from pcdet.evaluation.argoverse2.files import evaluate_submission, region_test, write_submission
 from pcdet.evaluation.argoverse2.metric import (
@@ -53,26 +51,19 @@ class Argoverse2Scorer(Scorer):
         super().__init__(source, settings)
         check_class_names([name.upper() for name in source.class_names], CATEGORIES, "Argoverse 2")
         require_pyarrow()
-        self._adds_openpcdets = False
         self._regions: dict[Path, Region] = {}
         if source.labelled and settings.region_of_interest:
             for name in source.infos.recordings.tolist():
                 map_file(source.split_folder / name)
 
-    @classmethod
-    def from_config(cls, source: Source, evaluation: Mapping[str, Any], eval_metric: str) -> "Argoverse2Scorer":
-        """With OpenPCDet's `EVAL_METRIC: kitti`, the figures that it would give are added."""
-        scorer = super().from_config(source, evaluation, eval_metric)
-        scorer._adds_openpcdets = eval_metric == "kitti"
-        return scorer
-
     def score(self, detections: Sequence[Boxes[Array]], folder: Path) -> Scores:
+        """With OpenPCDet's `EVAL_METRIC: kitti`, the figures that it would give are added."""
         given_range = self.source.settings.evaluate_range
         metrics = evaluate_argoverse2(self._logs(detections), given_range or OFFICIAL_RANGE)
         table = argoverse2_table(metrics)
         if given_range not in (None, OFFICIAL_RANGE) or not self.settings.region_of_interest:
             table += "\nWith this EVALUATE_RANGE or REGION_OF_INTEREST, these are not the official figures"
-        if self._adds_openpcdets:
+        if self._eval_metric == "kitti":
             logs = map(_sweeps_with_both, self._logs(detections))
             theirs = evaluate_argoverse2(logs, given_range or _OPENPCDET_RANGE, only_labelled_categories=True)
             metrics |= {f"openpcdet/{key}": value for key, value in theirs.items()}

@@ -1,6 +1,6 @@
 """Detections in the terms of Waymo's benchmark."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ import torch
 from pcdet.config.settings import Settings
 from pcdet.console import log
 from pcdet.datasets.box_points import box_masks
-from pcdet.datasets.source import Source
 from pcdet.datasets.waymo import WaymoSource
 from pcdet.errors import DataError, PcdetError
 from pcdet.evaluation.lidar.as_kitti import KittiStyleMetric
@@ -75,19 +74,12 @@ class WaymoScorer(Scorer):
     def __init__(self, source: WaymoSource, settings: WaymoMetricSettings) -> None:
         super().__init__(source, settings)
         check_class_names(source.class_names, CLASSES[1:], "Waymo")
-        self._eval_metric = ""
         self._frames_without_zones: set[int] = set()  # their scans need not be read again
         if not source.labelled and settings.submission is None:
             log.warning("For the leaderboard's archive, set EVALUATION.SUBMISSION.ACCOUNT and METHOD (docs/waymo.md)")
 
-    @classmethod
-    def from_config(cls, source: Source, evaluation: Mapping[str, Any], eval_metric: str) -> "WaymoScorer":
-        """With OpenPCDet's `EVAL_METRIC: waymo` or `kitti`, the figures that it would give are added."""
-        scorer = super().from_config(source, evaluation, eval_metric)
-        scorer._eval_metric = eval_metric
-        return scorer
-
     def score(self, detections: Sequence[Boxes[Array]], folder: Path) -> Scores:
+        """With OpenPCDet's `EVAL_METRIC: waymo` or `kitti`, the figures that it would give are added."""
         labels = labels_of(self.source.infos, self.source.rows)
         objects = _as_objects(detections)
         in_zone = self._in_no_label_zone(detections)

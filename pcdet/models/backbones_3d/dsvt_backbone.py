@@ -17,6 +17,7 @@ from pcdet.models.layers import set_attention
 from pcdet.models.layers.window_sets import Cells, Partition, Sets
 from pcdet.models.layout import Layout
 from pcdet.ops.transfers import constant
+from pcdet.ops.window import opens_run
 
 _TURN = 2 * 3.1415  # as its authors round it
 
@@ -161,7 +162,7 @@ class _Merge:
         self._coords = torch.cat([frames[:, None], cells // steps], dim=1)
         frame, x, y, z = self._coords.unbind(1)
         keys, order = (((frame * grid[0] + x) * grid[1] + y) * grid[2] + z).sort()
-        opens_voxel = keys.diff(prepend=keys[:1] - 1) != 0
+        opens_voxel = opens_run(keys)
         self.voxel_count = opens_voxel.sum()
         self._targets = torch.empty_like(order).scatter_(0, order, opens_voxel.cumsum(0) - 1)
         x, y, z = (cells % steps).unbind(1)

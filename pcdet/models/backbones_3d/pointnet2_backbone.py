@@ -6,14 +6,13 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import nn
 
 from pcdet.config import settings as config
+from pcdet.config.settings import Widths
 from pcdet.models.batch import Batch
 from pcdet.models.component import Component, register
 from pcdet.models.layers.grouping import BallQuerySettings
 from pcdet.models.layers.point_levels import Downsampling, FeaturePropagation, Level
 from pcdet.models.layout import Layout
 from pcdet.models.point_rows import PointRows
-
-Widths = tuple[PositiveInt, ...]
 
 
 class MultiScaleLevelsSettings(config.Settings):

@@ -110,8 +110,10 @@ class ImageBackbone(Component):
             raise CheckpointError(problem, path=Path(source), fix="give weights of this backbone, in this size")
         self.load_state_dict(wanted | fitting)
 
-        summary = f"The image backbone starts from {source}: {len(fitting)} of its {len(wanted)} tensors were loaded"
-        if new := [key for key, _ in self.named_parameters() if key not in fitting]:
+        learned = [key for key, _ in self.named_parameters()]
+        new = [key for key in learned if key not in fitting]
+        summary = f"Loaded {len(learned) - len(new)} of the image backbone's {len(learned)} weights from {source}"
+        if new:
             summary += f". New: {first_few(new)}"
         if unused := [key for key in stored if key not in wanted]:
             summary += f". Not used: {first_few(unused)}"

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pcdet.config.settings import Widths
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
 from pcdet.models.component import PointHead, register
-from pcdet.models.keypoints.point_head_settings import BoxHeadSettings, PartHeadSettings, PointHeadSettings, Widths
+from pcdet.models.keypoints.point_head_settings import BoxHeadSettings, PartHeadSettings, PointHeadSettings
 from pcdet.models.layers.blocks import fully_connected
 from pcdet.models.layers.rows import RowNetwork
 from pcdet.models.layout import Layout

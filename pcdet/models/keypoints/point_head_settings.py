@@ -2,11 +2,9 @@
 
 from typing import Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat
 
-from pcdet.config.settings import LowerCaseSettings, Settings
-
-Widths = tuple[PositiveInt, ...]
+from pcdet.config.settings import LowerCaseSettings, Settings, Widths
 
 
 class PointCoderSettings(LowerCaseSettings):

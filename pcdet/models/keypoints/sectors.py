@@ -72,8 +72,10 @@ def sample_by_sector(points: PointRows, wanted: Tensor, sectors: int, count: int
 
     shares = [[_share(size, sum(frame), count) for size in frame[:-1]] for frame in sizes]
     most = max(1, *map(max, shares))
-    sampled = group_valid_rows(xyz[order], farthest_points(xyz[order], starts, most).flatten())
-    firsts = points.starts[:-1].where(points.starts.diff() > 0, -1)
+    by_sector = xyz[order]
+    sampled = group_valid_rows(by_sector, farthest_points(by_sector, starts, most).flatten())
+    first_rows = points.starts
+    firsts = first_rows[:-1].where(first_rows.diff() > 0, -1)
     choices = torch.cat([sampled, group_valid_rows(xyz, firsts)])
 
     rows_by_frame = []

@@ -14,7 +14,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, WrapValidator, model_val
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pcdet.config.settings import Settings, chosen_by
+from pcdet.config.settings import Settings, Widths, chosen_by
 from pcdet.errors import ConfigError
 from pcdet.models.layers.blocks import fully_connected, kaiming_
 from pcdet.models.layers.grouping import BallQuerySettings, SetAbstraction, used_rows
@@ -26,8 +26,6 @@ from pcdet.ops.transfers import constant
 _NAME = "VectorPoolAggregationModuleMSG"
 _MOST_CANDIDATES = 1000  # OpenPCDet's limit, on which its checkpoints' results depend
 _MOST_GROUPS = 4
-
-Widths = tuple[PositiveInt, ...]
 
 
 class CubeSettings(Settings):

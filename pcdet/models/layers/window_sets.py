@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pcdet.ops.transfers import constant
+from pcdet.ops.window import opens_run
 
 Cells = tuple[int, int, int]  # along x, y and z
 
@@ -58,7 +59,7 @@ class Partition:
         ordered = self._windows.sort().values
         self._places = torch.arange(len(ordered), device=cells.device)
         self._sizes = torch.searchsorted(ordered, ordered, right=True) - self._places  # right where a window opens
-        opens_window = ordered.diff(prepend=ordered[:1] - 1) != 0
+        opens_window = opens_run(ordered)
         self._sets_from_here = -(-self._sizes // set_size) * opens_window
         self.set_count = self._sets_from_here.sum()
 

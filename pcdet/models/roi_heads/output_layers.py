@@ -2,9 +2,10 @@
 
 from torch import Tensor, nn
 
+from pcdet.config.settings import Widths
 from pcdet.models.layers.blocks import fully_connected
 from pcdet.models.roi_heads.roi_head import RoIPrediction
-from pcdet.models.roi_heads.settings import RefiningHeadSettings, Widths
+from pcdet.models.roi_heads.settings import RefiningHeadSettings
 
 
 def initialise(*stacks: nn.Module, last_std: float | None = None) -> None:

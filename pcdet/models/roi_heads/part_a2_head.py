@@ -22,6 +22,7 @@ from pcdet.models.targets.box_coder import SMALLEST_SIZE
 from pcdet.models.targets.points import BOX_MARGIN
 from pcdet.ops.neighbours import group_valid_rows
 from pcdet.ops.regions import box_query
+from pcdet.ops.window import opens_run
 from pcdet.sparse.coordinates import Coordinates
 
 _HIDDEN_WIDTH = 64
@@ -77,7 +78,7 @@ def points_by_cell(points: PointRows, rois: Tensor, size: int, cap: int) -> Cell
     from_corner = points_into_frame(points.xyz[rows], boxes) + extent / 2
     x, y, z = (from_corner / (extent / size)).long().clamp(0, size - 1).unbind(1)
     keys, order = (((owners * size + x) * size + y) * size + z).sort(stable=True)
-    opens_cell = keys.diff(prepend=keys[:1] - 1) != 0
+    opens_cell = opens_run(keys)
     cell_count = int(opens_cell.sum())
 
     sites = opens_cell.cumsum(0) - 1

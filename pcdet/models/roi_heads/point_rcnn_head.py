@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 from torch import Tensor, nn
 
 from pcdet.config import settings as config
+from pcdet.config.settings import Widths
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
 from pcdet.models.component import register
@@ -18,7 +19,7 @@ from pcdet.models.point_rows import PointRows
 from pcdet.models.roi_heads.local_frame import points_into_frame
 from pcdet.models.roi_heads.output_layers import initialise, output_stack
 from pcdet.models.roi_heads.roi_head import RoIHead, RoIPrediction
-from pcdet.models.roi_heads.settings import RefiningHeadSettings, Widths
+from pcdet.models.roi_heads.settings import RefiningHeadSettings
 from pcdet.models.targets.points import BOX_MARGIN
 from pcdet.ops.neighbours import group_valid_rows
 from pcdet.ops.regions import box_query

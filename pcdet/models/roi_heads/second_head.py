@@ -5,6 +5,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from pcdet.config import settings as config
+from pcdet.config.settings import Widths
 from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
 from pcdet.models.component import register
@@ -12,7 +13,7 @@ from pcdet.models.layers.blocks import fully_connected
 from pcdet.models.layout import Layout
 from pcdet.models.roi_heads.output_layers import initialise, output_stack
 from pcdet.models.roi_heads.roi_head import RoIHead, RoIPrediction
-from pcdet.models.roi_heads.settings import RoIHeadSettings, Widths
+from pcdet.models.roi_heads.settings import RoIHeadSettings
 
 
 class MapPoolingSettings(config.Settings):

@@ -2,13 +2,11 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
-from pcdet.config.settings import LowerCaseSettings, Settings
+from pcdet.config.settings import LowerCaseSettings, Settings, Widths
 from pcdet.errors import ConfigError
 from pcdet.models.postprocess.settings import Fraction, NmsSettings
-
-Widths = tuple[PositiveInt, ...]
 
 
 class ProposalNmsSettings(NmsSettings):

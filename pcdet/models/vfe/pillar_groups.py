@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from pcdet.ops import VoxelGrid
 from pcdet.ops.transfers import constant, upload
+from pcdet.ops.window import opens_run
 
 
 class PaddedPillars:
@@ -127,7 +128,7 @@ def sort_into_cells(points: Tensor, grid: VoxelGrid, axes: int) -> SortedPoints:
     coords = torch.cat([points[:, :1], cells.flip(1)], dim=1).long()
     keys = (coords * constant(strides, like=coords)).sum(1)
     keys, order = keys.where(inside, -1).sort(stable=True)  # the points outside come first
-    opens_cell = keys.diff(prepend=keys.new_full((1,), -1)) != 0
+    opens_cell = opens_run(keys) & (keys >= 0)
     outside, cell_count = torch.stack([(~inside).sum(), opens_cell.sum()]).tolist()
 
     point_cells = opens_cell[outside:].cumsum(0) - 1
