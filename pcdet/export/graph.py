@@ -64,6 +64,8 @@ class PillarGraph(nn.Module):
 
 def _check_exportable(model: Detector) -> None:
     fix = "train a pillar model, such as `pcdet init --encoder pillars` writes"
+    if model.settings.image_backbone:
+        raise PcdetError("the model uses camera images, which an exported file does not take", fix=fix)
     if any(isinstance(module, SparseModule) for module in model.modules()):
         raise PcdetError("the model has sparse convolutions, and ONNX has no operator for those", fix=fix)
     if model.settings.roi_head:

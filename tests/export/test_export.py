@@ -3,7 +3,7 @@
 import onnxruntime
 import pytest
 
-from harness.runs import drives_experiment, pcdet
+from harness.runs import BEVFUSION, drives_experiment, pcdet, tiny_experiment
 from pcdet.errors import PcdetError
 from pcdet.export.onnx_model import export_onnx
 
@@ -27,3 +27,9 @@ def test_a_sparse_model_says_why_it_cannot_be_exported(clean_run, tmp_path):
     result = pcdet("export", "--ckpt", clean_run.output / "ckpt" / "best.pth", "--out", tmp_path / "a.onnx")
     assert result.status == 1
     assert "ONNX has no operator for those" in result.output
+
+
+def test_a_model_with_cameras_is_refused(tmp_path):
+    experiment = tiny_experiment("", BEVFUSION)
+    with pytest.raises(PcdetError, match="camera images"):
+        export_onnx(experiment.build_model(), experiment, [], tmp_path / "a.onnx")

@@ -43,6 +43,8 @@ def lift(
     height, width, _ = camera.image.shape
     projected = camera.project(xyz)
     projected = projected[inside_image(projected, width, height)]
+    _, first_rows = np.unique(projected, axis=0, return_index=True)  # where a recording begins, its first scan repeats
+    projected = projected[np.sort(first_rows)]
     columns, rows = projected[:, :2].astype(int).T
     is_free = np.ones(len(projected), bool)
 

@@ -48,7 +48,7 @@ def test_each_seed_takes_the_depths_of_the_nearest_points_in_its_mask(seed, dept
     detections = [Detection2D(name, 0.75, (0, 0, 1, 1), mask) for name, mask in zip("ba", masks, strict=True)]
     xyz = rng.uniform([-3, -4, -3], [9, 4, 3], (150, 3))
     camera = Camera(MATRIX, IMAGE, detections=detections)
-    points, pixels, _ = lift(camera, xyz, "ab", VirtualPointSettings(SEEDS=9, DEPTHS=depths), rng)
+    points, pixels, _ = lift(camera, np.tile(xyz, (2, 1)), "ab", VirtualPointSettings(SEEDS=9, DEPTHS=depths), rng)
     np.testing.assert_allclose(camera.project(points), pixels[:, :3], atol=1e-3)
 
     held = {0: [], 1: []}
