@@ -128,8 +128,11 @@ def _is_chosen_by_name(kind):
     return name is not None and name.is_required() and typing.get_origin(name.annotation) is typing.Literal
 
 
-def config_keys(blocks):
-    """The default of each key of these `{title: settings class}`. A block of further keys has `...`."""
+def config_keys(blocks, plain_keys=()):
+    """The default of each key of these `{title: settings class}`.
+
+    A block of further keys has `...`, unless it is among `plain_keys`.
+    """
     defaults = {}
     for title, settings in blocks.items():
         for path, kind, name in settings_fields(settings, f"{title}: "):
@@ -138,7 +141,7 @@ def config_keys(blocks):
                 defaults[path] = "required under its NAME"
             elif field.is_required():
                 defaults[path] = "required"
-            elif nested_settings(field.annotation):
+            elif nested_settings(field.annotation) and path not in plain_keys:
                 defaults[path] = "..."
             else:
                 defaults[path] = repr(field.get_default(call_default_factory=True))

@@ -17,6 +17,7 @@ _NEWER_NAMES = frozenset(
     WaymoDataset Argo2Dataset ONCEDataset sample_points iou DynMeanVFE DynamicVoxelVFE DSVT HEDNet SparseHEDNet UNetV2
     PointNet2MSG VoxelResBackBone8xVoxelNeXt2D PointPillarScatter3d BaseBEVResBackbone SparseCenterHead PointHeadBox
     PointIntraPartOffsetHead PartA2FCHead PointRCNNHead imgaug image_calibrate image_normalize
+    ResNet SwinTransformer GeneralizedLSSFPN FPN DepthLSSTransform MultiDepthPainting ConvFuser GatedVoxelFuser
     """.split()  # noqa: SIM905
 )
 

@@ -105,7 +105,7 @@ def test_a_run_with_a_missing_image_then_predictions_and_pictures(config, camera
 
     checkpoint = "--ckpt", out / "ckpt" / "best.pth"
     result = pcdet("predict", camera_data / "lidar", *checkpoint, "--out", tmp_path / "found")
-    assert (result.status, "left/000001.png: the image is missing" in result.output) == (2, True), result.output
+    assert (result.status, "left/000001.png: the image is missing" in result.output) == (1, True), result.output
     assert len(list((tmp_path / "found").iterdir())) == 5
     assert pcdet("show", "--cfg", config, *checkpoint, "--count", 1, "--out", tmp_path / "shown", *data).status == 0
     assert len(list((tmp_path / "shown").glob("*_cameras.png"))) == 1

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from pcdet.errors import DataError, PcdetError
 from pcdet.io.documents import read_json, read_xml
-from pcdet.io.scans import read_cloud
+from pcdet.io.scans import Cloud, read_cloud
 from pcdet.io.scans.columns import contradicts_columns
 
 POINTS = np.array([[1.5, -2, 3, 7], [4, 5.25, -6, 200], [np.nan, np.nan, np.nan, 0], [0, 0.5, 1, 13]])
@@ -246,3 +246,9 @@ def test_a_damaged_first_point_is_not_taken_for_a_title(tmp_path, first):
     (path := tmp_path / "scan.csv").write_text(f"x,y,z\n{first},2,3\n4,5,6\n")
     with pytest.raises(DataError, match=r"scan.csv:2"):
         read_cloud(path)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_signalling_nan_beside_wider_coordinates_draws_no_warning():
+    signalling = np.array([0x7F800001], np.uint32).view(np.float32)
+    assert np.isnan(Cloud.from_fields({"x": signalling, "y": np.zeros(1), "z": np.zeros(1)}).xyz[0, 0])

@@ -237,8 +237,8 @@ def test_the_others_are_refused_with_all_that_they_lack(shared):
 
 def test_a_config_is_refused_with_its_missing_steps_slots_and_components_at_once():
     changes = {"DATA_CONFIG.FOV_POINTS_ONLY": "3", "DATA_CONFIG.DATA_PROCESSOR.0.NAME": "blur"}
-    changes |= {"MODEL.NECK.NAME": "Pyramid", "MODEL.VFE.NAME": "Lift"}
-    with pytest.raises(ConfigError, match=r"(?s)FOV_POINTS_ONLY.*blur.*NECK.*Lift"):
+    changes |= {"MODEL.RADAR.NAME": "Pyramid", "MODEL.VFE.NAME": "Lift"}
+    with pytest.raises(ConfigError, match=r"(?s)FOV_POINTS_ONLY.*blur.*RADAR.*Lift"):
         Experiment(load_config(ROOT / "cfgs/kitti_models/second.yaml", list(changes.items())), ROOT)
 
 

@@ -81,7 +81,8 @@ def test_flags_and_their_choices(released):
 
 def test_config_keys_and_their_defaults(released):
     blocks = surface.config_blocks()
-    current = surface.config_keys(blocks)
+    plain_keys = {key for key, default in released["config_keys"].items() if default != "..."}  # some are blocks now
+    current = surface.config_keys(blocks, plain_keys)
     assert released["config_keys"].keys() - current.keys() == set()
     defaults = {key: default for key, default in released["config_keys"].items() if default != "required"}
     assert {key: current[key] for key in defaults} == defaults

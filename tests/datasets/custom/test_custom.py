@@ -122,7 +122,7 @@ def test_kittis_layout_gives_the_kitti_sources_frames(scenes):
     assert custom_source.frame_ids == kitti_source.frame_ids
     expected = vars(kitti_source.load(1))
     for name, value in vars(custom_source.load(1)).items():
-        if value is not None:
+        if value is not None and name != "cameras":  # a folder has those only with a CAMERA_CONFIG
             np.testing.assert_equal(value, expected[name])
 
 
