@@ -101,7 +101,7 @@ def test_a_run_with_a_missing_image_then_predictions_and_pictures(config, camera
     assert (incident["cause"], incident["frames"]) == ("unreadable_image", ["000001"])
     assert (out / "preview_cameras.png").is_file()
     is_oracle = "frames/with_oracle_masks" in json.loads((out / "metrics.json").read_text())
-    assert is_oracle == ("oracle's" in result.output) == (config == MSMDFUSION)
+    assert is_oracle == ("oracle's" in next(out.glob("train_*.log")).read_text()) == (config == MSMDFUSION)
 
     checkpoint = "--ckpt", out / "ckpt" / "best.pth"
     result = pcdet("predict", camera_data / "lidar", *checkpoint, "--out", tmp_path / "found")
@@ -134,7 +134,8 @@ def test_the_shipped_msmdfusion_takes_a_step_on_the_real_frame_and_all_of_it_lea
     arguments = "--epochs", 1, "--batch_size", 1, "--workers", 0, "--no_validation", "--output_dir", tmp_path / "out"
     config = ROOT / "cfgs/nuscenes_models/msmdfusion.yaml"
     result = pcdet("train", "--cfg", config, *arguments, "--set", *overrides, "MODEL.IMAGE_BACKBONE.INIT_CFG", "null")
-    assert (result.status, "Incidents: none" in result.output) == (0, True), result.output
+    assert result.status == 0, result.output
+    assert "Incidents: none" in next((tmp_path / "out").glob("train_*.log")).read_text()
 
     checkpoint = torch.load(tmp_path / "out/ckpt/checkpoint_epoch_1.pth")
     model = tiny_experiment(root, config).build_model()
