@@ -161,6 +161,43 @@ def add_predictor_arguments(parser: argparse.ArgumentParser, default_threshold: 
     )
 
 
+def add_topic_argument(parser: argparse._ActionsContainer) -> None:
+    """Add `--topic`."""
+    parser.add_argument("--topic", metavar="NAME", help="that of the clouds (default: the only one)")
+
+
+def add_recording_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags for running a model on a ROS recording."""
+    group = parser.add_argument_group("for ROS recordings")
+    add_topic_argument(group)
+    group.add_argument(
+        "--mounting",
+        choices=("tf_static", "config"),
+        help="where the sensor's rotation is taken from (default: /tf_static, unless the model was trained on your own "
+        "data or --rotation is given)",
+    )
+
+
+def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that tell a tracker when and where the scans were taken."""
+
+    def seconds(text: str) -> float:
+        if not 0 < float(text) < float("inf"):
+            raise argparse.ArgumentTypeError("give a positive number of seconds")
+        return float(text)
+
+    group = parser.add_argument_group("for tracking")
+    group.add_argument(
+        "--poses", type=Path, metavar="FILE", help="the sensor's pose for each scan, in KITTI's or TUM's form"
+    )
+    group.add_argument(
+        "--period",
+        type=seconds,
+        metavar="SECONDS",
+        help="the time between scans (default: by the poses' times or the clouds' stamps, or else 0.1)",
+    )
+
+
 def add_fields_argument(parser: argparse._ActionsContainer) -> None:
     """Add `--fields`, whose value is a list of pairs for DATA_CONFIG.SCANS.FIELDS."""
 

@@ -11,6 +11,7 @@ from pcdet.cli import (
     doctor,
     evaluate,
     export,
+    extract,
     init,
     predict,
     prepare,
@@ -19,6 +20,7 @@ from pcdet.cli import (
     simulate,
     supervisor,
     test,
+    track,
     train,
 )
 from pcdet.cli.garbage import few_full_collections
@@ -33,6 +35,8 @@ _COMMANDS = {
     "test": test,
     "predict": predict,
     "show": show,
+    "track": track,
+    "extract": extract,
     "export": export,
     "evaluate": evaluate,
     "prepare": prepare,

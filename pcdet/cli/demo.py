@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ext", default=".bin", help="the suffix of the scans in a folder (default: %(default)s)")
     show.add_output_arguments(parser)
     arguments.add_predictor_arguments(parser, "the config's")
-    parser.set_defaults(frames=None, count=sys.maxsize, score_threshold=-math.inf)
+    parser.set_defaults(frames=None, count=sys.maxsize, score_threshold=-math.inf, topic=None, mounting=None)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from pcdet.experiment import Experiment
     from pcdet.inference import Predictor
+    from pcdet.inference.sequence_detection import MountingSource
     from pcdet.runtime.ranks import Placement
 
 GPU_WORKERS = 4  # loader processes, unless --workers is given
@@ -103,6 +104,15 @@ def load_predictor(args: argparse.Namespace) -> "Predictor":
             fields=dict(args.fields) or None,
             precision=args.precision,
         )
+
+
+def mounting_source(args: argparse.Namespace) -> "MountingSource":
+    """`--mounting`, over which `--rotation` takes precedence."""
+    if args.rotation is None:
+        return args.mounting
+    if args.mounting == "tf_static":
+        raise ConfigError("--rotation and --mounting tf_static both give the rotation", fix="leave one out")
+    return "config"
 
 
 def apply_overrides(config: dict[str, Any], words: list[str]) -> list[str]:

@@ -1,14 +1,22 @@
 """Find objects in scans, with a checkpoint alone."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pcdet.cli import arguments, inputs
+from pcdet.errors import PcdetError
+
+if TYPE_CHECKING:
+    from pcdet.inference import Predictor
+    from pcdet.inference.outputs import Output
+    from pcdet.inference.scan_sequences import ScanSequence
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the flags of `pcdet predict`."""
-    parser.add_argument("scans", type=Path, nargs="+", metavar="SCAN", help="files, or folders of them")
+    parser.add_argument("scans", type=Path, nargs="+", metavar="SCAN", help="files, folders of them, or ROS recordings")
     parser.add_argument(
         "--out",
         type=Path,
@@ -20,23 +28,51 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format",
         default="json",
         metavar="NAME",
-        help="json, which alone has scores; or text, sustechpoints, labelcloud, supervisely or another label format "
-        "(default: %(default)s)",
+        help="json; bag, for a ROS 2 bag; or without scores text, sustechpoints, labelcloud, supervisely or another "
+        "label format (default: %(default)s)",
     )
     parser.add_argument(
         "--overwrite", action="store_true", help="replace files in --out that are not earlier predictions in json"
     )
-    arguments.add_predictor_arguments(parser, "the config's for json, otherwise suggested")
+    parser.add_argument("--track", action="store_true", help="give each object one id in all scans of a sequence")
+    arguments.add_predictor_arguments(parser, "the config's for json without --track, otherwise suggested")
+    arguments.add_recording_arguments(parser)
+    arguments.add_timing_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    """Write a file of detections for each scan."""
-    from pcdet.cli.predict_files import predict_files
-    from pcdet.inference.writers import find_scans
+    """Write the detections of each scan."""
+    from pcdet.cli.predict_files import PredictOptions, predict_files
+    from pcdet.inference.scan_sequences import find_sequences
+    from pcdet.inference.tracking.live import Timing
 
-    scans = find_scans(args.scans)
+    sequences = find_sequences(args.scans, args.topic)
+    if (args.poses or args.period) and not args.track:
+        raise PcdetError("--poses and --period are for tracking", fix="add --track, or leave them out")
+    if args.poses and len(sequences) > 1:
+        raise PcdetError(f"--poses is for one sequence, not {len(sequences)}", fix="run them one after the other")
+    if args.format == "bag" and (len(sequences) > 1 or sequences[0].recording is None):
+        raise PcdetError("--format bag is for the clouds of one ROS recording", fix="give one, or another --format")
+
     predictor = inputs.load_predictor(args)
     threshold = args.score_threshold
-    if threshold is None and args.format != "json":  # a label file has no scores to filter by later
+    if threshold is None and args.format != "json":  # there is no filtering by score later
         threshold = "suggested"
-    predict_files(predictor, scans, args.out, args.format, threshold, args.overwrite)
+    timing = Timing(args.period, args.poses) if args.track else None
+    options = PredictOptions(threshold, inputs.mounting_source(args), timing)
+    predict_files(predictor, sequences, _open_output(args, predictor, sequences), options)
+
+
+def _open_output(args: argparse.Namespace, predictor: "Predictor", sequences: Sequence["ScanSequence"]) -> "Output":
+    from pcdet.inference.outputs import BagOutput, FileOutput
+    from pcdet.inference.prelabels import PrelabelWriter
+    from pcdet.inference.writers import JsonWriter
+
+    if args.format == "bag":
+        return BagOutput(args.out)
+    writer: JsonWriter | PrelabelWriter = JsonWriter()
+    if args.format != "json":
+        convention = predictor.data_settings.label_settings
+        writer = PrelabelWriter(args.format, args.out, convention, predictor.scale, args.track)
+    scans = {name: path for sequence in sequences for name, path in sequence.paths.items()}
+    return FileOutput(writer, args.out, scans, args.overwrite)

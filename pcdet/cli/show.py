@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the flags of `pcdet show`."""
     parser.add_argument(
-        "scans", type=Path, nargs="*", metavar="SCAN", help="files or folders (default: the frames of --cfg)"
+        "scans",
+        type=Path,
+        nargs="*",
+        metavar="SCAN",
+        help="files, folders or ROS recordings (default: the frames of --cfg)",
     )
     parser.add_argument(
         "--split", choices=("train", "test"), default="test", help="which frames of --cfg (default: %(default)s)"
@@ -33,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_output_arguments(parser)
     arguments.add_predictor_arguments(parser, "suggested", required=False)
+    arguments.add_recording_arguments(parser)
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +67,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _choose_views(args: argparse.Namespace) -> Iterable["View"]:
-    from pcdet.inference.views import ViewOptions, views_of_files, views_of_source
+    from pcdet.inference.scan_sequences import find_sequences, recordings_at
+    from pcdet.inference.views import ViewOptions, views_of_files, views_of_sequences, views_of_source
 
     predictor = None
     if args.ckpt:
@@ -72,6 +78,9 @@ def _choose_views(args: argparse.Namespace) -> Iterable["View"]:
         threshold = "suggested"
     options = ViewOptions(args.frames, args.count, predictor, threshold)
 
+    if args.scans and (args.topic or any(map(recordings_at, args.scans))):
+        sequences = find_sequences(args.scans, args.topic)
+        return views_of_sequences(sequences, options, args.columns, dict(args.fields), inputs.mounting_source(args))
     if args.scans:
         return views_of_files(args.scans, options, args.columns, dict(args.fields))
     with inputs.open_experiment(args) as experiment:

@@ -1,5 +1,6 @@
 """A trained detector, for one scan at a time."""
 
+import copy
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from pcdet.inference.scan_cameras import ScanCameras
 from pcdet.inference.shipped_match import config_of
 from pcdet.io.checkpoints import read_checkpoint
 from pcdet.io.scans import Cloud, FieldNames, read_cloud
+from pcdet.io.scans.cloud import NUMERIC_KINDS, as_cloud
 from pcdet.io.scans.columns import contradicts_columns
 from pcdet.models import Detections
 from pcdet.models.memory_format import place_model
@@ -31,7 +33,7 @@ from pcdet.runtime.incidents import Incident
 from pcdet.structures import Boxes, Camera
 from pcdet.structures.geometry import Array, wrap_angle
 
-Threshold = float | Literal["suggested"] | None
+Threshold = float | Mapping[str, float] | Literal["suggested"] | None
 Precision = Literal["float32", "float16", "bfloat16"]
 USUAL_THRESHOLD = 0.3  # for a class that has no suggested one
 
@@ -161,7 +163,6 @@ class Predictor:
         config = config or config_of(checkpoint, path)[0]
         predictor = cls(Experiment(config, path), checkpoint, path, choose_device(device), precision)
 
-        scan_keys = predictor._scan_settings.model_dump(by_alias=True)
         overrides = {
             "ORIGIN": origin,
             "INTENSITY_RANGE": intensity_range,
@@ -170,14 +171,20 @@ class Predictor:
             "SCALE": scale,
             "ROTATION": rotation,
         }
-        scan_keys |= {key: value for key, value in overrides.items() if value is not None}
-        predictor._scan_settings = parse_settings(ScanSettings, scan_keys, "SCANS")
+        predictor = predictor._with_scan_keys({key: value for key, value in overrides.items() if value is not None})
         predictor._has_given_columns = columns is not None
         return predictor
 
+    def _with_scan_keys(self, changes: Mapping[str, Any]) -> "Predictor":
+        """A predictor that shares this one's model, with other values for some keys of DATA_CONFIG.SCANS."""
+        changed = copy.copy(self)
+        keys = self._scan_settings.model_dump(by_alias=True) | dict(changes)
+        changed._scan_settings = parse_settings(ScanSettings, keys, "SCANS")
+        return changed
+
     def __call__(
         self,
-        scan: Array | torch.Tensor | str | Path,
+        scan: Array | torch.Tensor | Cloud | str | Path,
         score_threshold: Threshold = None,
         *,
         cameras: Sequence[Camera] | None = None,
@@ -185,9 +192,10 @@ class Predictor:
         """Find the objects in a scan. One that is unlike the training data draws an `UnfamiliarScanWarning`.
 
         Args:
-            scan: A file, or points `[N, 3 or more]` as a file would hold them: x, y, z in metres, then the features.
-            score_threshold: The lowest score to keep, or `suggested` for each class's own. Without it, the config's
-                SCORE_THRESH alone applies.
+            scan: A file, a `Cloud`, or points `[N, 3 or more]` as a file would hold them: x, y, z in metres, then the
+                features. An organised cloud `[H, W, 3 or more]` and an array with named fields will do too.
+            score_threshold: The lowest score to keep: a number, a number for each of some classes, or `suggested`. A
+                class that is not named gets its suggested one. Without it, the config's SCORE_THRESH alone applies.
             cameras: For a model that uses them, each with its image and a matrix for the scan's own coordinates. By
                 default they are looked for beside the scan's file. With an empty list, a fusion model does without.
 
@@ -198,22 +206,33 @@ class Predictor:
             DataError: If the file or an image is unreadable, or the model lacks its cameras.
             PcdetError: If the model fails on the scan, as when memory runs out.
         """
-        path = None
         if isinstance(scan, str | Path):
-            path = Path(scan)
-            cloud = self.read(path)
-        elif isinstance(scan, torch.Tensor):
-            cloud = Cloud.from_columns(scan.detach().cpu().double().numpy())
-        else:
-            cloud = Cloud.from_columns(np.asarray(scan))
+            return self._predict(self.read(Path(scan)), score_threshold, cameras, Path(scan))
+        return self._predict(self._as_cloud(scan), score_threshold, cameras, None)
 
+    def _as_cloud(self, scan: Array | torch.Tensor | Cloud) -> Cloud:
+        if isinstance(scan, Cloud):
+            return scan
+        if isinstance(scan, torch.Tensor):
+            scan = scan.detach().cpu().double().numpy()
+        values = np.asarray(scan)
+        if values.dtype.names:
+            names = [name for name in values.dtype.names if values.dtype[name].kind in NUMERIC_KINDS]
+            return as_cloud({name: values[name].reshape(-1) for name in names}, None, self._scan_settings.fields)
+        if values.ndim == 3:
+            values = values.reshape(values.shape[0] * values.shape[1], values.shape[2])
+        return Cloud.from_columns(values)
+
+    def _predict(
+        self, cloud: Cloud, score_threshold: Threshold, cameras: Sequence[Camera] | None, path: Path | None
+    ) -> Prediction:
         points, origin = self.place(cloud)
         mounting = self._scan_settings.mounting
         cameras = [in_level_frame(camera, mounting, origin) for camera in self._cameras.choose(cameras, path)]
         points = self._cameras.with_virtual_points(points, cameras)
         for problem, fix in differences(points, self._training_profile, self.data_settings):
             warning = UnfamiliarScanWarning(f"unlike the training data: {problem}", path=path, fix=fix)
-            warnings.warn(warning, stacklevel=2)
+            warnings.warn(warning, stacklevel=3)
         return self.detect(points, origin, score_threshold, path, cameras=cameras)
 
     @property
@@ -331,7 +350,13 @@ class Predictor:
         if score_threshold is None:
             return objects
         if score_threshold == "suggested":
-            min_scores = np.array([self.suggested_thresholds[name] for name in objects.names], np.float32)
+            score_threshold = {}
+        if isinstance(score_threshold, Mapping):
+            if unknown := [name for name in score_threshold if name not in self.class_names]:
+                problem = f"there is a score threshold for {unknown[0]}, which is not one of the model's classes"
+                raise ConfigError(problem, fix=f"name some of {', '.join(self.class_names)}")
+            by_class = self.suggested_thresholds | dict(score_threshold)
+            min_scores = np.array([by_class[name] for name in objects.names], np.float32)
         else:
             min_scores = np.array(score_threshold, np.float32)
         return objects[objects.scores >= min_scores]

@@ -7,9 +7,10 @@ from pcdet.datasets.custom.layout import list_folder
 from pcdet.datasets.custom.readings import read_as, recognising
 from pcdet.datasets.label_formats.base import LABEL_FORMATS, LabelFile, LabelFormat
 from pcdet.errors import ConfigError, DataError
-from pcdet.inference.predictor import Prediction
 from pcdet.io.atomic import write_bytes
 from pcdet.io.labels.boxes import Labels
+from pcdet.structures import Boxes
+from pcdet.structures.geometry import Array
 
 _EXAMINED_FILES = 50
 
@@ -23,14 +24,20 @@ class PrelabelWriter:
         convention: That of the labels which the model learnt from. Text, and the format that those had, follow it, so
             that the files read back the same.
         scan_scale: The metres in a unit of the scans.
+        with_track_ids: Whether the boxes will have them, so that a format without a place for them is refused.
 
     Raises:
         ConfigError: If there is no such format, it cannot be written, or it is not clear which of a tool's is meant.
     """
 
-    def __init__(self, name: str, folder: Path, convention: LabelSettings, scan_scale: float) -> None:
+    def __init__(
+        self, name: str, folder: Path, convention: LabelSettings, scan_scale: float, with_track_ids: bool = False
+    ) -> None:
         name = _choose_format(name, folder, convention)
         self._format: LabelFormat = LABEL_FORMATS.classes[name]()
+        if with_track_ids and not self._format._writes_track_ids:
+            fix = "use json, text, sustechpoints, supervisely, openlabel, xtreme1, or one of labelCloud's JSON formats"
+            raise ConfigError(f"the format {name} has no place for track ids", fix=fix)
         self._convention = convention
         self._follows_convention = name == "text" or name in convention.format
         self._scan_scale = scan_scale
@@ -39,13 +46,16 @@ class PrelabelWriter:
         """Where the labels of the scan with that name go."""
         return folder / self._format.file_name(scan, name)
 
-    def write(self, path: Path, prediction: Prediction, scan: Path) -> None:
+    def write(self, path: Path, objects: Boxes[Array], scan: Path) -> None:
         """Write one scan's detections, without their scores and velocities."""
-        boxes = prediction.boxes[:, :7].copy()
+        boxes = objects.boxes[:, :7].copy()
+        track_ids = None
+        if "track_ids" in objects.fields:
+            track_ids = objects.track_ids.astype(str)
         if self._follows_convention:
             boxes[:, :6] *= self._scan_scale
             boxes = self._convention.encode(boxes)
-        text = self._format.write(Labels(boxes, prediction.names).as_list(), LabelFile(path, [scan]))
+        text = self._format.write(Labels(boxes, objects.names, track_ids).as_list(), LabelFile(path, [scan]))
         write_bytes(path, text.encode(errors="backslashreplace"))  # JSON's escape, for a file name that is not UTF-8
 
 

@@ -1,5 +1,6 @@
 """Frames to look at, with their labels and a model's detections, for `pcdet show`."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,10 @@ from pcdet.datasets.custom.cameras import cameras_beside
 from pcdet.datasets.custom.project import Frame, read_project
 from pcdet.errors import DataError, nearest
 from pcdet.inference.predictor import Predictor, Threshold
+from pcdet.inference.scan_sequences import Scan, ScanSequence
+from pcdet.inference.sequence_detection import MountingSource, detect_in, mounted_for, read_scan
 from pcdet.inference.writers import find_scans
+from pcdet.io.ros.clouds import cloud_from_message
 from pcdet.io.scans import FieldNames, read_cloud
 from pcdet.structures import Boxes, Camera
 from pcdet.visualization.view import NO_BOXES, View
@@ -67,13 +71,42 @@ def views_of_files(
         labels = NO_BOXES
         if frame.labels is not None:
             labels = Boxes(frame.labels.boxes, names=frame.labels.names)
-        if options.predictor is None:
-            cloud = read_cloud(frame.scan, columns, fields)
-            detections = NO_BOXES
-        else:
-            cloud = options.predictor.read(frame.scan)
-            detections = Boxes.of(options.predictor(frame.scan, options.threshold))
-        yield View(frame.frame_id, cloud.xyz, labels, detections, _cameras_with_images(frame.scan))
+        scan = Scan(index, frame.frame_id, frame.scan)
+        yield _view_of(scan, options, columns, fields)._replace(labels=labels)
+
+
+def views_of_sequences(
+    sequences: Sequence[ScanSequence],
+    options: ViewOptions,
+    columns: int | None,
+    fields: FieldNames,
+    mounting: MountingSource,
+) -> Iterator[View]:
+    """As `views_of_files`, for scans among which are recordings. Those are streamed, and have no labels."""
+    names = [name for sequence in sequences for name in sequence.paths]
+    chosen = {names[index] for index in options.indices_among(names)}
+    for sequence in sequences:
+        wanted = {number for number, name in enumerate(sequence.paths) if name in chosen}
+        if not wanted:
+            continue
+        mounted = options
+        if options.predictor is not None:
+            mounted = options._replace(predictor=mounted_for(options.predictor, sequence, mounting))
+        for scan in itertools.islice(sequence.scans(wanted), len(wanted)):
+            yield _view_of(scan, mounted, columns, fields)
+
+
+def _view_of(scan: Scan, options: ViewOptions, columns: int | None, fields: FieldNames) -> View:
+    detections = NO_BOXES
+    if options.predictor is not None:
+        cloud = read_scan(options.predictor, scan)
+        detections = Boxes.of(detect_in(options.predictor, scan, options.threshold))
+    elif scan.message is not None:
+        cloud = cloud_from_message(scan.message, fields, scan.path)
+    else:
+        cloud = read_cloud(scan.path, columns, fields)
+    cameras = _cameras_with_images(scan.path) if scan.message is None else []
+    return View(scan.name, cloud.xyz, NO_BOXES, detections, cameras)
 
 
 def _cameras_with_images(scan: Path) -> list[Camera]:

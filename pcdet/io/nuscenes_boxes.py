@@ -24,6 +24,7 @@ CLASSES = (
     "traffic_cone",
     "barrier",
 )
+TRACKED_CLASSES = ("car", "truck", "bus", "trailer", "pedestrian", "motorcycle", "bicycle")
 BICYCLE_RACK = "bicycle_rack"
 MAX_BOXES = 500  # in a sample's results
 MAX_BYTES = 8 << 30  # of a table or a result file
@@ -63,20 +64,24 @@ class GlobalBoxes:
         return GlobalBoxes(**{key: values[rows] for key, values in vars(self).items()})
 
 
-def write_results(path: Path, tokens: Sequence[str], boxes: GlobalBoxes) -> None:
-    """Write the file that the benchmark's server takes, one sample at a time. `boxes` are sorted by sample."""
+def write_results(path: Path, tokens: Sequence[str], boxes: GlobalBoxes, track_ids: Array | None = None) -> None:
+    """Write the file that the benchmark's server takes, one sample at a time. `boxes` are sorted by sample.
+
+    With `track_ids: [N]`, which are strings, it is the tracking benchmark's file.
+    """
     starts = np.searchsorted(boxes.samples, np.arange(len(tokens) + 1))
     with atomic_write(path) as file:
         file.write(f'{{"meta": {json.dumps(_META)}, "results": {{'.encode())
         for sample, token in enumerate(tokens):
             if sample > 0:
                 file.write(b",")
-            records = _as_records(boxes[starts[sample] : starts[sample + 1]], token)
+            rows = slice(starts[sample], starts[sample + 1])
+            records = _as_records(boxes[rows], token, None if track_ids is None else track_ids[rows])
             file.write(f"\n{json.dumps(token)}: {json.dumps(records)}".encode())
         file.write(b"\n}}\n")
 
 
-def _as_records(boxes: GlobalBoxes, token: str) -> list[dict[str, Any]]:
+def _as_records(boxes: GlobalBoxes, token: str, track_ids: Array | None) -> list[dict[str, Any]]:
     """One sample's boxes, under the result file's keys."""
     columns = {
         "sample_token": [token] * len(boxes),
@@ -84,10 +89,15 @@ def _as_records(boxes: GlobalBoxes, token: str) -> list[dict[str, Any]]:
         "size": boxes.size.tolist(),
         "rotation": boxes.rotation.tolist(),
         "velocity": boxes.velocity.tolist(),
-        "detection_name": boxes.names.tolist(),
-        "detection_score": boxes.scores.tolist(),
-        "attribute_name": boxes.attributes.tolist(),
     }
+    if track_ids is None:
+        columns["detection_name"] = boxes.names.tolist()
+        columns["detection_score"] = boxes.scores.tolist()
+        columns["attribute_name"] = boxes.attributes.tolist()
+    else:
+        columns["tracking_id"] = track_ids.tolist()
+        columns["tracking_name"] = boxes.names.tolist()
+        columns["tracking_score"] = boxes.scores.tolist()
     rows = zip(*columns.values(), strict=True)
     return [dict(zip(columns, row, strict=True)) for row in rows]
 

@@ -82,6 +82,14 @@ def rotation_from_angles(roll: float, pitch: float, yaw: float) -> Array:
     return about_z @ np.roll(about_y, 2, axis=(0, 1)) @ np.roll(about_x, 1, axis=(0, 1))
 
 
+def angles_from_rotation(matrix: Array) -> tuple[float, float, float]:
+    """The roll, pitch and yaw for which `rotation_from_angles` gives this matrix `[3, 3]`."""
+    roll = math.atan2(matrix[2, 1], matrix[2, 2])
+    pitch = math.atan2(-matrix[2, 0], math.hypot(matrix[2, 1], matrix[2, 2]))
+    yaw = math.atan2(matrix[1, 0], matrix[0, 0])
+    return roll, pitch, yaw
+
+
 def headings(matrices: Array) -> Array:
     """The angles `[N]` at which the x axis of each rotation `[N, 3, 3]` points, seen from above."""
     return np.arctan2(matrices[:, 1, 0], matrices[:, 0, 0])

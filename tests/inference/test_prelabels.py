@@ -8,11 +8,12 @@ from harness.label_tools import AMBIGUOUS, EVIDENT, assert_same_boxes, export, p
 from pcdet.datasets.conventions import LabelSettings
 from pcdet.datasets.custom.project import read_project
 from pcdet.errors import ConfigError
-from pcdet.inference import Prediction, Predictor
+from pcdet.inference import Predictor
 from pcdet.inference.prelabels import PrelabelWriter
+from pcdet.structures import Boxes
 
 FRAMES = [parked_cars(np.random.default_rng(seed)) for seed in range(2)]
-FOUND = Prediction(parked_cars(np.random.default_rng(9)), np.array(["Car"] * 3), np.ones(3))
+FOUND = Boxes(parked_cars(np.random.default_rng(9)), names=np.array(["Car"] * 3))
 
 
 def prelabel(root, tool, scan_scale=1, **keys):

@@ -93,6 +93,7 @@ class LabelFormat(ABC):
 
     suffixes: ClassVar[tuple[str, ...]] = ()
     family: ClassVar[str] = ""
+    _writes_track_ids: ClassVar[bool] = True
 
     def find(self, folder: ScanFolder) -> Mapping[Path, Path]:
         """Look for label files that `suffixes` does not lead to.

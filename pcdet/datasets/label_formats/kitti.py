@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,7 +11,8 @@ from pcdet.datasets.kitti.camera import KittiCamera, read_camera
 from pcdet.datasets.kitti.preparation import frame_camera, image_folder
 from pcdet.datasets.label_formats.base import LabelFile, LabelFormat, ScanFolder, register_label_format
 from pcdet.datasets.label_formats.label_cloud_settings import label_cloud_settings
-from pcdet.io.kitti_labels import KittiObjects, format_objects, parse_objects, read_objects
+from pcdet.io.kitti_labels import KittiObjects, format_objects, read_objects
+from pcdet.io.kitti_tracking import parse_frame, rows_by_frame
 from pcdet.io.labels.boxes import Label
 from pcdet.io.labels.text import has_label_header
 from pcdet.io.rows import Row, read_rows
@@ -29,6 +29,7 @@ class KittiFormat(LabelFormat):
     """The object benchmark's lines, in the frame of a camera whose calibration is in `calib/`."""
 
     suffixes = (".txt", ".csv")
+    _writes_track_ids = False
 
     def recognises(self, file: LabelFile) -> bool:
         if not is_in_kitti_layout(file.path) or label_cloud_settings(file.path.parent).file_format.startswith("kitti"):
@@ -63,15 +64,7 @@ class KittiTrackingFormat(LabelFormat):
         return has_kitti_lines(file.path) or is_empty(file.path)
 
     def read_recording(self, file: LabelFile) -> dict[Path, list[Label]]:
-        rows_of_frame: dict[float, list[Row]] = defaultdict(list)
-        for index, row in enumerate(read_rows(file.path)):
-            if index == 0 and not row.has_numbers():  # a header
-                continue
-            if len(row.fields) < _MIN_FIELDS:
-                raise row.error(f"the line has {len(row.fields)} fields, and a label has 17", "correct or remove it")
-            frame, _ = row._replace(fields=row.fields[:2]).numbers(names=["the frame number", "the track id"])
-            rows_of_frame[frame].append(row)
-
+        rows_of_frame = rows_by_frame(file.path)
         camera = read_camera(calibration_file(file.path))
         return {scan: _tracked_labels(rows_of_frame[int(scan_name(scan))], camera) for scan in file.scans}
 
@@ -81,7 +74,7 @@ class KittiTrackingFormat(LabelFormat):
 
 
 def _tracked_labels(rows: Sequence[Row], camera: KittiCamera) -> list[Label]:
-    objects = parse_objects(row._replace(fields=row.fields[2:]) for row in rows)
+    objects = parse_frame(rows)
     labels = []
     for label, row in zip(labels_from(objects.names, camera.lidar_boxes(objects)), rows, strict=True):
         if row.fields[1] != _NO_TRACK:

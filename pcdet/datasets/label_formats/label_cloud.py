@@ -47,11 +47,14 @@ class _JsonFormat(LabelFormat):
 
     def read(self, file: LabelFile) -> Iterator[Label]:
         for record in file.json["objects"]:
-            yield Label(text_of(record["name"]), self._read_box(record, file))
+            yield Label(text_of(record["name"]), self._read_box(record, file), text_of(record.get("track_id", "")))
 
     def write(self, labels: Sequence[Label], file: LabelFile) -> str:
         [scan] = file.scans
         records = [{"name": label.name, **self._box_keys(label.box)} for label in labels]
+        for record, label in zip(records, labels, strict=True):
+            if label.track_id:  # labelCloud itself passes over the key
+                record["track_id"] = label.track_id
         return json_text({"folder": scan.parent.name, "filename": scan.name, "path": str(scan), "objects": records})
 
     def _is_stated_in(self, folder: Path) -> bool:
@@ -150,6 +153,7 @@ class _KittiLinesFormat(LabelFormat):
 
     suffixes = (".txt", ".csv")
     family = "labelcloud"
+    _writes_track_ids = False
     setting: ClassVar[str]
 
     def recognises(self, file: LabelFile) -> bool:

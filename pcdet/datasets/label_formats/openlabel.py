@@ -65,7 +65,7 @@ class OpenLabelFormat(LabelFormat):
         cuboids = {}
         for number, (name, box, track_id) in enumerate(labels, start=1):
             uid = track_id or str(uuid.uuid4())
-            objects[uid] = {"name": f"{name} {number}", "type": name}
+            objects[uid] = {"name": f"{name} {track_id or number}", "type": name}
             cuboid = {"name": "box", "val": [*box[:3], 0, 0, box[6], *box[3:6]]}
             cuboids[uid] = {"object_data": {"cuboid": [cuboid]}}
         content = {

@@ -55,7 +55,7 @@ class SuperviselyFormat(LabelFormat):
     def write(self, labels: Sequence[Label], file: LabelFile) -> str:
         objects = []
         figures = []
-        for name, box, _ in labels:
+        for name, box, track_id in labels:
             x, y, z, length, width, height, heading = box
             size = xyz(length, width, height)
             if not self.from_cvat:
@@ -63,6 +63,8 @@ class SuperviselyFormat(LabelFormat):
                 heading = wrap_angle(heading - math.pi / 2)
             geometry = {"position": xyz(x, y, z), "rotation": xyz(0, 0, heading), "dimensions": size}
             key = self._new_key()
+            if track_id:  # an object has one key in all the files of a folder
+                key = self._spelt(uuid.uuid5(uuid.NAMESPACE_URL, f"{file.path.parent.absolute()!a}#{track_id}"))
             objects.append({"key": key, "classTitle": name, "tags": []})
             figures.append({"key": self._new_key(), "objectKey": key, "geometryType": _BOX, "geometry": geometry})
         return json_text(
@@ -73,9 +75,12 @@ class SuperviselyFormat(LabelFormat):
         return f"{stem}{scan.suffix}.json"
 
     def _new_key(self) -> str:
+        return self._spelt(uuid.uuid4())
+
+    def _spelt(self, key: uuid.UUID) -> str:
         if self.from_cvat:
-            return str(uuid.uuid4())
-        return uuid.uuid4().hex
+            return str(key)
+        return key.hex
 
 
 @register_label_format("cvat_supervisely")

@@ -101,11 +101,15 @@ def has_label_header(path: Path) -> bool:
 
 
 def format_text_labels(labels: Labels) -> str:
-    """Write the text of a label file. Velocities are left out."""
+    """Write the text of a label file. Velocities are left out. Track ids come last, and bring a header."""
     lines = []
-    for box, name in zip(labels.boxes[:, :7].tolist(), labels.names, strict=True):
-        numbers = " ".join(f"{value:.4f}" for value in box)
-        lines.append(f"{numbers} {quoted_if_needed(name)}\n")
+    if labels.track_ids is not None:
+        lines.append(f"{' '.join(COLUMNS)} name track_id\n")
+    for name, box, track_id in labels.as_list():
+        cells = [*(f"{value:.4f}" for value in box), quoted_if_needed(name)]
+        if labels.track_ids is not None:
+            cells.append(quoted_if_needed(track_id) or '""')
+        lines.append(" ".join(cells) + "\n")
     return "".join(lines)
 
 

@@ -122,7 +122,7 @@ class Cloud:
         return [*present, *missing]
 
 
-def as_cloud(stored: Mapping[str, Array] | Array, path: Path, names: FieldNames) -> Cloud:
+def as_cloud(stored: Mapping[str, Array] | Array, path: Path | None, names: FieldNames) -> Cloud:
     """Make a cloud from a file's named fields or its bare table, with the fields that `names` picks.
 
     Raises:

@@ -1,0 +1,1 @@
+"""Gives each object the same id in every scan of a recording."""
