@@ -61,6 +61,9 @@ nav:
       - gpu.md
       - distributed.md
       - inference.md
+      - recordings.md
+      - tracking.md
+      - onnx.md
       - performance.md
   - Extending:
       - contributing.md

@@ -129,7 +129,11 @@ def add_predictor_arguments(parser: argparse.ArgumentParser, default_threshold: 
         return float(text)
 
     parser.add_argument(
-        "--ckpt", type=Path, required=required, metavar="FILE", help="a checkpoint of pcdet, or with --cfg of OpenPCDet"
+        "--ckpt",
+        type=Path,
+        required=required,
+        metavar="FILE",
+        help="a checkpoint of pcdet or OpenPCDet, or an ONNX file of `export --end_to_end`",
     )
     parser.add_argument(
         "--score_threshold",
@@ -146,6 +150,11 @@ def add_predictor_arguments(parser: argparse.ArgumentParser, default_threshold: 
         help="the type in which the layers compute; the half ones are meant for a GPU (default: %(default)s)",
     )
 
+    add_scan_arguments(parser)
+
+
+def add_scan_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that replace the keys of DATA_CONFIG.SCANS."""
     group = parser.add_argument_group("for scans unlike the training data")
     group.add_argument(
         "--origin", type=float, nargs=3, metavar=("X", "Y", "Z"), help="subtracted from points, and added to boxes"

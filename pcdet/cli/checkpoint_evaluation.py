@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 
@@ -15,8 +15,10 @@ from pcdet.console import log, log_to_file
 from pcdet.errors import DataError, PcdetError, raise_together
 from pcdet.evaluation.checkpoint_watcher import unevaluated
 from pcdet.evaluation.evaluator import Evaluator
+from pcdet.evaluation.report.page import REPORT_NAME
 from pcdet.experiment import Experiment
-from pcdet.io.checkpoints import read_checkpoint
+from pcdet.inference.exported import ExportedDetector, is_exported, read_model_file
+from pcdet.models import Detector
 from pcdet.models.memory_format import place_model
 from pcdet.models.weights import apply_weights, read_overlay
 from pcdet.ops.backend import serving_backend
@@ -146,7 +148,13 @@ class CheckpointEvaluation:
 
     def _load_weights(self, path: Path) -> str:
         """Load a checkpoint into the model. Returns its epoch, for a folder's name."""
-        checkpoint = read_checkpoint(path)
+        checkpoint = read_model_file(path)
+        if is_exported(path):
+            if self._options.overlay:
+                raise PcdetError("an ONNX file's weights are fixed", path=path, fix="leave out --pretrained_model")
+            amp = self._amp_dtype if self._options.use_amp else None  # the config's is that of training
+            self._model = cast(Detector, ExportedDetector(self._experiment, checkpoint, path, self._device, amp))
+            return "onnx"
         overlay = None
         if self._options.overlay:
             overlay = read_overlay(self._model, self._options.overlay)
@@ -198,6 +206,8 @@ def _evaluate(evaluator: Evaluator, ranks: Ranks, checkpoint: Path, folder: Path
 
     metrics = evaluator.score(detections, folder)
     evaluator.draw(detections, folder / "preview.png")
+    run_folder = checkpoint.absolute().parent.parent
+    evaluator.report(detections, folder / REPORT_NAME, evaluator.training_curves(run_folder / "tensorboard"))
     return _Outcome(metrics, failures_of_all_ranks)
 
 

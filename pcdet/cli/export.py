@@ -1,15 +1,11 @@
-"""Write a pillar model as an ONNX file, and check it with onnxruntime."""
+"""Write a one-stage model as an ONNX file, and check it with onnxruntime."""
 
 import argparse
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pcdet.cli import arguments, inputs
 from pcdet.console import log
-
-if TYPE_CHECKING:
-    from pcdet.structures.geometry import Array
+from pcdet.errors import PcdetError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,27 +19,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scans", type=Path, nargs="+", default=[], metavar="SCAN", help="scans to check it on, beside made-up ones"
     )
+    parser.add_argument(
+        "--end_to_end", action="store_true", help="take raw points and give the final boxes, with NMS inside the file"
+    )
     arguments.add_config_arguments(parser, required=False)
     parser.set_defaults(device="cpu", precision="float32")
-    parser.set_defaults(origin=None, intensity_range=None, columns=None, fields=[], unit=None, rotation=None)
+    arguments.add_scan_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     """Export the model, and print how well it agrees with torch."""
     from pcdet.export.onnx_model import export_onnx
+    from pcdet.export.whole_model import export_end_to_end
+    from pcdet.inference.exported import is_exported
     from pcdet.inference.writers import find_scans
 
-    predictor = inputs.load_predictor(args)
+    if is_exported(args.ckpt):
+        raise PcdetError("this is an exported file already", path=args.ckpt, fix="give the checkpoint")
     target = args.out or args.ckpt.with_suffix(".onnx")
-    scans = find_scans(args.scans)
+    predictor = inputs.load_predictor(args)
+    clouds = map(predictor.read, find_scans(args.scans).values())
 
-    def read_points() -> Iterator["Array"]:
-        for scan in scans.values():
-            points, _ = predictor.place(predictor.read(scan))
-            yield points
-
-    largest_error = export_onnx(predictor.model, predictor.experiment, read_points(), target)
-    log.info(
-        f"Wrote {target}. On scans of several sizes, "
-        f"onnxruntime's boxes and scores are within {largest_error:.1g} of torch's"
-    )
+    if args.end_to_end:
+        error, boxes, unmatched = export_end_to_end(predictor, clouds, target)
+        compared = f"raw predictions and {boxes - min(boxes, unmatched)} of {boxes} final boxes"
+    else:
+        points = (predictor.place(cloud)[0] for cloud in clouds)
+        error = export_onnx(predictor.model, predictor.experiment, points, target)
+        compared = "boxes and scores"
+    log.info(f"Wrote {target}. On scans of several sizes, onnxruntime's {compared} are within {error:.1g} of torch's")

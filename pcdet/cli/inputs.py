@@ -67,10 +67,10 @@ def _read_config(args: argparse.Namespace) -> tuple[dict[str, Any], Path]:
     if args.cfg:
         return plain(load_config(args.cfg)), find_config(args.cfg)
 
+    from pcdet.inference.exported import read_model_file
     from pcdet.inference.shipped_match import config_of
-    from pcdet.io.checkpoints import read_checkpoint
 
-    return config_of(read_checkpoint(args.ckpt), args.ckpt)
+    return config_of(read_model_file(args.ckpt), args.ckpt)
 
 
 def load_experiment(args: argparse.Namespace) -> "Experiment":

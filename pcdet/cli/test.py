@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--infer_time", action="store_true", help="report the model's time for a frame")
 
     group = parser.add_argument_group("checkpoints")
-    group.add_argument("--ckpt", type=Path, metavar="FILE", help="a checkpoint of pcdet or OpenPCDet")
+    group.add_argument("--ckpt", type=Path, metavar="FILE", help="a checkpoint of pcdet or OpenPCDet, or an ONNX file")
     group.add_argument("--pretrained_model", type=Path, metavar="FILE", help="weights to lay over it, where they fit")
 
     group = parser.add_argument_group("every checkpoint of a run")
@@ -52,6 +52,8 @@ def run(args: argparse.Namespace) -> None:
 
     from pcdet.cli.checkpoint_evaluation import CheckpointEvaluation, EvaluationOptions
 
+    if args.ckpt and args.ckpt.suffix.lower() == ".onnx":
+        args.device = args.device or "cpu"
     process = inputs.place_process(args)
     with inputs.open_experiment(args) as experiment:
         options = EvaluationOptions(

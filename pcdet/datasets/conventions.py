@@ -12,7 +12,9 @@ from pcdet.datasets.mounting import Mounting, check_rotation
 from pcdet.io.scans import Cloud
 from pcdet.structures.geometry import Array, wrap_angle
 
-_POINTS_FOR_ORIGIN = 100_000  # about so many of a scan's points are enough to find its middle
+POINTS_FOR_ORIGIN = 100_000  # about so many of a scan's points are enough to find its middle
+MIDDLE_QUANTILES = (0.01, 0.99)
+GROUND_QUANTILE = 0.05
 
 
 def _check_rising(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -68,13 +70,13 @@ class ScanSettings(Settings):
         """
         if self.origin != "each_scan":
             return np.array(self.origin, float)
-        stride = max(1, len(cloud) // _POINTS_FOR_ORIGIN)
+        stride = max(1, len(cloud) // POINTS_FOR_ORIGIN)
         xyz = cloud.xyz[::stride].astype(float)
         xyz = self.mounting.level_points(xyz[np.isfinite(xyz).all(1)])
         if len(xyz) == 0:
             return np.zeros(3)
-        middle = np.quantile(xyz[:, :2], [0.01, 0.99], axis=0).mean(0)
-        ground_height = np.quantile(xyz[:, 2], 0.05)
+        middle = np.quantile(xyz[:, :2], MIDDLE_QUANTILES, axis=0).mean(0)
+        ground_height = np.quantile(xyz[:, 2], GROUND_QUANTILE)
         return np.append(middle, ground_height).round(2)
 
     def points(self, cloud: Cloud, origin: Array, features: Sequence[str]) -> Array:

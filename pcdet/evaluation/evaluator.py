@@ -14,12 +14,16 @@ import torch
 from pcdet.console import ProgressBar, log
 from pcdet.datasets.loading.frame_dataset import FrameDataset, LoadedBatch, Request
 from pcdet.datasets.loading.workers import load_batches
+from pcdet.datasets.scene import within
 from pcdet.errors import first_few
 from pcdet.evaluation.benchmarks import build_scorer
+from pcdet.evaluation.report.page import EvaluatedFrames, write_report
 from pcdet.inference.detection import as_boxes, detect
 from pcdet.io.atomic import write_bytes, write_json
+from pcdet.io.event_files import read_curves
 from pcdet.models import Detections, Detector
 from pcdet.models.postprocess.recall import count_recalled
+from pcdet.ops.backend import on_the_host
 from pcdet.runtime.devices import device_of
 from pcdet.runtime.incidents import Incident
 from pcdet.runtime.ranks import Ranks
@@ -59,7 +63,7 @@ class Feed:
 class Evaluator:
     """Evaluates a model on a split, for `pcdet test` and for validation during training.
 
-    Every rank calls `detect_all`. The main rank then calls `score`, and `draw` if it wants a picture.
+    Every rank calls `detect_all`. The main rank then calls `score`, and then `draw` and `report` if it wants those.
 
     Args:
         model: The detector, on its device. Each evaluation uses the weights that it has at that time.
@@ -98,6 +102,7 @@ class Evaluator:
         self._amp_dtype = amp_dtype
         self._timed = timed
         self._seconds_per_frame: list[float] = []  # of each batch
+        self._table = ""  # of the last `score`
 
     def detect_all(
         self, ranks: Ranks, report: Callable[[Incident], None], feed: Feed | None = None
@@ -197,6 +202,7 @@ class Evaluator:
         """Run the scorer, and log its table."""
         scores = self.scorer.score(frames, folder)
         log.info(f"{len(frames)} {self._describe_frames()}:\n{scores.table}")
+        self._table = scores.table
         return scores.plain_metrics()
 
     def _recalls(self, frames: Sequence[Boxes[Array]]) -> dict[str, float]:
@@ -226,6 +232,38 @@ class Evaluator:
         title = f"{frames[0].upper()}{frames[1:]}, with detections that score {_PREVIEW_MIN_SCORE} or more"
         draw_views(views, self.source.settings.point_cloud_range, title, path)
         log.info(f"A bird's-eye picture is in {path}")
+
+    def report(self, detections: SplitDetections, path: Path, curves: Mapping[str, Array]) -> None:
+        """After `score`, write the page on what went wrong, if the split has labels.
+
+        Args:
+            detections: What `detect_all` gave.
+            path: The HTML file.
+            curves: Of the training run, by their titles: rows `[N, 2]` of a step and a value.
+        """
+        source = self.source
+        if not source.labelled:
+            return
+        labels = []
+        for index in range(len(source)):
+            boxes, names = source.load_labels(index)
+            labels.append(Boxes(boxes, names=names)[within(boxes, source.settings.point_cloud_range, axes=2)])
+
+        def points(index: int) -> Array | None:
+            if detections[index] is None:  # its scan may be what failed
+                return None
+            with on_the_host():
+                return source.load(index).points
+
+        found = [as_boxes(frame, source.class_names) for frame in detections]
+        frames = EvaluatedFrames(source.frame_ids, labels, found, source.class_names, points)
+        write_report(path, f"{len(found)} {self._describe_frames()}", self._table, frames, curves)
+        log.info(f"What went wrong is in {path}")
+
+    def training_curves(self, folder: Path) -> dict[str, Array]:
+        """The loss and the validations' headline metric from a run's TensorBoard folder, which need not exist."""
+        titles = {"train/loss": "loss", f"val/{self.scorer.headline_name}": self.scorer.headline_name}
+        return {titles[tag]: curve for tag, curve in read_curves(folder, list(titles)).items()}
 
     def _class_labels(self, index: int) -> Boxes[Array]:
         """A frame's labels that are of the model's classes."""

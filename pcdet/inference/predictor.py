@@ -1,10 +1,11 @@
-"""A trained detector, for one scan at a time."""
+"""A trained detector, for scans from files or from memory."""
 
 import copy
+import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, cast, get_args, overload
 
 import numpy as np
 import torch
@@ -18,13 +19,14 @@ from pcdet.datasets.scene import finite_points, within
 from pcdet.errors import ConfigError, PcdetError
 from pcdet.experiment import Experiment
 from pcdet.inference.detection import as_boxes, detect
+from pcdet.inference.exported import ExportedDetector, is_exported, read_model_file
+from pcdet.inference.given_scans import ScanLike, given_cloud, is_list_of_scans
+from pcdet.inference.prediction import Prediction
 from pcdet.inference.scan_cameras import ScanCameras
 from pcdet.inference.shipped_match import config_of
-from pcdet.io.checkpoints import read_checkpoint
 from pcdet.io.scans import Cloud, FieldNames, read_cloud
-from pcdet.io.scans.cloud import NUMERIC_KINDS, as_cloud
 from pcdet.io.scans.columns import contradicts_columns
-from pcdet.models import Detections
+from pcdet.models import Detections, Detector
 from pcdet.models.memory_format import place_model
 from pcdet.models.weights import apply_weights
 from pcdet.ops.backend import on_the_host
@@ -39,26 +41,20 @@ USUAL_THRESHOLD = 0.3  # for a class that has no suggested one
 
 _BYTES_PER_VALUE = 4  # in a .bin file
 _WARM_UP_POINTS = 20_000
+_BATCH_SIZE = 4
 
 
 class UnfamiliarScanWarning(PcdetError, UserWarning):
     """A scan is unlike those that the model was trained on, in its range, ground height, intensity or density."""
 
 
-class Prediction(NamedTuple):
-    """The objects in one scan, best first, in the scan's own coordinates.
+class _Placed(NamedTuple):
+    """A scan in the model's frame. The fields are the arguments of `Predictor.detect`."""
 
-    Attributes:
-        boxes: float64 `[N, 7]`: the centre x, y, z and the length, width and height in metres, and the heading in
-            radians from -pi to pi. `[N, 9]` adds velocities along x and y, in metres per second. For scans in another
-            unit (`SCANS.SCALE`), that takes the metre's place.
-        names: `[N]` class names.
-        scores: float32 `[N]` confidences.
-    """
-
-    boxes: Array
-    names: Array
-    scores: Array
+    points: Array
+    origin: Array | None
+    cameras: Sequence[Camera]
+    path: Path | None
 
 
 class Predictor:
@@ -108,8 +104,11 @@ class Predictor:
         self._scan_settings = self.data_settings.scan_settings
         self._has_given_columns = False
 
-        self.model = experiment.build_model()
-        apply_weights(self.model, checkpoint["model_state"], path)
+        if is_exported(path):
+            self.model = cast(Detector, ExportedDetector(experiment, checkpoint, path, device, self._amp_dtype))
+        else:
+            self.model = experiment.build_model()
+            apply_weights(self.model, checkpoint["model_state"], path)
         place_model(self.model, device).eval()
         self._cameras = ScanCameras(experiment, self.model)
 
@@ -137,7 +136,7 @@ class Predictor:
         of DATA_CONFIG.SCANS.
 
         Args:
-            path: A checkpoint of pcdet or OpenPCDet.
+            path: A checkpoint of pcdet or OpenPCDet, or a file of `pcdet export --end_to_end`, which runs on the CPU.
             device: Such as `cpu` or `cuda:1`. By default a GPU, if there is one.
             config: A loaded config, in place of the checkpoint's. OpenPCDet's checkpoints have none. Without this they
                 get the one shipped config that they fit, and a warning is logged.
@@ -159,8 +158,10 @@ class Predictor:
             ConfigError: If the config or another argument is malformed.
         """
         path = Path(path)
-        checkpoint = read_checkpoint(path)
+        checkpoint = read_model_file(path)
         config = config or config_of(checkpoint, path)[0]
+        if is_exported(path):
+            device = device or "cpu"
         predictor = cls(Experiment(config, path), checkpoint, path, choose_device(device), precision)
 
         overrides = {
@@ -171,7 +172,9 @@ class Predictor:
             "SCALE": scale,
             "ROTATION": rotation,
         }
-        predictor = predictor._with_scan_keys({key: value for key, value in overrides.items() if value is not None})
+        given = {key: value for key, value in overrides.items() if value is not None}
+        given_at_export = checkpoint["scans"] if is_exported(path) else {}
+        predictor = predictor._with_scan_keys(given_at_export | given)
         predictor._has_given_columns = columns is not None
         return predictor
 
@@ -182,58 +185,64 @@ class Predictor:
         changed._scan_settings = parse_settings(ScanSettings, keys, "SCANS")
         return changed
 
+    @overload
     def __call__(
-        self,
-        scan: Array | torch.Tensor | Cloud | str | Path,
-        score_threshold: Threshold = None,
-        *,
-        cameras: Sequence[Camera] | None = None,
-    ) -> Prediction:
+        self, scan: ScanLike, score_threshold: Threshold = None, *, cameras: Sequence[Camera] | None = None
+    ) -> Prediction: ...
+
+    @overload
+    def __call__(self, scan: list[Any], score_threshold: Threshold = None) -> list[Prediction]: ...
+
+    def __call__(
+        self, scan: Any, score_threshold: Threshold = None, *, cameras: Sequence[Camera] | None = None
+    ) -> Prediction | list[Prediction]:
         """Find the objects in a scan. One that is unlike the training data draws an `UnfamiliarScanWarning`.
 
         Args:
             scan: A file, a `Cloud`, or points `[N, 3 or more]` as a file would hold them: x, y, z in metres, then the
-                features. An organised cloud `[H, W, 3 or more]` and an array with named fields will do too.
+                features. An organised cloud `[H, W, 3 or more]` and an array with named fields will do too. A list of
+                scans is run in batches of four.
             score_threshold: The lowest score to keep: a number, a number for each of some classes, or `suggested`. A
                 class that is not named gets its suggested one. Without it, the config's SCORE_THRESH alone applies.
             cameras: For a model that uses them, each with its image and a matrix for the scan's own coordinates. By
                 default they are looked for beside the scan's file. With an empty list, a fusion model does without.
 
         Returns:
-            The objects, in the scan's own coordinates.
+            The objects, in the scan's own coordinates. For a list, there is a prediction for each scan.
 
         Raises:
             DataError: If the file or an image is unreadable, or the model lacks its cameras.
             PcdetError: If the model fails on the scan, as when memory runs out.
         """
-        if isinstance(scan, str | Path):
-            return self._predict(self.read(Path(scan)), score_threshold, cameras, Path(scan))
-        return self._predict(self._as_cloud(scan), score_threshold, cameras, None)
-
-    def _as_cloud(self, scan: Array | torch.Tensor | Cloud) -> Cloud:
-        if isinstance(scan, Cloud):
-            return scan
-        if isinstance(scan, torch.Tensor):
-            scan = scan.detach().cpu().double().numpy()
-        values = np.asarray(scan)
-        if values.dtype.names:
-            names = [name for name in values.dtype.names if values.dtype[name].kind in NUMERIC_KINDS]
-            return as_cloud({name: values[name].reshape(-1) for name in names}, None, self._scan_settings.fields)
-        if values.ndim == 3:
-            values = values.reshape(values.shape[0] * values.shape[1], values.shape[2])
-        return Cloud.from_columns(values)
+        if not is_list_of_scans(scan):
+            return self._detect_batch([self._open(scan, cameras)], score_threshold)[0]
+        if cameras is not None:
+            raise ConfigError("`cameras` are those of one scan", fix="give the scans one by one")
+        predictions = []
+        for start in range(0, len(scan), _BATCH_SIZE):
+            placed = list(map(self._open, scan[start : start + _BATCH_SIZE], itertools.repeat(None)))
+            predictions += self._detect_batch(placed, score_threshold)
+        return predictions
 
     def _predict(
         self, cloud: Cloud, score_threshold: Threshold, cameras: Sequence[Camera] | None, path: Path | None
     ) -> Prediction:
+        return self._detect_batch([self._prepare(cloud, cameras, path)], score_threshold)[0]
+
+    def _open(self, scan: ScanLike, cameras: Sequence[Camera] | None) -> _Placed:
+        if isinstance(scan, str | Path):
+            return self._prepare(self.read(Path(scan)), cameras, Path(scan))
+        return self._prepare(given_cloud(scan, self._scan_settings.fields), cameras, None)
+
+    def _prepare(self, cloud: Cloud, cameras: Sequence[Camera] | None, path: Path | None) -> _Placed:
         points, origin = self.place(cloud)
         mounting = self._scan_settings.mounting
         cameras = [in_level_frame(camera, mounting, origin) for camera in self._cameras.choose(cameras, path)]
         points = self._cameras.with_virtual_points(points, cameras)
         for problem, fix in differences(points, self._training_profile, self.data_settings):
             warning = UnfamiliarScanWarning(f"unlike the training data: {problem}", path=path, fix=fix)
-            warnings.warn(warning, stacklevel=3)
-        return self.detect(points, origin, score_threshold, path, cameras=cameras)
+            warnings.warn(warning, stacklevel=4)
+        return _Placed(points, origin, cameras, path)
 
     @property
     def scale(self) -> float:
@@ -252,7 +261,7 @@ class Predictor:
         features = self.data_settings.point_feature_encoding.src_feature_list
         points = np.zeros((_WARM_UP_POINTS, len(features)), np.float32)
         points[:, :3] = np.random.default_rng(0).uniform(point_range[:3], point_range[3:], (_WARM_UP_POINTS, 3))
-        self._run_model(points, self._cameras.made_up(), path=None)
+        self._run_model([_Placed(points, None, self._cameras.made_up(), None)])
 
     def read(self, path: Path) -> Cloud:
         """Read a scan file. A `.bin` file's columns are those of the training data, unless it shows others.
@@ -317,10 +326,18 @@ class Predictor:
         Raises:
             PcdetError: If the model fails on the scan, as when memory runs out.
         """
-        cameras = self._cameras.choose(cameras, scan=None)
-        detections = None
-        if within(points, self.data_settings.point_cloud_range).any():
-            detections = self._run_model(points, cameras, path)
+        placed = _Placed(points, origin, self._cameras.choose(cameras, scan=None), path)
+        return self._detect_batch([placed], score_threshold)[0]
+
+    def _detect_batch(self, scans: Sequence[_Placed], score_threshold: Threshold) -> list[Prediction]:
+        point_range = self.data_settings.point_cloud_range
+        rows = [row for row, scan in enumerate(scans) if within(scan.points, point_range).any()]
+        found = dict(zip(rows, self._run_model([scans[row] for row in rows]), strict=True))
+        return [self._as_prediction(found.get(row), scan.origin, score_threshold) for row, scan in enumerate(scans)]
+
+    def _as_prediction(
+        self, detections: Detections | None, origin: Array | None, score_threshold: Threshold
+    ) -> Prediction:
         objects = as_boxes(detections, self.class_names)
 
         boxes = objects.boxes.astype(np.float64)  # before the origin is added, which may be in survey coordinates
@@ -332,18 +349,24 @@ class Predictor:
         best_first = objects[np.argsort(-objects.scores, kind="stable")]
         return Prediction(best_first.boxes, best_first.names, best_first.scores)
 
-    def _run_model(self, points: Array, cameras: Sequence[Camera], path: Path | None) -> Detections:
+    def _run_model(self, scans: Sequence[_Placed]) -> list[Detections | None]:
+        if not scans:
+            return []
         incidents: list[Incident] = []
-        no_boxes = np.zeros((0, 7), np.float32)
-        scene = Scene("scan", points, no_boxes, np.zeros(0, str), cameras=self._cameras.for_pipeline(cameras))
         with self.experiment.runtime.applied(device_of(self.model)):
-            with on_the_host():
-                scene = self._pipeline(scene, np.random.default_rng(0), images=self._cameras.images_are_read)
-            [detections] = detect(self.model, collate([scene], self.class_names), incidents.append, self._amp_dtype)
-        if detections is None:
-            problem = f"the model failed on this scan: {incidents[-1].detail}"
-            raise PcdetError(problem, path=path, fix="free some memory, or use --device cpu")
-        return detections
+            batch = collate(list(map(self._processed, scans)), self.class_names)
+            frames = detect(self.model, batch, incidents.append, self._amp_dtype)
+        for scan, detections in zip(scans, frames, strict=True):
+            if detections is None:
+                problem = f"the model failed on this scan: {incidents[-1].detail}"
+                raise PcdetError(problem, path=scan.path, fix="free some memory, or use --device cpu")
+        return frames
+
+    def _processed(self, scan: _Placed) -> Scene:
+        no_boxes = np.zeros((0, 7), np.float32)
+        scene = Scene("scan", scan.points, no_boxes, np.zeros(0, str), cameras=self._cameras.for_pipeline(scan.cameras))
+        with on_the_host():
+            return self._pipeline(scene, np.random.default_rng(0), images=self._cameras.images_are_read)
 
     def _above_threshold(self, objects: Boxes[Array], score_threshold: Threshold) -> Boxes[Array]:
         """Scores are compared in float32, so that a threshold which was read off a score keeps that box."""

@@ -7,7 +7,8 @@ import numpy as np
 
 from pcdet.console import log
 from pcdet.datasets.custom.settings import CustomSettings
-from pcdet.inference.predictor import Prediction, Predictor, Threshold
+from pcdet.inference.prediction import Prediction
+from pcdet.inference.predictor import Predictor, Threshold
 from pcdet.inference.scan_sequences import Scan, ScanSequence
 from pcdet.io.ros.clouds import cloud_from_message
 from pcdet.io.scans import Cloud

@@ -22,7 +22,7 @@ from pcdet.ops.backend import (
 )
 from pcdet.ops.probe import Arguments, Probe, Variant, arguments_to, describe_difference
 from pcdet.ops.self_check import run_self_check
-from pcdet.ops.tracing import define_torch_operator
+from pcdet.ops.tracing import define_torch_operator, stand_ins
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -195,6 +195,8 @@ class Operator(Generic[Parameters, Result]):
 
     def _trace(self, *arguments: Any) -> Result:
         """A tracer cannot look into a kernel, so it gets either one opaque node or the reference's plain torch."""
+        if torch.compiler.is_exporting() and self.name in stand_ins.get():
+            return stand_ins.get()[self.name](*arguments)
         if self._torch_operator is None or requested_backend() == REFERENCE_BACKEND:
             return self.kernel(REFERENCE_BACKEND)(*arguments)
         return self._torch_operator(*arguments)

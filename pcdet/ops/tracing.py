@@ -7,7 +7,10 @@ which is quicker. The registration is by `torch.library.Library`, because the fi
 
 import inspect
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn, get_args, get_type_hints
 
 import torch
@@ -19,6 +22,18 @@ from pcdet.ops.window import Shape, Window
 
 _NAMESPACE = "pcdet"
 _library = torch.library.Library(_NAMESPACE, "FRAGMENT")
+
+stand_ins: ContextVar[Mapping[str, Callable[..., Any]]] = ContextVar("stand_ins", default=MappingProxyType({}))
+
+
+@contextmanager
+def standing_in(functions: Mapping[str, Callable[..., Any]]) -> Iterator[None]:
+    """Within the block, `torch.export` traces these functions in place of the operators of their names."""
+    token = stand_ins.set(functions)
+    try:
+        yield
+    finally:
+        stand_ins.reset(token)
 
 
 def _unchanged(value: Any) -> Any:

@@ -54,6 +54,8 @@ def encode_keys(batch: Tensor, z: Tensor, y: Tensor, x: Tensor, shape: Shape) ->
 
 def opens_run(keys: Tensor) -> Tensor:
     """bool `[N]`: which of the sorted `keys: [N]` is the first with its value."""
+    if torch.compiler.is_exporting():  # a tracer cannot tell whether there is a first key
+        return keys != torch.cat([keys.new_full((1,), -2), keys])[:-1]
     return keys.diff(prepend=keys[:1] - 1) != 0
 
 

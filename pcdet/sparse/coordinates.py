@@ -49,9 +49,9 @@ class Coordinates:
         self.batch_size = batch_size
         self.order = order
         if order is None:
-            self.rows = len(keys)
+            self.rows = keys.shape[0]
         else:
-            self.rows = len(order.site_of_row)
+            self.rows = order.site_of_row.shape[0]
         self.grid = as_three_axes(spatial_shape, 1)
         self._submanifold: dict[Window, Neighbours] = {}
         self._regular: dict[Window, tuple[Coordinates, Neighbours]] = {}
@@ -81,14 +81,15 @@ class Coordinates:
         # One tensor for the three counts, because each read waits for the GPU.
         counts = torch.stack([is_outside.sum(), opens_site.sum(), (keys != row_keys).sum()])
         outside_count, site_count, moved_count = counts.tolist()
-        if outside_count:
+        is_exporting = torch.compiler.is_exporting()  # then nothing is known of the rows, and the graph serves any
+        if not is_exporting and outside_count:
             row = int(is_outside.nonzero()[0])
             raise SparseTensorError(
                 f"{outside_count} of {len(indices)} coordinates are outside the grid: row {row} is "
                 f"{indices[row].tolist()}, for batch size {batch_size} and spatial shape {list(shape)}. "
                 "Columns are the batch index, then the axes in the order of the spatial shape (z, y, x)."
             )
-        has_duplicates = site_count < len(keys)
+        has_duplicates = is_exporting or site_count < len(keys)
         if not has_duplicates and moved_count == 0:
             return cls(keys, shape, batch_size)
 
@@ -112,7 +113,7 @@ class Coordinates:
     @property
     def has_duplicates(self) -> bool:
         """Whether any two rows share a site."""
-        return self.rows > len(self.keys)
+        return self.order is not None and self.order.rows_per_site is not None
 
     def to_sites(self, features: Tensor) -> Tensor:
         """`[rows, C]` -> `[sites, C]`: the mean of each site's rows."""
@@ -137,7 +138,7 @@ class Coordinates:
         if window not in self._submanifold:
             table = neighbour_table(self.keys, self.grid, self.keys, self.grid, window)
             is_odd_on_every_axis = window.taps % 2 == 1
-            self._submanifold[window] = Neighbours(table, len(table), symmetric=is_odd_on_every_axis)
+            self._submanifold[window] = Neighbours(table, table.shape[0], symmetric=is_odd_on_every_axis)
         return self._submanifold[window]
 
     def regular(self, window: Window) -> tuple["Coordinates", Neighbours]:
@@ -177,7 +178,7 @@ class Coordinates:
         out_keys = output_keys(self.keys, self.grid, window)
         table = neighbour_table(self.keys, self.grid, out_keys, out_grid, window)
         outputs = Coordinates(out_keys, out_grid[-axes:], self.batch_size)
-        return outputs, Neighbours(table, len(self.keys))
+        return outputs, Neighbours(table, self.keys.shape[0])
 
 
 def _check_layout(indices: Tensor, shape: Shape, batch_size: int) -> None:

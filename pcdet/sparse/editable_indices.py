@@ -43,7 +43,7 @@ class EditableIndices:
         """How many there are."""
         if self._visible is None:
             return self._coordinates.rows
-        return len(self._visible)
+        return self._visible.shape[0]
 
     @property
     def device(self) -> torch.device:
@@ -71,7 +71,11 @@ class EditableIndices:
         if self._visible._version != self._checked_version:
             return True
         # A write through numpy or `.data` is not counted. Only a CPU can look for one without a host read.
-        return self._visible.is_cpu and not torch.equal(self._visible, self._coordinates.indices)
+        return (
+            self._visible.is_cpu
+            and not torch.compiler.is_exporting()
+            and not torch.equal(self._visible, self._coordinates.indices)
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """A copied tensor counts its writes anew, so the count itself must not travel."""

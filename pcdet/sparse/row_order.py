@@ -40,10 +40,11 @@ class _SumIntoSites(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, order: RowOrder) -> Tensor:
         ctx.order = order
-        if order.rows_per_site is not None and features.device.type not in ("cpu", "cuda"):
-            # Such as Apple's GPUs, which lack `segment_reduce`.
-            sums = features.new_zeros(len(order.rows_per_site), *features.shape[1:])
-            return sums.index_add_(0, order.site_of_row, features)
+        # ONNX lacks `segment_reduce`, and so do Apple's GPUs.
+        has_segments = features.device.type in ("cpu", "cuda") and not torch.compiler.is_exporting()
+        if order.rows_per_site is not None and not has_segments:
+            sums = features.new_zeros(order.rows_per_site.shape[0], features.shape[1])
+            return sums.scatter_add(0, order.site_of_row[:, None].expand_as(features), features)
         by_site = features.index_select(0, order.rows_by_site)
         if order.rows_per_site is None:
             return by_site

@@ -17,6 +17,9 @@ def safe_for_batch_norm(features: Tensor) -> Tensor:
 
     A tensor of another subclass is left alone, because the mark would replace that class.
     """
+    if torch.compiler.is_exporting():
+        torch._check(features.shape[0] > 0)  # BatchNorm asks, and a tracer cannot tell
+        return features
     is_plain = type(features) in (Tensor, nn.Parameter)
     if is_plain and len(features) == 1:
         return features.as_subclass(_SingleRow)

@@ -295,7 +295,7 @@ class SparseConvTensor:
 
     def _mismatch(self) -> str:
         """How the features do not fit the indices, if they do not."""
-        if len(self._features) != self._indices.rows:
+        if not torch.compiler.is_exporting() and len(self._features) != self._indices.rows:
             return f"there are {len(self._features)} rows of features, but {self._indices.rows} rows of coordinates"
         if self._features.device != self._indices.device:
             return f"the features are on {self._features.device}, but the coordinates on {self._indices.device}"

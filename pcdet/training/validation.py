@@ -8,6 +8,7 @@ from pcdet.console import log
 from pcdet.errors import PcdetError, TrainingStopped
 from pcdet.evaluation.checkpoint_watcher import evaluated, forget_evaluated, note_evaluated
 from pcdet.evaluation.evaluator import Evaluator, Feed, SplitDetections
+from pcdet.evaluation.report.page import REPORT_NAME
 from pcdet.io.atomic import write_bytes, write_json
 from pcdet.io.checkpoints import write_checkpoint
 from pcdet.runtime.incidents import Action
@@ -86,6 +87,9 @@ class Validator:
             scalars = {f"val/{name}": value for name, value in metrics.items()}
             tensorboard.add(scalars | self._recorder.counters(), step)
             tensorboard.add_pictures(self._folder(epoch), step)
+            if metrics and self._evaluator.source.labelled:
+                tensorboard.flush()
+                self._report(detections, epoch)
             self._recorder.set_context(Progress(step, waiting=ranks.world_size > 1))
         Ranks().barrier()  # not on `ranks`, which would set the others a time limit however long the scoring takes
         return True
@@ -110,6 +114,15 @@ class Validator:
             for picture in folder.glob("*.png"):
                 write_bytes(self._output / picture.name, picture.read_bytes())
         return metrics
+
+    def _report(self, detections: SplitDetections, epoch: int) -> None:
+        """The latest report is also at the top of the run's folder. A run does not stop for want of one."""
+        path = self._folder(epoch) / REPORT_NAME
+        try:
+            self._evaluator.report(detections, path, self._evaluator.training_curves(self._output / "tensorboard"))
+            write_bytes(self._output / REPORT_NAME, path.read_bytes())
+        except PcdetError as error:
+            self._recorder.record_failed_save(error, Action.SKIP)
 
     def _keep_if_best(self, metrics: dict[str, float], epoch: int) -> None:
         scorer = self._evaluator.scorer

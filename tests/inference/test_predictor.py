@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from harness.runs import pcdet
 from pcdet.errors import ConfigError
 from pcdet.inference import Cloud, Predictor, UnfamiliarScanWarning
+from pcdet.inference.writers import read_prediction
 from pcdet.ops import voxelize
 
 pytestmark = pytest.mark.filterwarnings("error::pcdet.inference.UnfamiliarScanWarning")
@@ -99,3 +100,29 @@ def test_half_precision_gives_nearly_the_same_scores_and_warming_up_changes_noth
     np.testing.assert_equal(predictor(scan), expected)
     with pytest.raises(ConfigError, match="float16"):
         Predictor.from_checkpoint(checkpoint, "cpu", precision="half")
+
+
+def test_every_form_of_a_scan_alone_and_in_a_list(predictor, own_data):
+    file = own_data / "points" / "000001.npy"
+    points = np.load(file)[:, :4]
+    padded = np.vstack([points, np.full((-len(points) % 8, 4), np.nan, points.dtype)])
+    records = np.rec.fromarrays([*padded.T[::-1], np.full(len(padded), "a")], names="Intensity,z,y,x,note")
+    forms = [file, predictor.read(file), padded.reshape(8, -1, 4), records, records.reshape(8, -1), points[:0]]
+    expected = predictor(points.tolist())
+    *found, empty = predictor(forms)
+    assert len(empty.boxes) == 0
+    assert predictor([]) == []
+    for prediction in [*found, predictor(records)]:
+        np.testing.assert_allclose(prediction.boxes[:3], expected.boxes[:3], atol=1e-4)
+
+
+def test_thresholds_by_class_and_a_result_that_is_saved_and_drawn(predictor, own_data, tmp_path):
+    scan = own_data / "points" / "000001.npy"
+    best = predictor(scan, {"car": predictor(scan).scores[1]})
+    assert len(best.boxes) == 2
+    with pytest.raises(ConfigError, match="threshold for Car"):
+        predictor(scan, {"Car": 0.5})
+    best.save(tmp_path / "a.json", scan)
+    np.testing.assert_allclose(read_prediction(tmp_path / "a.json").objects.boxes, best.boxes, atol=1e-4)
+    best.draw(scan, tmp_path / "a.png")
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")

@@ -141,6 +141,15 @@ def read_project(root: Path, formats: Sequence[str] = (), label_folder: str | No
     return Project(root, frames, rivals)
 
 
+def read_label_files(root: Path, files: Mapping[str, Path]) -> Project:
+    """Read files that each label one frame, by the frames' names, where the scans are not at hand."""
+    finder = LabelFinder({name: kind() for name, kind in LABEL_FORMATS.classes.items()}, (), None)
+    frames = []
+    for name, path in files.items():
+        frames += _read_group(path, [FrameFiles(name, path.with_suffix(".absent"), path)], finder, ())
+    return Project(root, _like_their_neighbours(frames))
+
+
 def _read_group(path: Path, group: list[FrameFiles], finder: LabelFinder, chosen: Sequence[str]) -> list[Frame]:
     """Read the label file that these frames share."""
     file = LabelFile(path, [files.scan for files in group])

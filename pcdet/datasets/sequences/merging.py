@@ -11,7 +11,7 @@ from pcdet.errors import ConfigError
 from pcdet.structures.geometry import Array, transform_points
 
 MAX_SCANS = 100  # in one frame
-_LONGEST_LAG = 60  # seconds
+LONGEST_LAG = 60  # seconds
 
 
 class SequenceSettings(Settings):
@@ -121,7 +121,7 @@ def as_present_scan(points: Array, sequence: SequenceSettings) -> None:
     marks = points[:, -sequence.time_columns :]
     if sequence.onehot_timestamp and not (marks.sum(axis=1) == 1).all():
         marks[:] = np.eye(sequence.time_columns)[0]
-    if not sequence.onehot_timestamp and not ((marks >= 0) & (marks <= _LONGEST_LAG)).all():  # a sensor's own clock
+    if not sequence.onehot_timestamp and not ((marks >= 0) & (marks <= LONGEST_LAG)).all():  # a sensor's own clock
         marks[:] = 0
 
 

@@ -12,9 +12,11 @@ from pcdet.datasets.scene import Scene, within
 from pcdet.datasets.transforms.steps import Step, StepContext, register_processor
 from pcdet.errors import ConfigError
 from pcdet.ops import VoxelGrid, voxelize
+from pcdet.structures.boxes import Rows
 
 MAX_CELLS = 1 << 20  # along one axis
 MAX_COLUMNS = 1 << 26  # cells along x, times those along y
+_GOLDEN_MULTIPLIER = 2_654_435_761  # 2^32 over the golden ratio
 _FAR = 40  # metres from the sensor
 
 
@@ -82,7 +84,14 @@ class Shuffle(Step):
     def __call__(self, scene: Scene, rng: Generator) -> Scene:
         if not self.settings.shuffle_enabled.for_mode(self.context.training):
             return scene
-        return scene.take_points(rng.permutation(len(scene.points)))
+        if self.context.training:
+            return scene.take_points(rng.permutation(len(scene.points)))
+        return scene.take_points(np.argsort(scattering_keys(np.arange(len(scene.points), dtype=np.int64))))
+
+
+def scattering_keys(positions: Rows) -> Rows:
+    """Distinct keys that sort int64 positions into a fixed, even mix, which an exported model can repeat."""
+    return positions * _GOLDEN_MULTIPLIER % (1 << 32)
 
 
 class SampleSizeSettings(config.LowerCaseSettings):

@@ -49,8 +49,8 @@ def evaluate_lidar(
     settings.check_classes(class_names)
     check_frame_counts(labels, detections)
 
-    all_labels = _join_frames(labels)
-    all_detections = _join_frames(detections)
+    all_labels = join_frames(labels)
+    all_detections = join_frames(detections)
     curves: list[Curve] = []
     for name in class_names:
         class_labels = all_labels[all_labels.names == name]
@@ -59,7 +59,7 @@ def evaluate_lidar(
     return LidarReport(curves, tuple(class_names), settings.headline)
 
 
-def _join_frames(frames: Sequence[Boxes[Array] | FrameBoxes]) -> Boxes[Array]:
+def join_frames(frames: Sequence[Boxes[Array] | FrameBoxes]) -> Boxes[Array]:
     """All frames' boxes in float64, by falling score, with `names`, `scores` and the `frames` that they are in."""
     parts = [Boxes(np.zeros((0, 7)), names=np.zeros(0, str), scores=np.zeros(0), frames=np.zeros(0, int))]
     for number, frame in enumerate(frames):
@@ -95,7 +95,7 @@ def _class_curves(labels: Boxes[Array], detections: Boxes[Array], name: str, set
             is_true_positive = matches != UNMATCHED
             # A true positive is in its label's band.
             in_band = _in_band(np.where(is_true_positive, label_ranges[matches], detection_ranges), band)
-            scores, precision, recall = _precision_recall(
+            scores, precision, recall = precision_recall(
                 is_true_positive[in_band], detections.scores[in_band], num_labels
             )
             yield Curve(name, kind, settings.threshold(kind, name), band, num_labels, scores, precision, recall)
@@ -126,7 +126,7 @@ def _match(labels: Boxes[Array], detections: Boxes[Array], name: str, settings: 
     return matches_by_kind
 
 
-def _precision_recall(is_true_positive: Array, scores: Array, num_labels: int) -> tuple[Array, Array, Array]:
+def precision_recall(is_true_positive: Array, scores: Array, num_labels: int) -> tuple[Array, Array, Array]:
     """Each distinct one of the falling `scores`, and the precision and recall of the detections that reach it."""
     last_of_each_score = np.flatnonzero(np.diff(scores, append=-np.inf))  # equal scores are kept or dropped together
     true_positives = is_true_positive.cumsum()[last_of_each_score]

@@ -9,9 +9,11 @@ import numpy as np
 from pcdet.datasets import Source
 from pcdet.datasets.scene import within
 from pcdet.evaluation.lidar.as_kitti import KittiStyleMetric
+from pcdet.evaluation.lidar.files import read_evaluated_frames
 from pcdet.evaluation.lidar.metric import evaluate_lidar
 from pcdet.evaluation.lidar.plot import draw_curves
 from pcdet.evaluation.lidar.settings import LidarMetric
+from pcdet.evaluation.report.page import EvaluatedFrames
 from pcdet.evaluation.scorer import Scorer, Scores, register_benchmark
 from pcdet.structures import Boxes
 from pcdet.structures.geometry import Array
@@ -64,6 +66,17 @@ class LidarScorer(Scorer):
             metrics |= kitti_report.metrics()
             table = f"As KITTI objects, all of them easy:\n{kitti_report}\n\n{table}"
         return Scores(metrics, table)
+
+    @classmethod
+    def score_files(cls, labels: Path, predictions: Path, split: Path | None, classes: Sequence[str] | None) -> Scores:
+        """Any labels against any predictions, as `read_evaluated_frames` pairs them."""
+        return cls.score_frames(read_evaluated_frames(labels, predictions, split, classes))
+
+    @staticmethod
+    def score_frames(frames: EvaluatedFrames) -> Scores:
+        """With the default thresholds, and no limit on the range."""
+        report = evaluate_lidar(frames.labels, frames.detections, frames.class_names)
+        return Scores(report.metrics(), str(report))
 
     def _within_range(self, labels: Sequence[Boxes[Array]]) -> tuple[list[Boxes[Array]], int]:
         """Each frame's labels that are in the range, and how many labels of the classes are not."""

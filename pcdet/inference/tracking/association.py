@@ -80,7 +80,7 @@ class Association:
 
         centre_variance = _LEAST_CENTRE_ERROR**2 + _CENTRE_ERROR**2 * seen.boxes[:, 3] * seen.boxes[:, 4]
         log_size = np.log(seen.boxes[:, 3:6])
-        has_velocity = ~np.isnan(seen.boxes[:, 7:]).any(axis=1)
+        has_velocity = ~np.isnan(seen.boxes[:, 7] + seen.boxes[:, 8])
         velocity = np.where(has_velocity[:, None], seen.boxes[:, 7:], 0)
         is_measured = has_velocity & is_over_ground
 

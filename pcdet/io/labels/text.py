@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from pcdet.config.text import read_text
 from pcdet.errors import DataError
 from pcdet.io.cells import (
@@ -25,6 +27,7 @@ from pcdet.io.cells import (
 )
 from pcdet.io.labels.boxes import MAX_BOXES, Label, Labels, as_labels, is_dont_care
 from pcdet.io.rows import MAX_BYTES, Row, with_plain_separators
+from pcdet.structures.geometry import Array
 
 
 def _position_keys(axis: str) -> tuple[str, ...]:
@@ -61,6 +64,7 @@ _CLASS_KEYS = (
 )
 _NOT_A_CLASS = re.compile(r"^$|id$|index|track|frame|score|conf|time")  # in the key of a column
 _TRACK_KEYS = ("trackid", "trackingid", "track", "instanceid", "objectid", "objid")
+_SCORE_KEYS = ("score", "confidence", "conf", "probability")
 _FRAME_KEYS = ("frame", "frameid")
 _UNITS_PER_RADIAN = dict.fromkeys(("rad", "radians"), 1.0) | dict.fromkeys(("deg", "degrees", "°"), 180 / math.pi)
 
@@ -92,6 +96,22 @@ def read_text_labels(path: Path) -> Labels:
     if not header:
         return as_labels(_unnamed_labels(rows), path)
     return as_labels(_named_labels(header, rows, path), path)
+
+
+def read_text_scores(path: Path) -> Array | None:
+    """The score of each of the file's labels, `[N]`, or None if no column of its header is called so."""
+    header, rows = _read_table(path)
+    while header and not header[-1].title:  # the line ends in a separator
+        header = header[:-1]
+    position = _find(header, _SCORE_KEYS)
+    if position is None:
+        return None
+    class_position = _class_position(header, _box_positions(header), path)
+    rows = [_with_a_cell_for_each(row, len(header), class_position) for row in rows]
+    cells = [
+        row._replace(fields=[row.fields[position]]) for row in rows if not is_dont_care(row.fields[class_position])
+    ]
+    return np.array([cell.numbers(names=["the score"])[0] for cell in cells])
 
 
 def has_label_header(path: Path) -> bool:

@@ -208,7 +208,7 @@ class BranchSet:
         detections: Any = {key: values for key, values in frame.items() if key not in self.extra}
         for name, branch in self.extra.items():
             for key, values in branch.fields(frame[name], boxes).items():
-                _check_shape(values, (len(boxes), *values.shape[1:]), f"the field {key} of the branch {name}")
+                _check_shape(values, (boxes.shape[0], *values.shape[1:]), f"the field {key} of the branch {name}")
                 detections = joined(detections, {key: values})
         return detections
 

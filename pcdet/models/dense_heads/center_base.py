@@ -18,7 +18,7 @@ from pcdet.models.dense_heads.branch_set import BranchSet, MakeLayers, Outputs, 
 from pcdet.models.dense_heads.center_nms import CenterNms
 from pcdet.models.dense_heads.center_settings import CenterHeadSettings
 from pcdet.models.layout import Layout
-from pcdet.models.postprocess.selection import Detections, Selected, take
+from pcdet.models.postprocess.selection import Candidates, Detections, Selected, take
 from pcdet.models.targets.centers import Centers, centred_within, decode_centers, find_centers
 from pcdet.models.targets.losses import code_error, code_weights, distance_iou_loss, heatmap_focal_loss, label_boxes
 from pcdet.ops.transfers import constant
@@ -274,8 +274,9 @@ class CenterHeadBase(DenseHead):
         All are `[B, groups, K]`. A group that has fewer than K is filled up with logits of minus infinity.
         """
         by_group = [self.logits_by_frame(self.branches.logits(outputs), predictions) for outputs in predictions.outputs]
-        most = max(logits[0].numel() for logits, _ in by_group)
-        count = min(self.settings.post_processing.max_obj_per_sample, most)
+        count = self.settings.post_processing.max_obj_per_sample
+        if not torch.compiler.is_exporting():
+            count = min(count, max(logits[0].numel() for logits, _ in by_group))
 
         best_logits = []
         rows = []
@@ -283,10 +284,7 @@ class CenterHeadBase(DenseHead):
         first_channel = 0
         for logits, first_rows in by_group:
             classes = logits.shape[2]
-            best, places = logits.flatten(1).topk(min(count, logits[0].numel()))
-            if best.shape[1] < count:
-                places = functional.pad(places, (0, count - best.shape[1]))
-                best = functional.pad(best, (0, count - best.shape[1]), value=-torch.inf)
+            best, places = _top(logits.flatten(1), count)
             best_logits.append(best)
             rows.append(first_rows + places // classes)
             channels.append(first_channel + places % classes)
@@ -303,11 +301,47 @@ class CenterHeadBase(DenseHead):
         is_in_frame = predictions.sites[:, 0] == frames[:, None]
         return logits.where(is_in_frame[..., None], -torch.inf), 0
 
+    def boxes_by_frame(self, boxes: Tensor, predictions: CenterPredictions) -> Tensor:
+        """The boxes of all sites, `[R, 7 or 9]`, as `logits_by_frame` lays the sites out."""
+        return boxes.expand(predictions.batch_size, -1, -1)
+
+    def candidates(self, predictions: CenterPredictions) -> Candidates:
+        """A box for every site and group of classes."""
+        boxes = []
+        logits = []
+        for classes, outputs in zip(self.classes_by_head, predictions.outputs, strict=True):
+            group_boxes = decode_centers(self.branches.codes(outputs), predictions.sites[:, 1:], self.layout)
+            boxes.append(self.boxes_by_frame(group_boxes, predictions))
+            logits.append(self.logits_by_frame(self._logits_of_all_classes(outputs, classes), predictions)[0])
+        return Candidates(torch.cat(boxes, dim=1), torch.cat(logits, dim=1))
+
+    def _logits_of_all_classes(self, outputs: Outputs, classes: list[int]) -> Tensor:
+        """`[R, all classes]`, from the outputs of the group with these `classes`. The others get minus infinity."""
+        group_logits = self.branches.logits(outputs)
+        ruled_out = torch.full_like(group_logits[:, 0], -torch.inf)
+        columns = [ruled_out] * len(self.layout.class_names)
+        for channel, index in enumerate(classes):
+            logits = group_logits[:, channel]
+            if self.branches.extra:
+                labels = torch.full_like(logits, index + 1, dtype=torch.int64)
+                logits = self.rescored_logits(outputs, logits, labels)
+            columns[index] = logits
+        return torch.stack(columns, dim=1)
+
     def rescored_logits(self, outputs: Outputs, logits: Tensor, labels: Tensor) -> Tensor:
         """The `logits: [N]` after the extra branches' corrections. Scores of 0 and 1 get finite ones."""
         scores = self.branches.rescore(outputs, logits.sigmoid(), labels)
         limits = torch.finfo(scores.dtype)
         return scores.clamp(limits.tiny, 1 - limits.eps).logit()
+
+
+def _top(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The `count` highest in each row of `logits: [B, N]` and their places, filled up with -inf at place 0."""
+    length = logits.shape[1]
+    if not torch.compiler.is_exporting() and length >= count:
+        return logits.topk(count)
+    best, places = functional.pad(logits, (0, count), value=-torch.inf).topk(count)
+    return best, places.where(places < length, 0)
 
 
 def _at_objects(values: Tensor, rows: Tensor) -> Tensor:

@@ -6,12 +6,10 @@ from torch import Tensor, nn
 
 from pcdet.models.batch import Batch
 from pcdet.models.component import register
-from pcdet.models.dense_heads.branch_set import Outputs
 from pcdet.models.dense_heads.center_base import CenterHeadBase, CenterPredictions, CenterTargets
 from pcdet.models.layers.blocks import dense_block
 from pcdet.models.layout import Layout
-from pcdet.models.postprocess.selection import Candidates
-from pcdet.models.targets.centers import Centers, decode_centers
+from pcdet.models.targets.centers import Centers
 
 
 @register("DENSE_HEAD")
@@ -69,29 +67,9 @@ class CenterHead(CenterHeadBase):
         first_rows = torch.arange(0, len(logits), by_frame.shape[1], device=logits.device)
         return by_frame, first_rows[:, None]
 
-    def candidates(self, predictions: CenterPredictions) -> Candidates:
-        """A box for every cell and group of classes."""
-        by_frame = (predictions.batch_size, -1)
-        boxes = []
-        logits = []
-        for classes, outputs in zip(self.classes_by_head, predictions.outputs, strict=True):
-            group_boxes = decode_centers(self.branches.codes(outputs), predictions.sites[:, 1:], self.layout)
-            boxes.append(group_boxes.unflatten(0, by_frame))
-            logits.append(self._logits_of_all_classes(outputs, classes).unflatten(0, by_frame))
-        return Candidates(torch.cat(boxes, dim=1), torch.cat(logits, dim=1))
-
-    def _logits_of_all_classes(self, outputs: Outputs, classes: list[int]) -> Tensor:
-        """`[R, all classes]`, from the outputs of the group with these `classes`. The others get minus infinity."""
-        group_logits = self.branches.logits(outputs)
-        ruled_out = torch.full_like(group_logits[:, 0], -torch.inf)
-        columns = [ruled_out] * len(self.layout.class_names)
-        for channel, index in enumerate(classes):
-            logits = group_logits[:, channel]
-            if self.branches.extra:
-                labels = torch.full_like(logits, index + 1, dtype=torch.int64)
-                logits = self.rescored_logits(outputs, logits, labels)
-            columns[index] = logits
-        return torch.stack(columns, dim=1)
+    def boxes_by_frame(self, boxes: Tensor, predictions: CenterPredictions) -> Tensor:
+        """Each frame has its own cells."""
+        return boxes.unflatten(0, (predictions.batch_size, -1))
 
 
 def _as_rows(maps: Tensor) -> Tensor:

@@ -113,6 +113,12 @@ def split_by_frame(fields: Mapping[str, Tensor], is_kept: Tensor, has_nan: Tenso
     Raises:
         FloatingPointError: If `has_nan`.
     """
+    if torch.compiler.is_exporting():  # a graph cannot raise, so it gives all its rows, as NaN
+        fields = {name: _nan_if(has_nan, values) for name, values in fields.items()}
+        return [
+            {name: values[frame][kept] for name, values in fields.items()}
+            for frame, kept in enumerate(is_kept | has_nan)
+        ]
     *counts, nan_flag = torch.cat([is_kept.sum(1), has_nan[None]]).tolist()
     _refuse_nan(nan_flag)
     rows = (~is_kept).flatten().to(torch.uint8).argsort(stable=True)[: sum(counts)]
@@ -179,7 +185,7 @@ def _select_by_fusion(
 
 def _worth_ranking(candidates: Candidates, settings: PostProcessingSettings) -> Candidates:
     """Spares a CPU the sorting of the many candidates that pass the threshold in no frame."""
-    if not candidates.logits.is_cpu:
+    if not candidates.logits.is_cpu or torch.compiler.is_exporting():
         return candidates
     passes = (candidates.logits.amax(2).sigmoid() >= settings.score_thresh).any(0)
     [rows] = passes.nonzero(as_tuple=True)
@@ -203,6 +209,12 @@ def _reported_scores(logits: Tensor, settings: PostProcessingSettings) -> Tensor
     if settings.output_raw_score:
         return logits
     return logits.sigmoid()
+
+
+def _nan_if(has_nan: Tensor, values: Tensor) -> Tensor:
+    if values.is_floating_point():
+        return values.masked_fill(has_nan, torch.nan)
+    return values
 
 
 def _refuse_nan(has_nan: bool) -> None:

@@ -27,8 +27,8 @@ def _intersection_area(a: Tensor, b: Tensor) -> Tensor:
     half_x = b[..., 3:4] / 2
     half_y = b[..., 4:5] / 2
     x0, y0 = _corners_in_frame(a, b)  # the last axis counts a's edges, which run from (x0, y0) to (x1, y1)
-    x1 = x0.roll(-1, -1)
-    y1 = y0.roll(-1, -1)
+    x1 = torch.cat([x0[..., 1:], x0[..., :1]], -1)
+    y1 = torch.cat([y0[..., 1:], y0[..., :1]], -1)
 
     # The part of each edge that lies within b's span of y.
     from_y = y0.clamp(-half_y, half_y)
@@ -95,19 +95,29 @@ def _choose_greedily(suppresses: Array) -> Array:
 
 
 def _suppression_matrix(boxes: Tensor, threshold: float) -> Tensor:
-    """`[N, N]` bool: whether box i, if it is kept, suppresses the later box j."""
+    """bool `[N, N]`: whether a box would suppress a later one."""
+    suppresses = boxes.new_zeros(len(boxes), len(boxes), dtype=torch.bool)
+    for pairs in nearby_pairs(boxes).split(_PAIRS_AT_ONCE):
+        better, worse = pairs.unbind(1)
+        suppresses[better, worse] = overlaps_too_much(boxes[better], boxes[worse], threshold)
+    return suppresses
+
+
+def nearby_pairs(boxes: Tensor) -> Tensor:
+    """`[P, 2]`: the rows, the earlier first, of the boxes `[N, 7]` whose circumscribed circles meet."""
     x = boxes[:, 0]
     y = boxes[:, 1]
     radius = boxes[:, 3:5].norm(dim=1) / 2
-    circles_meet = torch.hypot(x[:, None] - x, y[:, None] - y) <= radius[:, None] + radius
-    better, worse = circles_meet.triu(1).nonzero().unbind(1)
+    circles_meet = (x[:, None] - x).square() + (y[:, None] - y).square() <= (radius[:, None] + radius).square()
+    rows = torch.arange(boxes.shape[0], device=boxes.device)
+    return (circles_meet & (rows[:, None] < rows)).nonzero()
 
-    intersection = intersection_area(boxes[better, None], boxes[worse, None])[:, 0]
-    area = boxes[:, 3] * boxes[:, 4]
-    union = area[better] + area[worse] - intersection
-    suppresses = torch.zeros_like(circles_meet)
-    suppresses[better, worse] = intersection > threshold * union
-    return suppresses
+
+def overlaps_too_much(better: Tensor, worse: Tensor, threshold: float) -> Tensor:
+    """bool `[P]`: whether the IoU of each pair of footprints, `[P, 7]` twice, is above the threshold."""
+    intersection = _intersection_area(better, worse)
+    union = better[:, 3] * better[:, 4] + worse[:, 3] * worse[:, 4] - intersection
+    return intersection > threshold * union
 
 
 def points_in_boxes(points: Tensor, boxes: Tensor, margin: float) -> Tensor:

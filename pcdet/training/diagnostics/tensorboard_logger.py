@@ -53,10 +53,14 @@ class TensorBoardLogger:
             picture = {"tag": f"val/{path.stem}", "image": image}
             self._write_event(step=step, summary=summary_pb2.Summary(value=[picture]))
 
-    def close(self) -> None:
+    def flush(self) -> None:
         """Write what is still waiting."""
         if self._records is not None:
             self._records.flush()
+
+    def close(self) -> None:
+        """The file is not held open, so this only flushes."""
+        self.flush()
 
     def _write_event(self, **fields: Any) -> None:
         if self._records is None:

@@ -1,0 +1,1 @@
+"""`report.html`: what a detector got wrong, whichever benchmark scored it."""
