@@ -274,6 +274,15 @@ def test_detecting_in_one_scan(scenes, clean_run, tmp_path, monkeypatch, page, c
     assert boxes.shape == (10, 7)
 
 
+def test_tracking(scenes, clean_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    content = torch.load(clean_run.output / "ckpt" / "best.pth")
+    torch.save(content | {"thresholds": {"Car": 0.0}}, "best.pth")
+    shutil.copy(scenes / "training" / "velodyne" / "000008.bin", "scan.bin")
+    names = runpy.run_path(save("docs/tracking.md", "tracker.update", tmp_path / "follow.py"))
+    assert names["tracks"].track_ids.tolist() == list(range(1, 11))
+
+
 @pytest.mark.filterwarnings("ignore::pcdet.inference.UnfamiliarScanWarning")
 def test_predicting_with_a_camera(coloured_cars, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -13,9 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--layout",
-        choices=("kitti", "nuscenes", "custom", "cameras"),
+        choices=("kitti", "nuscenes", "custom", "cameras", "bag"),
         default="kitti",
-        help="the data set whose files are imitated; cameras has images of red and blue cars (default: %(default)s)",
+        help="the data set whose files are imitated; cameras has images of red and blue cars, and bag is "
+        "one drive as a ROS 2 recording (default: %(default)s)",
     )
     parser.add_argument(
         "--train", type=at_least(1), default=240, metavar="N", help="training frames (default: %(default)s)"
@@ -30,7 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Write the data set."""
-    from pcdet.datasets.simulated import camera_layout, custom_layout, kitti_layout, nuscenes_layout
+    from pcdet.datasets.simulated import bag_layout, camera_layout, custom_layout, kitti_layout, nuscenes_layout
 
-    layouts = {"kitti": kitti_layout, "nuscenes": nuscenes_layout, "custom": custom_layout, "cameras": camera_layout}
+    layouts = {
+        "kitti": kitti_layout,
+        "nuscenes": nuscenes_layout,
+        "custom": custom_layout,
+        "cameras": camera_layout,
+        "bag": bag_layout,
+    }
     layouts[args.layout].write_dataset(args.folder, args.train, args.val, args.seed)

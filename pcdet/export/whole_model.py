@@ -14,7 +14,7 @@ from pcdet.export.metadata import add_metadata, made_up_scans
 from pcdet.export.onnx_model import TOLERANCE
 from pcdet.export.tracing import trace
 from pcdet.inference import Cloud, Prediction, Predictor
-from pcdet.inference.exported import NETWORK_INPUT, NETWORK_OUTPUTS, open_session
+from pcdet.inference.exported import NETWORK_INPUT, NETWORK_OUTPUTS, OUTER_STAGES, open_session
 from pcdet.io.atomic import write_bytes
 from pcdet.structures.geometry import Array, wrap_angle
 
@@ -85,7 +85,7 @@ def _join(first: Any, middle: Any, last: Any) -> Any:
     """The stages' inputs and outputs already have each other's names."""
     import onnx
 
-    stages = _with_prefix(first.graph, "scan/"), middle.graph, _with_prefix(last.graph, "result/")
+    stages = _with_prefix(first.graph, OUTER_STAGES[0]), middle.graph, _with_prefix(last.graph, OUTER_STAGES[1])
     nodes = [node for stage in stages for node in stage.node]
     constants = [constant for stage in stages for constant in stage.initializer]
     outputs = [*last.graph.output, *middle.graph.output[1:]]

@@ -19,6 +19,7 @@ METADATA_KEY = "pcdet"
 # The tensors inside the file at which a scan is in the model's frame, and at which the boxes still are.
 NETWORK_INPUT = "model_points"
 NETWORK_OUTPUTS = ("model_boxes", "scores", "labels")
+OUTER_STAGES = ("scan/", "result/")  # how the names of the tensors before and after those begin
 
 _NETWORK = "onnx_network"  # its key in what `read_model_file` gives
 
@@ -49,9 +50,20 @@ def read_model_file(path: Path) -> dict[str, Any]:
             raise CheckpointError("the file is from a later pcdet", path=path, fix="upgrade pcdet")
         if not metadata.get("end_to_end"):
             raise CheckpointError("the file ends before NMS, and takes no raw scan", path=path, fix=fix)
-        network = onnx.utils.Extractor(model).extract_model([NETWORK_INPUT], list(NETWORK_OUTPUTS))
         stored = {key: metadata[key] for key in ("config", "scans", "thresholds", "scan_profile")}
-        return stored | {_NETWORK: network.SerializeToString()}
+        return stored | {_NETWORK: _network_of(model)}
+
+
+def _network_of(model: Any) -> bytes:
+    """Cut the first and the last stage off an `onnx.ModelProto`."""
+    graph = model.graph
+    for position, node in reversed(list(enumerate(graph.node))):
+        if any(name.startswith(OUTER_STAGES) for name in (*node.input, *node.output)):
+            del graph.node[position]
+    values = {value.name: value for value in (*graph.value_info, *graph.output)}
+    graph.input[0].CopyFrom(values[NETWORK_INPUT])
+    graph.output[0].CopyFrom(values[NETWORK_OUTPUTS[0]])
+    return model.SerializeToString()
 
 
 def open_session(content: bytes) -> Any:

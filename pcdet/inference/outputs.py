@@ -8,11 +8,17 @@ from pcdet.errors import PcdetError
 from pcdet.inference.prelabels import PrelabelWriter
 from pcdet.inference.scan_sequences import Scan
 from pcdet.inference.writers import JsonWriter, is_prediction
-from pcdet.io.ros.bag_writer import DetectionBag
+from pcdet.io.ros.bag_writer import BagWriter
 from pcdet.io.ros.clouds import stamp_of
+from pcdet.io.ros.detections import detections_message, markers_message
 from pcdet.io.ros.recordings import is_recording
 from pcdet.structures import Boxes
 from pcdet.structures.geometry import Array
+
+_TOPICS = {
+    "/pcdet/detections": ("vision_msgs/msg/Detection3DArray", detections_message),
+    "/pcdet/markers": ("visualization_msgs/msg/MarkerArray", markers_message),
+}
 
 
 class Output(Protocol):
@@ -75,11 +81,13 @@ class BagOutput:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._bag = DetectionBag(folder)
+        self._bag = BagWriter(folder, {topic: kind for topic, (kind, _) in _TOPICS.items()})
 
     def write(self, objects: Boxes[Array], scan: Scan) -> None:
         """Add one cloud's messages."""
-        self._bag.write(objects, scan.message.header.frame_id, stamp_of(scan.message), scan.recorded_at)
+        for topic, (_, spell) in _TOPICS.items():
+            fields = spell(objects, scan.message.header.frame_id, stamp_of(scan.message))
+            self._bag.write(topic, fields, scan.recorded_at)
 
     def close(self) -> None:
         """Complete the bag."""

@@ -85,9 +85,12 @@ class Validator:
         if ranks.is_main:
             metrics = self._score(detections, epoch)
             scalars = {f"val/{name}": value for name, value in metrics.items()}
+            is_scored = bool(metrics) and self._evaluator.source.labelled
+            if is_scored:
+                scalars[f"val/{self._evaluator.scorer.headline_name}"] = self._evaluator.scorer.headline(metrics)
             tensorboard.add(scalars | self._recorder.counters(), step)
             tensorboard.add_pictures(self._folder(epoch), step)
-            if metrics and self._evaluator.source.labelled:
+            if is_scored:
                 tensorboard.flush()
                 self._report(detections, epoch)
             self._recorder.set_context(Progress(step, waiting=ranks.world_size > 1))

@@ -3,7 +3,7 @@
 import onnxruntime
 import pytest
 
-from harness.runs import BEVFUSION, drives_experiment, pcdet, tiny_experiment
+from harness.runs import BEVFUSION, ROOT, drives_experiment, tiny_experiment
 from pcdet.errors import PcdetError
 from pcdet.export.onnx_model import export_onnx
 
@@ -23,10 +23,10 @@ def test_dynamic_pillars_with_a_centre_head_are_exported_and_a_wrong_file_is_not
     assert [path.name for path in tmp_path.iterdir()] == ["a.onnx"]
 
 
-def test_a_sparse_model_says_why_it_cannot_be_exported(clean_run, tmp_path):
-    result = pcdet("export", "--ckpt", clean_run.output / "ckpt" / "best.pth", "--out", tmp_path / "a.onnx")
-    assert result.status == 1
-    assert "ONNX has no operator for those" in result.output
+def test_a_second_stage_is_refused(tmp_path):
+    experiment = tiny_experiment("", ROOT / "cfgs/kitti_models/second_iou.yaml")
+    with pytest.raises(PcdetError, match="second stage"):
+        export_onnx(experiment.build_model(), experiment, [], tmp_path / "a.onnx")
 
 
 def test_a_model_with_cameras_is_refused(tmp_path):

@@ -4,6 +4,7 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness.runs import ROOT, same_tensors
 from harness.shrunk import KINDS, SHIPPED, name_of, shrunk
@@ -88,6 +89,17 @@ def test_no_2d_detection_a_missing_image_and_no_camera(path):
                 assert len(model.eval()(batch)[0]) == len(frames)
 
 
+class ProductsInFloat32(TorchDispatchMode):
+    """bfloat16 products as hardware has them, summed in float32 and rounded. Most CPUs take minutes to emulate that."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        is_product = function.overloadpacket.__name__ in ("convolution", "mm", "addmm", "bmm")
+        if not is_product or any(value.dtype != torch.bfloat16 for value in args if torch.is_tensor(value)):
+            return function(*args, **(kwargs or {}))
+        widened = [value.float() if torch.is_tensor(value) else value for value in args]
+        return function(*widened, **(kwargs or {})).bfloat16()
+
+
 @every_model
 @pytest.mark.long
 def test_half_precision_gives_about_the_same_loss_and_detects(path):
@@ -96,11 +108,11 @@ def test_half_precision_gives_about_the_same_loss_and_detects(path):
     losses = []
     for enabled in (False, True):
         torch.manual_seed(0)
-        with torch.autocast("cpu", enabled=enabled):
+        with torch.autocast("cpu", enabled=enabled), ProductsInFloat32():
             _, terms, _ = model(batch)
         losses.append(terms.get("rpn_loss", terms.get("point_loss")))
     assert losses[1].item() == pytest.approx(losses[0].item(), rel=0.2)
-    with torch.autocast("cpu"), torch.no_grad():
+    with torch.autocast("cpu"), ProductsInFloat32(), torch.no_grad():
         assert [frame["pred_boxes"].dtype for frame in model.eval()(batch)[0]] == [torch.float32] * 2
 
 

@@ -1,20 +1,15 @@
-"""Writes detections into a ROS 2 bag."""
+"""Writes a ROS 2 bag, from messages that are given as nested dictionaries."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pcdet.errors import PcdetError, import_extra
-from pcdet.io.ros.detections import Fields, detections_message, markers_message
+from pcdet.io.ros.detections import Fields
 from pcdet.io.ros.recordings import message_types
-from pcdet.structures import Boxes
-from pcdet.structures.geometry import Array
 
-_TOPICS = {
-    "/pcdet/detections": ("vision_msgs/msg/Detection3DArray", detections_message),
-    "/pcdet/markers": ("visualization_msgs/msg/MarkerArray", markers_message),
-}
 _METADATA_VERSION = 8  # the older of the two that `rosbags` writes
 _VISION_MESSAGES = {
     "ObjectHypothesis": "string class_id\nfloat64 score",
@@ -26,14 +21,18 @@ _VISION_MESSAGES = {
 _ZEROS = {"string": "", "bool": False, "float32": 0.0, "float64": 0.0}  # and 0 for the integers
 
 
-class DetectionBag:
-    """A new bag with the topics `/pcdet/detections` and `/pcdet/markers`. It is complete after `close`.
+class BagWriter:
+    """A new bag, which is complete after `close`.
+
+    Args:
+        folder: The bag's.
+        topics: The message type of each topic: a standard one, or `vision_msgs/msg/Detection3DArray`.
 
     Raises:
         PcdetError: If the folder exists.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, topics: Mapping[str, str]) -> None:
         rosbag2 = import_extra("rosbags.rosbag2", "ros", "writing a bag")
         if folder.exists():
             raise PcdetError(
@@ -46,15 +45,14 @@ class DetectionBag:
         except OSError as error:
             raise PcdetError(f"cannot write ({error.strerror})", path=folder, fix="choose another --out") from error
         self._connections = {
-            topic: self._writer.add_connection(topic, kind, typestore=self._types)
-            for topic, (kind, _) in _TOPICS.items()
+            topic: self._writer.add_connection(topic, kind, typestore=self._types) for topic, kind in topics.items()
         }
 
-    def write(self, objects: Boxes[Array], frame_id: str, stamp: int, recorded_at: int) -> None:
-        """Add one cloud's detections, with that cloud's header and its time of recording, both in nanoseconds."""
-        for topic, (kind, spell) in _TOPICS.items():
-            message = self._message(kind, spell(objects, frame_id, stamp))
-            self._writer.write(self._connections[topic], recorded_at, self._types.serialize_cdr(message, kind))
+    def write(self, topic: str, fields: Fields, recorded_at: int) -> None:
+        """Add a message, with its time of recording in nanoseconds."""
+        connection = self._connections[topic]
+        message = self._message(connection.msgtype, fields)
+        self._writer.write(connection, recorded_at, self._types.serialize_cdr(message, connection.msgtype))
 
     def close(self) -> None:
         """Write the bag's index and metadata."""
@@ -74,4 +72,6 @@ class DetectionBag:
         element, length = detail
         if element[0].name == "NAME":
             return [self._value(element, item) for item in given or []]
+        if given is not None:
+            return given
         return np.zeros(length if shape.name == "ARRAY" else 0, element[1][0])

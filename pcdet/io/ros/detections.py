@@ -40,7 +40,7 @@ def detections_message(objects: "Boxes[Array] | NamedTuple", frame_id: str, stam
     Returns:
         The message's fields, for `rosidl_runtime_py.set_message_fields`.
     """
-    header = _header(frame_id, stamp)
+    header = header_fields(frame_id, stamp)
     detections = []
     for found in _each(objects):
         result = {"hypothesis": {"class_id": found.name, "score": found.score}, "pose": {"pose": found.pose}}
@@ -60,7 +60,7 @@ def markers_message(objects: "Boxes[Array] | NamedTuple", frame_id: str, stamp: 
     Returns:
         The message's fields. Its first marker deletes those of the cloud before.
     """
-    header = _header(frame_id, stamp)
+    header = header_fields(frame_id, stamp)
     markers: list[Fields] = [{"header": header, "action": _DELETE_ALL}]
     for number, found in enumerate(_each(objects)):
         shade = int(found.track_id) if found.track_id.isdecimal() else zlib.crc32(found.name.encode()) % 1000
@@ -76,7 +76,8 @@ def markers_message(objects: "Boxes[Array] | NamedTuple", frame_id: str, stamp: 
     return {"markers": markers}
 
 
-def _header(frame_id: str, stamp: int) -> Fields:
+def header_fields(frame_id: str, stamp: int) -> Fields:
+    """A `std_msgs/Header`, for a `stamp` in nanoseconds."""
     seconds, nanoseconds = divmod(int(stamp), NANOSECONDS)
     return {"stamp": {"sec": seconds, "nanosec": nanoseconds}, "frame_id": frame_id}
 
