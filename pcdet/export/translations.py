@@ -1,5 +1,8 @@
 """ONNX for the few operators of a traced graph that torch's exporter lacks, or makes slow. It needs `onnxscript`."""
 
+# A script is compiled to ONNX, where operators mean other things than their annotations say.
+# mypy: disable-error-code="arg-type, assignment, operator, return-value, type-var"
+
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any

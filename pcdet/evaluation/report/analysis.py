@@ -116,7 +116,7 @@ class Analysis:
             "the opposite heading": is_right & (turn > np.pi / 2),
         }
         first_reasons = np.select(list(reasons.values()), list(reasons), "")
-        return [Suspect(row, first_reasons[row]) for row in np.flatnonzero(is_confident & (first_reasons != ""))]
+        return [Suspect(int(row), first_reasons[row]) for row in np.flatnonzero(is_confident & (first_reasons != ""))]
 
 
 def analyse(labels: Sequence[Boxes[Array]], detections: Sequence[Boxes[Array]], class_names: Sequence[str]) -> Analysis:

@@ -30,7 +30,7 @@ def line_chart(title: str, lines: Mapping[str, Array], x_name: str, bounds: Arra
     if bounds is None:
         everything = np.concatenate(list(lines.values()))
         bounds = np.array([everything.min(0).clip(max=0), everything.max(0)])
-    x_ticks, y_ticks = (MaxNLocator(5).tick_values(low, max(high, low + 1e-6)) for low, high in bounds.T)
+    x_ticks, y_ticks = (np.array(MaxNLocator(5).tick_values(low, max(high, low + 1e-6))) for low, high in bounds.T)
 
     def x_of(values: Array) -> Array:
         return np.interp(values, x_ticks[[0, -1]], _PLOT_X).round(1)

@@ -119,7 +119,7 @@ def _confusion(analysis: Analysis) -> Iterator[Element]:
     counts = analysis.confusion()
     classes = len(analysis.class_names)
     totals = np.vstack([counts[:classes].sum(1, keepdims=True).repeat(classes + 1, 1), *[counts.sum(0)] * 2])
-    rows = []
+    rows: list[list[Content]] = []
     for row, title in enumerate([*analysis.class_names, "(other labels)", "(background)"]):
         cells = [
             shaded_cell(f"{count:,}", count / max(1, totals[row, column]), is_good=row == column < classes)
