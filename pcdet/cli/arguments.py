@@ -129,7 +129,11 @@ def add_predictor_arguments(parser: argparse.ArgumentParser, default_threshold: 
         return float(text)
 
     parser.add_argument(
-        "--ckpt", type=Path, required=required, metavar="FILE", help="a checkpoint of pcdet, or with --cfg of OpenPCDet"
+        "--ckpt",
+        type=Path,
+        required=required,
+        metavar="FILE",
+        help="a checkpoint of pcdet or OpenPCDet, or an ONNX file of `export --end_to_end`",
     )
     parser.add_argument(
         "--score_threshold",
@@ -146,6 +150,11 @@ def add_predictor_arguments(parser: argparse.ArgumentParser, default_threshold: 
         help="the type in which the layers compute; the half ones are meant for a GPU (default: %(default)s)",
     )
 
+    add_scan_arguments(parser)
+
+
+def add_scan_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that replace the keys of DATA_CONFIG.SCANS."""
     group = parser.add_argument_group("for scans unlike the training data")
     group.add_argument(
         "--origin", type=float, nargs=3, metavar=("X", "Y", "Z"), help="subtracted from points, and added to boxes"
@@ -158,6 +167,43 @@ def add_predictor_arguments(parser: argparse.ArgumentParser, default_threshold: 
     group.add_argument("--unit", choices=METRES_PER_UNIT, help="that of the scans' coordinates, and so of the boxes")
     group.add_argument(
         "--rotation", type=float, nargs=3, metavar=("ROLL", "PITCH", "YAW"), help="of a tilted sensor, in radians"
+    )
+
+
+def add_topic_argument(parser: argparse._ActionsContainer) -> None:
+    """Add `--topic`."""
+    parser.add_argument("--topic", metavar="NAME", help="that of the clouds (default: the only one)")
+
+
+def add_recording_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags for running a model on a ROS recording."""
+    group = parser.add_argument_group("for ROS recordings")
+    add_topic_argument(group)
+    group.add_argument(
+        "--mounting",
+        choices=("tf_static", "config"),
+        help="where the sensor's rotation is taken from (default: /tf_static, unless the model was trained on your own "
+        "data or --rotation is given)",
+    )
+
+
+def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that tell a tracker when and where the scans were taken."""
+
+    def seconds(text: str) -> float:
+        if not 0 < float(text) < float("inf"):
+            raise argparse.ArgumentTypeError("give a positive number of seconds")
+        return float(text)
+
+    group = parser.add_argument_group("for tracking")
+    group.add_argument(
+        "--poses", type=Path, metavar="FILE", help="the sensor's pose for each scan, in KITTI's or TUM's form"
+    )
+    group.add_argument(
+        "--period",
+        type=seconds,
+        metavar="SECONDS",
+        help="the time between scans (default: by the poses' times or the clouds' stamps, or else 0.1)",
     )
 
 
