@@ -181,11 +181,13 @@ def test_a_benchmark_that_cannot_score_the_data_is_refused_before_training(runne
     ("flags", "message"),
     [
         (["--metric", "nuscene"], "--metric: no benchmark is named nuscene (did you mean nuscenes?)"),
-        (["--metric", "lidar"], "has no format for result files"),
+        (["--metric", "plain"], "has no format for result files"),
+        (["--metric", "kitti", "--report", "a.html"], "--report is for --metric lidar"),
         (["--metric", "nuscenes", "--classes", "car"], "leave out --classes"),
     ],
 )
 def test_result_files_need_a_benchmark_that_can_read_them(tmp_path, flags, message):
+    register_benchmark("plain")(type("Plain", (Scorer,), {"headline_name": "AP"}))
     result = pcdet("evaluate", "--labels", tmp_path, "--predictions", tmp_path, *flags)
     assert result.status == 1
     assert message in result.output

@@ -31,7 +31,9 @@ def scan(scenes):
 
 def untrained(config, scan, point_range="[0, -6.4, -3, 12.8, 6.4, 1]"):
     """With BatchNorm fitted to the scan, so that the input reaches the scores."""
-    experiment = tiny_experiment("", config, DATA_CONFIG__POINT_CLOUD_RANGE=point_range)
+    experiment = tiny_experiment(
+        "", config, DATA_CONFIG__POINT_CLOUD_RANGE=point_range, MODEL__POST_PROCESSING__SCORE_THRESH=0.01
+    )
     model = experiment.build_model()
     for layer in model.modules():
         if hasattr(layer, "running_mean"):
@@ -41,7 +43,11 @@ def untrained(config, scan, point_range="[0, -6.4, -3, 12.8, 6.4, 1]"):
         model.first_stage(
             collate([experiment.pipelines[False](scene, np.random.default_rng(0))], model.layout.class_names)
         )
-    return Predictor(experiment, {"model_state": model.state_dict()}, Path("a.pth"), torch.device("cpu"))
+    state = model.state_dict()
+    for name in state:
+        if name.endswith("running_var"):  # or a channel that was constant would amplify any other scan without bound
+            state[name] = state[name] + state[name].mean()
+    return Predictor(experiment, {"model_state": state}, Path("a.pth"), torch.device("cpu"))
 
 
 def run(content, **inputs):

@@ -109,7 +109,8 @@ def test_every_form_of_a_scan_alone_and_in_a_list(predictor, own_data):
     records = np.rec.fromarrays([*padded.T[::-1], np.full(len(padded), "a")], names="Intensity,z,y,x,note")
     forms = [file, predictor.read(file), padded.reshape(8, -1, 4), records, records.reshape(8, -1), points[:0]]
     expected = predictor(points.tolist())
-    *found, empty = predictor(forms)
+    with pytest.warns(UnfamiliarScanWarning, match="0 points"):
+        *found, empty = predictor(forms)
     assert len(empty.boxes) == 0
     assert predictor([]) == []
     for prediction in [*found, predictor(records)]:

@@ -17,7 +17,15 @@ from pcdet.ops.probe import as_tensors
 OPERATORS = declared_operators()
 WITH_A_CPU_KERNEL = [name for name, operator in OPERATORS.items() if "cpu" in operator.implementations]
 WITH_A_FAKE = [name for name, operator in OPERATORS.items() if operator._torch_operator]
-HELPERS = {"keys_within", "keys_under_taps", "distinct_keys", "in_frame", "squared_distances"}  # no operators
+HELPERS = {
+    "nearby_pairs",
+    "overlaps_too_much",
+    "keys_within",
+    "keys_under_taps",
+    "distinct_keys",
+    "in_frame",
+    "squared_distances",
+}  # no operators
 
 
 def test_every_reference_is_declared():

@@ -108,10 +108,14 @@ def read_text_scores(path: Path) -> Array | None:
         return None
     class_position = _class_position(header, _box_positions(header), path)
     rows = [_with_a_cell_for_each(row, len(header), class_position) for row in rows]
-    cells = [
-        row._replace(fields=[row.fields[position]]) for row in rows if not is_dont_care(row.fields[class_position])
-    ]
-    return np.array([cell.numbers(names=["the score"])[0] for cell in cells])
+    scores = []
+    for row in rows:
+        score = as_number(row.fields[position])
+        if score is None or not math.isfinite(score):
+            raise row.error(f"the score is {row.fields[position]!r:.40}, which is not a finite number", "correct it")
+        if not is_dont_care(row.fields[class_position]):
+            scores.append(score)
+    return np.array(scores)
 
 
 def has_label_header(path: Path) -> bool:
