@@ -11,6 +11,7 @@ import numpy as np
 
 from pcdet.checks.subsampling import spread_over, thin
 from pcdet.datasets import DataSettings, Source
+from pcdet.datasets.kitti.source import KittiSettings
 from pcdet.datasets.scene import finite_points, within
 from pcdet.errors import DataError
 from pcdet.structures.geometry import Array
@@ -83,7 +84,8 @@ def differences(points: Array, profile: Profile, settings: DataSettings) -> Iter
 
     Args:
         points: Finite `[N, C]`, in the model's frame.
-        profile: That of the training data. If it is empty, as for OpenPCDet's checkpoints, only the range counts.
+        profile: That of the training data. If it is empty, as for OpenPCDet's checkpoints, only the range
+            counts, and for KITTI the intensity.
         settings: The model's DATA_CONFIG.
     """
     scan = _statistics(points, settings)
@@ -105,6 +107,9 @@ def differences(points: Array, profile: Profile, settings: DataSettings) -> Iter
         problem = f"nine tenths of its intensities are up to {scan['intensity']:.3g}"
         problem += f", {_in_training(profile, 'intensity')}"
         yield Difference(problem, "give the sensor's range with --intensity_range")
+    if not profile and isinstance(settings, KittiSettings) and scan.get("intensity", 0) > _INTENSITY_FACTOR:
+        problem = f"nine tenths of its intensities are up to {scan['intensity']:.3g}, and KITTI's end at 1"
+        yield Difference(problem, "if the model was trained on KITTI, give the sensor's range with --intensity_range")
 
     if _is_outside(scan, profile, "points", factor=_POINTS_FACTOR):
         problem = f"it has {scan['points']:,.0f} points, {_in_training(profile, 'points')}"

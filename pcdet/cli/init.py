@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--encoder",
         choices=("voxels", "pillars"),
         default="voxels",
-        help="how points are grouped; only pillars can be exported to ONNX (default: %(default)s)",
+        help="how points are grouped (default: %(default)s)",
     )
     parser.add_argument(
         "--classes", nargs="+", metavar="NAME", help="the classes to detect (default: every name in the labels)"

@@ -8,11 +8,12 @@ from unittest.mock import MagicMock
 import numpy as np
 import pypcd4
 import pytest
+import torch
 from rosbags.highlevel import AnyReader
 from scipy.spatial.transform import Rotation
 
 from harness.bags import PERIOD, START, as_records, cloud_message, write_recording
-from harness.runs import ROOT, pcdet
+from harness.runs import ROOT, TINY, pcdet, tiny_experiment
 from pcdet.datasets.custom.project import read_project
 from pcdet.inference import Predictor
 from pcdet.io.ros.clouds import stamp_of
@@ -127,3 +128,11 @@ def test_the_example_node_publishes_tracks(predictor, points, monkeypatch):
         assert json.loads(json.dumps(published)) == published  # only Python's own types
         assert published["detections"][0]["id"] == "1"
         assert published["detections"][0]["bbox"]["center"]["position"]["x"] == predictor(points).boxes[0, 0]
+
+
+def test_a_kitti_checkpoint_without_a_profile_notices_a_drivers_intensities(points, tmp_path):
+    experiment = tiny_experiment("")
+    torch.save({"model_state": experiment.build_model().state_dict()}, tmp_path / "a.pth")
+    command = "predict", write_recording(tmp_path / "drive.bag", [points]), "--cfg", TINY, "--ckpt", tmp_path / "a.pth"
+    assert "KITTI's end at 1" in pcdet(*command, "--out", tmp_path).output
+    assert "warning" not in pcdet(*command, "--out", tmp_path, "--intensity_range", 0, 255).output

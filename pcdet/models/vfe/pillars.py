@@ -161,7 +161,7 @@ class DynPillarVFE(PillarEncoder):
         super().__init__(settings, layout.needing_grid(type(self).__name__).replace(depth_for=_one_cell))
 
     def group(self, batch: Batch) -> Pillars:
-        # An exported model is given its points sorted, since a graph cannot size a tensor by a value that it reads.
+        # An exported file without its ends is given its points sorted.
         sorted_points = cast(dict[str, Any], batch).get("sorted_points")
         if sorted_points is None:
             sorted_points = self.sort(batch["points"])
