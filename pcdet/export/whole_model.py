@@ -177,7 +177,9 @@ def _distances_to_nearest(these: Prediction, others: Prediction, scale: float) -
     """For each of `these` boxes whose score ties with no other, its largest difference from its closest partner."""
     is_distinct = (np.abs(these.scores[:, None] - these.scores) < _TIE).sum(1) == 1
     boxes, names, scores = (values[is_distinct] for values in these)
+    if len(boxes) == 0 or len(others.boxes) == 0:  # for an empty scan, a predictor's boxes lack any velocities
+        return np.full(len(boxes), np.inf)
     differences = (boxes[:, None] - others.boxes) * scale
     differences[..., 6] = wrap_angle(boxes[:, None, 6] - others.boxes[:, 6])
     distances = np.maximum(np.abs(differences).max(2), np.abs(scores[:, None] - others.scores))
-    return np.where(names[:, None] == others.names, distances, np.inf).min(1, initial=np.inf)
+    return np.where(names[:, None] == others.names, distances, np.inf).min(1)
