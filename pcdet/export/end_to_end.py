@@ -15,16 +15,15 @@ from pcdet.datasets.sequences.merging import LONGEST_LAG
 from pcdet.datasets.transforms.processors import Grid, RangeMask, Shuffle, scattering_keys
 from pcdet.errors import PcdetError
 from pcdet.export.graph import check_exportable
+from pcdet.io.scans.cloud import LARGEST_IN_FLOAT32
 from pcdet.models import Batch, Detector
 from pcdet.ops.voxels import voxelize
 from pcdet.structures.geometry import wrap_angle
 
-_LARGEST_IN_FLOAT32 = 8192  # metres; up to there, float32 keeps millimetres
-
 
 def coordinate_type(scans: ScanSettings) -> torch.dtype:
     """That of the file's points and boxes. Scans that may be in a map's coordinates need float64."""
-    if scans.origin == "each_scan" or max(map(abs, scans.origin)) > _LARGEST_IN_FLOAT32:
+    if scans.origin == "each_scan" or max(map(abs, scans.origin)) > LARGEST_IN_FLOAT32:
         return torch.float64
     return torch.float32
 

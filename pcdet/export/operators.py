@@ -52,7 +52,7 @@ def output_keys(keys: Tensor, shape: Shape, window: Window) -> Tensor:
         _positions(keys, shape), window.output_shape(shape), *window, strict=True
     ):
         span = dilation * (kernel - 1) + 1
-        outputs = _quotient(position + padding, stride) - torch.arange(math.ceil(span / stride))
+        outputs = (position + padding) // stride - torch.arange(math.ceil(span / stride))
         offsets = position + padding - outputs * stride
         is_valid = (outputs >= 0) & (outputs < size) & (offsets < span) & (offsets.fmod(dilation) == 0)
         candidates = (candidates[:, :, None] * size + outputs[:, None]).flatten(1)
@@ -93,8 +93,8 @@ def _search(keys: Tensor, wanted: Tensor, cells: int) -> tuple[Tensor, Tensor]:
     """
     steps = max(0, math.ceil(math.log2(cells / _MOST_BLOCKS)))
     block = 1 << steps
-    counts = keys.new_zeros(cells // block + 2).scatter_add(0, _quotient(keys, block) + 1, torch.ones_like(keys))
-    cursor = _at(counts.cumsum(0), _quotient(wanted.clamp(0, cells), block))
+    counts = keys.new_zeros(cells // block + 2).scatter_add(0, keys // block + 1, torch.ones_like(keys))
+    cursor = _at(counts.cumsum(0), wanted.clamp(0, cells) // block)
     padded = torch.cat([keys, keys.new_full((block,), _PAST_ALL_KEYS)])
     for step in reversed(range(steps)):
         is_below = _at(padded, cursor + ((1 << step) - 1)) < wanted
@@ -145,13 +145,8 @@ def _fake_survivors(is_box: Tensor, better: Tensor, worse: Tensor) -> Tensor:
 
 def _positions(keys: Tensor, shape: Shape) -> list[Tensor]:
     """z, y and x, each `[N, 1]`."""
-    lines = _quotient(keys[:, None], shape[2])
-    return [_quotient(lines, shape[1]), lines.fmod(shape[1]), keys[:, None].fmod(shape[2])]
-
-
-def _quotient(values: Tensor, divisor: int) -> Tensor:
-    """Of integers that are not negative."""
-    return values // divisor
+    lines = keys[:, None] // shape[2]
+    return [lines // shape[1], lines.fmod(shape[1]), keys[:, None].fmod(shape[2])]
 
 
 def _at(values: Tensor, rows: Tensor) -> Tensor:

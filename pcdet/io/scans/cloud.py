@@ -10,6 +10,7 @@ from pcdet.errors import DataError
 from pcdet.structures.geometry import Array
 
 MAX_COLUMNS = 1024
+LARGEST_IN_FLOAT32 = 8192  # metres; up to there, float32 keeps millimetres
 NUMERIC_KINDS = "fiu"  # of numpy's types: floats, integers and unsigned integers
 
 FieldNames = Mapping[str, str | int]  # for x, y, z or a feature: its name in the file, or its column counted from 1

@@ -5,9 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from pcdet.io.atomic import write_bytes
-from pcdet.io.scans.cloud import Cloud
-
-_LARGEST_IN_FLOAT32 = 8192  # metres; up to there, float32 keeps millimetres
+from pcdet.io.scans.cloud import LARGEST_IN_FLOAT32, Cloud
 
 
 def write_pcd(path: Path, cloud: Cloud) -> None:
@@ -16,7 +14,7 @@ def write_pcd(path: Path, cloud: Cloud) -> None:
     if "intensity" in cloud.fields:
         columns["intensity"] = cloud.fields["intensity"]
     size = 4
-    if cloud.xyz.dtype == np.float64 and np.abs(cloud.xyz).max(initial=0) > _LARGEST_IN_FLOAT32:
+    if cloud.xyz.dtype == np.float64 and np.abs(cloud.xyz).max(initial=0) > LARGEST_IN_FLOAT32:
         size = 8
 
     header = [
