@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pcdet.ops.cpu.jit import kernel
+from pcdet.jit import kernel
 from pcdet.structures.geometry import Array
 
 MatrixRows = tuple[tuple[float, ...], ...]

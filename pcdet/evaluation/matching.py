@@ -8,7 +8,7 @@ from collections.abc import Sequence, Sized
 
 import numpy as np
 
-from pcdet.ops.cpu.jit import kernel
+from pcdet.jit import kernel
 from pcdet.structures.geometry import Array
 
 UNMATCHED = -1

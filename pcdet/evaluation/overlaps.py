@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from pcdet.jit import kernel
 from pcdet.ops import boxes_iou_3d
 from pcdet.ops.backend import on_the_host
-from pcdet.ops.cpu.jit import kernel
 from pcdet.structures.geometry import Array
 
 _BOXES_AT_ONCE = 100_000

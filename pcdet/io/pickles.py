@@ -4,13 +4,14 @@ import codecs
 import collections
 import pickle
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from pcdet.errors import DataError
 from pcdet.io.documents import uncollected
+from pcdet.io.pickle_bounds import check_bounds
 from pcdet.structures.geometry import Array
 
 # numpy's own rebuilding functions, taken from how it pickles. Its versions 1 and 2 name their module differently.
@@ -56,6 +57,11 @@ class _RestrictedUnpickler(pickle.Unpickler):
         return _ALLOWED[full_name]
 
 
+def _load(file: BinaryIO) -> Any:
+    check_bounds(file)
+    return _RestrictedUnpickler(file).load()
+
+
 def read_pickle(path: Path) -> Any:
     """Read a pickle, such as one of OpenPCDet's info files.
 
@@ -64,7 +70,7 @@ def read_pickle(path: Path) -> Any:
     """
     try:
         with path.open("rb") as file, uncollected():
-            return _RestrictedUnpickler(file).load()
+            return _load(file)
     except Exception as error:  # a damaged pickle can raise nearly anything
         fix = "restore the file, or move it away so that pcdet prepares its own"
         raise DataError(f"cannot load the pickle: {error}", path=path, fix=fix) from error
@@ -80,6 +86,6 @@ def read_pickled_npy(path: Path) -> Any:
         with path.open("rb") as file:
             np.lib.format.read_magic(file)
             np.lib.format.read_array_header_1_0(file)  # later versions are only for very long headers
-            return _RestrictedUnpickler(file).load().item()
+            return _load(file).item()
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise DataError(f"cannot load the pickle: {error}", path=path, fix="restore the file") from error

@@ -37,6 +37,44 @@ def test_pickles_of_numpy_1_load(tmp_path):
     assert read_pickle(tmp_path / "a.pkl").tolist() == [0, 1, 2]
 
 
+@pytest.mark.parametrize("protocol", range(2, 6))
+def test_a_pickle_of_many_objects_and_frames_loads(tmp_path, protocol):
+    content = [{"name": str(number), "values": np.arange(number % 50 * 200)} for number in range(300)]
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps(content, protocol))
+    np.testing.assert_equal(read_pickle(tmp_path / "a.pkl"), content)
+
+
+def test_a_pickle_in_the_text_protocol_loads(tmp_path):
+    content = [[str(number), number / 7] for number in range(300)]
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps(content, 0))
+    assert read_pickle(tmp_path / "a.pkl") == content
+
+
+@pytest.mark.parametrize(
+    "damaged",
+    [
+        pickle.LONG_BINPUT + (3_000_000).to_bytes(4, "little"),
+        pickle.PUT + b"3000000\n",
+        pickle.PUT + b" 3_000_000\n",
+        pickle.BYTEARRAY8 + (2**33).to_bytes(8, "little"),
+        pickle.BINBYTES8 + b"\xff" * 8,
+        pickle.FRAME + (2**33).to_bytes(8, "little"),
+        b"?",
+    ],
+)
+def test_a_pickle_is_refused_before_a_damaged_number_is_trusted(tmp_path, damaged):
+    (tmp_path / "a.pkl").write_bytes(b"\x80\x04" + pickle.EMPTY_LIST + damaged + pickle.STOP)
+    with pytest.raises(DataError, match="damaged or cut off at byte 3"):
+        read_pickle(tmp_path / "a.pkl")
+
+
+def test_a_pickle_whose_frame_ends_inside_a_value_is_refused(tmp_path):
+    frame = pickle.FRAME + (2).to_bytes(8, "little")
+    (tmp_path / "a.pkl").write_bytes(b"\x80\x04" + frame + pickle.BININT + bytes(4) + pickle.STOP)
+    with pytest.raises(DataError, match="damaged or cut off at byte 11"):
+        read_pickle(tmp_path / "a.pkl")
+
+
 def test_loading_runs_no_code(tmp_path):
     (tmp_path / "a.pkl").write_bytes(pickle.dumps(MakesAFolder(tmp_path / "made")))
     torch.save({"model_state": {}, "extra": MakesAFolder(tmp_path / "made")}, tmp_path / "a.pth")

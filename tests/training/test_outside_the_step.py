@@ -86,7 +86,7 @@ def test_a_run_that_diverges_on_a_full_disk_still_goes_back(runner, clean_run, d
 @needs_size_limit
 def test_a_kernel_is_cached_if_there_is_room_and_runs_if_there_is_none(tmp_path, disk):
     source = tmp_path / "doubling.py"
-    source.write_text("from pcdet.ops.cpu.jit import kernel\n@kernel\ndef double(x):\n    return 2 * x\n")
+    source.write_text("from pcdet.jit import kernel\n@kernel\ndef double(x):\n    return 2 * x\n")
     limit_file_size(100)
     assert runpy.run_path(source, run_name=__name__)["double"](4) == 8
     limit_file_size(None)

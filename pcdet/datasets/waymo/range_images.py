@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcdet.ops.cpu.jit import kernel
+from pcdet.jit import kernel
 from pcdet.structures.geometry import Array
 
 COLUMNS = 6  # of a point: x, y, z, intensity, elongation, and 1 inside a no-label zone or -1 outside

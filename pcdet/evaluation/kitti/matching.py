@@ -10,7 +10,7 @@ the level of difficulty can still be matched: it then uses up its partner, and t
 
 import numpy as np
 
-from pcdet.ops.cpu.jit import kernel
+from pcdet.jit import kernel
 from pcdet.structures.geometry import Array
 
 RECALL_STEPS = 40

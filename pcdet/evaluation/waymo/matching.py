@@ -6,7 +6,7 @@ new detection: it takes a label, whose detection takes another, and so on. So on
 
 import numpy as np
 
-from pcdet.ops.cpu.jit import kernel
+from pcdet.jit import kernel
 from pcdet.structures.geometry import Array
 
 _NONE = -1

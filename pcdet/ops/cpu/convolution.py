@@ -24,7 +24,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 from torch import Tensor
 
-from pcdet.ops.cpu.jit import kernel
+from pcdet.jit import kernel
 from pcdet.ops.cpu.memory import empty_rows, widened
 from pcdet.ops.cpu.threads import ceil_div, in_pieces
 from pcdet.structures.geometry import Array

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcdet.ops.cpu.jit import kernel
+from pcdet.jit import kernel
 from pcdet.structures.geometry import Array
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio spreads neighbouring values

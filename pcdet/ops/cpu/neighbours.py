@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcdet.ops.cpu.jit import kernel
+from pcdet.jit import kernel
 from pcdet.ops.cpu.memory import empty_rows, widened
 from pcdet.ops.cpu.threads import in_pieces
 from pcdet.ops.window import Shape

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcdet.ops.cpu.jit import kernel
+from pcdet.jit import kernel
 from pcdet.ops.cpu.memory import empty_rows
 from pcdet.ops.cpu.threads import ceil_div, in_pieces
 from pcdet.structures.geometry import Array

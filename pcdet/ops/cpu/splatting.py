@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pcdet.ops.cpu.jit import kernel
+from pcdet.jit import kernel
 from pcdet.ops.cpu.threads import in_pieces
 from pcdet.structures.geometry import Array
 

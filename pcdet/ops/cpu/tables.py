@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcdet.ops.cpu.jit import kernel
+from pcdet.jit import kernel
 from pcdet.ops.cpu.threads import in_pieces
 from pcdet.ops.reference import tables as reference
 from pcdet.ops.window import Shape, Window

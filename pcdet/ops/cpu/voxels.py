@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcdet.ops.cpu.jit import kernel
+from pcdet.jit import kernel
 from pcdet.ops.window import Shape
 from pcdet.structures.geometry import Array
 
