@@ -2,6 +2,7 @@
 
 import codecs
 import collections
+import math
 import pickle
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from pcdet.errors import DataError
 from pcdet.io.documents import uncollected
-from pcdet.io.pickle_bounds import check_bounds
+from pcdet.io.pickle_opcodes import checked_copy
 from pcdet.structures.geometry import Array
 
 # numpy's own rebuilding functions, taken from how it pickles. Its versions 1 and 2 name their module differently.
@@ -38,6 +39,7 @@ def _empty_array(array_class: object, shape: object, dtype: DTypeLike) -> Array:
 
 
 _ALLOWED: dict[str, Any] = NUMPY_GLOBALS | {
+    "numpy.dtype": lambda code, *_: np.dtype(str(code), copy=True),
     "numpy.ndarray": _array_class,
     "numpy.core.multiarray._reconstruct": _empty_array,
     "numpy._core.multiarray._reconstruct": _empty_array,
@@ -56,10 +58,43 @@ class _RestrictedUnpickler(pickle.Unpickler):
             raise pickle.UnpicklingError(f"it names {full_name}, and only plain values and arrays are loaded")
         return _ALLOWED[full_name]
 
+    def persistent_load(self, pair: tuple[Any, Any]) -> Any:
+        """Set an object's state, of which numpy checks too little. `checked_copy` leads every state here."""
+        target, state = pair
+        if type(target) is np.ndarray:
+            _, shape, dtype, _, values = state
+            if dtype.hasobject and (type(values) is not list or len(values) != math.prod(shape)):
+                raise pickle.UnpicklingError("an array has another number of values than its shape says")
+            target.__setstate__(state)
+        elif isinstance(target, np.dtype):
+            target.__setstate__(_described_type(target, state).__reduce__()[2])  # type: ignore[attr-defined]
+        elif type(target) is collections.OrderedDict:
+            vars(target).update(state)
+        else:
+            raise pickle.UnpicklingError(f"it sets the state of a {type(target).__name__}")
+        return target
+
+
+def _described_type(plain: np.dtype, state: tuple[Any, ...]) -> np.dtype:
+    """The type that a state describes, built by numpy's public constructor. It takes the same memory as `plain`."""
+    _, byte_order, subarray, names, fields, _, _, _, *metadata = state
+    if subarray is not None:
+        dtype = np.dtype(subarray)
+    elif names is not None:
+        formats, offsets = ([fields[name][part] for name in names] for part in (0, 1))
+        dtype = np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": plain.itemsize})
+    elif plain.kind in "mM":
+        _, (unit, count, *_) = metadata[0]
+        dtype = np.dtype(f"{byte_order}{plain.kind}8[{count}{unit.decode()}]")
+    else:
+        dtype = plain.newbyteorder(byte_order)
+    if (dtype.kind, dtype.itemsize, dtype.hasobject) != (plain.kind, plain.itemsize, plain.hasobject):
+        raise pickle.UnpicklingError("an array's type contradicts itself, or has records with Python objects")
+    return dtype
+
 
 def _load(file: BinaryIO) -> Any:
-    check_bounds(file)
-    return _RestrictedUnpickler(file).load()
+    return _RestrictedUnpickler(checked_copy(file)).load()
 
 
 def read_pickle(path: Path) -> Any:

@@ -58,7 +58,6 @@ def test_a_pickle_in_the_text_protocol_loads(tmp_path):
         pickle.PUT + b" 3_000_000\n",
         pickle.BYTEARRAY8 + (2**33).to_bytes(8, "little"),
         pickle.BINBYTES8 + b"\xff" * 8,
-        pickle.FRAME + (2**33).to_bytes(8, "little"),
         b"?",
     ],
 )
@@ -68,10 +67,43 @@ def test_a_pickle_is_refused_before_a_damaged_number_is_trusted(tmp_path, damage
         read_pickle(tmp_path / "a.pkl")
 
 
-def test_a_pickle_whose_frame_ends_inside_a_value_is_refused(tmp_path):
-    frame = pickle.FRAME + (2).to_bytes(8, "little")
-    (tmp_path / "a.pkl").write_bytes(b"\x80\x04" + frame + pickle.BININT + bytes(4) + pickle.STOP)
-    with pytest.raises(DataError, match="damaged or cut off at byte 11"):
+@pytest.mark.parametrize("protocol", range(2, 6))
+@pytest.mark.parametrize("dtype", ["?", ">i2", "<f4", "U3", "S5", "O", "M8[25ms]", [("a", "u1"), ("b", ">f8", (2,))]])
+def test_a_pickled_array_keeps_its_type_and_its_identity(tmp_path, dtype, protocol):
+    array = np.asfortranarray(np.arange(6).reshape(2, 3).astype(dtype))
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps([array, array], protocol))
+    expected, _ = pickle.loads((tmp_path / "a.pkl").read_bytes())
+
+    first, second = read_pickle(tmp_path / "a.pkl")
+    assert first is second
+    assert (type(first), first.dtype) == (np.ndarray, expected.dtype)
+    np.testing.assert_array_equal(first, array)
+
+
+class PickledAs:
+    def __init__(self, *recipe):
+        self.recipe = recipe
+
+    def __reduce__(self):
+        return self.recipe
+
+
+def array_with_state(shape, dtype, values):
+    return PickledAs(*np.zeros(1).__reduce__()[:2], (1, shape, dtype, False, values))
+
+
+@pytest.mark.parametrize(
+    "damaged",
+    [
+        PickledAs(np.dtype, ("f8", False, True), (3, "<", None, -1, -1, 0)),
+        array_with_state((10**9,), np.dtype(object), [1]),
+        array_with_state((1,), PickledAs(np.dtype, ("O8", False, True), (3, "|", *[None] * 3, -1, -1, 0)), b"address!"),
+    ],
+    ids=["a short state", "too few objects", "bytes as objects"],
+)
+def test_a_state_that_numpy_would_crash_on_is_refused(tmp_path, damaged):
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps(damaged))
+    with pytest.raises(DataError, match="cannot load the pickle"):
         read_pickle(tmp_path / "a.pkl")
 
 

@@ -1,9 +1,10 @@
-"""Checks the lengths and indices in a pickle before Python's unpickler trusts them with an allocation.
+"""Makes a pickle safe to hand to Python's unpickler, which trusts its numbers and lets it set any object's state.
 
-One damaged byte can spell "store this as object 700,000,000", for which the unpickler clears a table of 11 GB. Info
-files have tens of millions of opcodes, so the walk over them is compiled.
+One damaged byte can spell "store this as object 700,000,000", for which the unpickler clears a table of 11 GB, or give
+a numpy type a state on which numpy crashes. Info files have tens of millions of opcodes, so the walk is compiled.
 """
 
+import io
 import mmap
 import pickle
 import pickletools
@@ -24,6 +25,9 @@ _COUNT_WIDTHS = {
 }
 _STOP = ord(pickle.STOP)
 _FRAME = ord(pickle.FRAME)
+_BUILD = ord(pickle.BUILD)
+_TUPLE2 = ord(pickle.TUPLE2)
+_BINPERSID = ord(pickle.BINPERSID)
 _PUT = ord(pickle.PUT)
 _LONG_BINPUT = ord(pickle.LONG_BINPUT)
 _NEWLINE = ord("\n")
@@ -31,16 +35,22 @@ _ZERO = ord("0")
 _SOUND = -1
 
 
-def check_bounds(file: BinaryIO) -> None:
-    """Walk over the pickle that starts at the file's position, which does not change.
+def checked_copy(file: BinaryIO) -> BinaryIO:
+    """Copy the pickle that starts at the file's position.
+
+    Where the original sets an object's state, the copy calls the unpickler's `persistent_load` with the object and
+    the state. It has no frames, which only serve buffering.
 
     Raises:
         pickle.UnpicklingError: If it is cut off, or has a length or an index that a file of its size cannot need.
     """
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        position = _first_damage(np.frombuffer(content, np.uint8), file.tell(), _argument_table())
+        copy = io.BytesIO(bytes(2 * len(content)))  # the pages that are never written take no memory
+        target = np.frombuffer(copy.getbuffer(), np.uint8)
+        position = _copy_opcodes(np.frombuffer(content, np.uint8), file.tell(), _argument_table(), target)
     if position != _SOUND:
         raise pickle.UnpicklingError(f"it is damaged or cut off at byte {position:,}")
+    return io.BufferedReader(copy)  # whose `peek` lets the unpickler read ahead
 
 
 def _argument_table() -> Array:
@@ -62,11 +72,11 @@ def _argument_table() -> Array:
 
 
 @kernel
-def _first_damage(content: Array, position: int, arguments: Array) -> int:
-    """The position of the first opcode that cannot be right, or `_SOUND`."""
+def _copy_opcodes(content: Array, position: int, arguments: Array, target: Array) -> int:
+    """Fill `target`. Returns the position of the first opcode that cannot be right, or `_SOUND`."""
     size = len(content)
-    frame_end = 0
-    while position < size and content[position] != _STOP:
+    written = 0
+    while position < size:
         opcode = content[position]
         kind = arguments[opcode, 0]
         end = position + 1 + arguments[opcode, 1]
@@ -84,17 +94,21 @@ def _first_damage(content: Array, position: int, arguments: Array) -> int:
             number = _decimal(content, position + 1, end - 1)
 
         # An index counts the objects before it, and each of those took at least a byte.
-        if opcode in (_PUT, _LONG_BINPUT) and number > position:
+        if end > size or (opcode in (_PUT, _LONG_BINPUT) and number > position):
             return position
-        # Across the end of a frame, the unpickler would drop bytes and go on from another place than this walk.
-        if end > size or position < frame_end < end:
-            return position
-        if opcode == _FRAME:
-            if position < frame_end or end + number > size:
-                return position
-            frame_end = end + number
+
+        if opcode == _BUILD:
+            target[written] = _TUPLE2
+            target[written + 1] = _BINPERSID
+            written += 2
+        elif opcode != _FRAME:
+            for source in range(position, end):
+                target[written] = content[source]
+                written += 1
+        if opcode == _STOP:
+            return _SOUND
         position = end
-    return _SOUND if position < size else position
+    return position
 
 
 @kernel
