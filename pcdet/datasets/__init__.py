@@ -13,6 +13,7 @@ from pcdet.datasets import (  # noqa: F401  (they register)
     kitti,
     nuscenes,
     once,
+    town,
     waymo,
 )
 from pcdet.datasets.label_formats.base import LabelFile as LabelFile

@@ -49,9 +49,9 @@ class ScanSettings(Settings):
     """The sensor's roll, pitch and yaw in radians. Points and labels are turned by these about x, then y, then z, so
     that the ground is level. Predictions are turned back."""
 
-    origin: tuple[float, float, float] | Literal["each_scan"] = (0, 0, 0)
+    origin: tuple[float, float, float] | Literal["each_scan", "ground"] = (0, 0, 0)
     """The position, in metres, that is subtracted from points and labels after `SCALE` and `ROTATION`. `each_scan`
-    takes the middle of each scan, at the height of its ground."""
+    takes the middle of each scan, at the height of its ground. `ground` takes only that height."""
 
     @property
     def mounting(self) -> Mounting:
@@ -66,9 +66,9 @@ class ScanSettings(Settings):
 
         Returns:
             float64 `[3]`, in metres. For `each_scan` it is the middle of the points in x and y, at the height below
-            which a twentieth of them lie, rounded to centimetres.
+            which a twentieth of them lie, rounded to centimetres. For `ground`, x and y are 0.
         """
-        if self.origin != "each_scan":
+        if not isinstance(self.origin, str):
             return np.array(self.origin, float)
         stride = max(1, len(cloud) // POINTS_FOR_ORIGIN)
         xyz = cloud.xyz[::stride].astype(float)
@@ -76,6 +76,8 @@ class ScanSettings(Settings):
         if len(xyz) == 0:
             return np.zeros(3)
         middle = np.quantile(xyz[:, :2], MIDDLE_QUANTILES, axis=0).mean(0)
+        if self.origin == "ground":
+            middle = np.zeros(2)
         ground_height = np.quantile(xyz[:, 2], GROUND_QUANTILE)
         return np.append(middle, ground_height).round(2)
 

@@ -23,6 +23,8 @@ from pcdet.structures.geometry import wrap_angle
 
 def coordinate_type(scans: ScanSettings) -> torch.dtype:
     """That of the file's points and boxes. Scans that may be in a map's coordinates need float64."""
+    if scans.origin == "ground":
+        return torch.float32
     if scans.origin == "each_scan" or max(map(abs, scans.origin)) > LARGEST_IN_FLOAT32:
         return torch.float64
     return torch.float32
@@ -69,7 +71,7 @@ class ToModelFrame(nn.Module):
         return placed, origin
 
     def _origin(self, xyz: Tensor) -> Tensor:
-        if self._scans.origin != "each_scan":
+        if not isinstance(self._scans.origin, str):
             return torch.tensor(self._scans.origin, dtype=torch.float64)
         stride = (torch.ones(1, dtype=torch.int64) * xyz.shape[0] // POINTS_FOR_ORIGIN).clamp(min=1)
         is_sampled = (torch.arange(xyz.shape[0]).fmod(stride) == 0) & xyz.isfinite().all(1)
@@ -80,7 +82,10 @@ class ToModelFrame(nn.Module):
         below = ordered[places.long()]
         above = ordered[places.long() + (places > places.long())]
         low, high, ground = (below + (above - below) * (places - places.long())[:, None]).unbind()
-        return (100 * torch.cat([(low[:2] + high[:2]) / 2, ground[2:]])).round() / 100
+        middle = (low[:2] + high[:2]) / 2
+        if self._scans.origin == "ground":
+            middle = torch.zeros_like(middle)
+        return (100 * torch.cat([middle, ground[2:]])).round() / 100
 
     def _feature(self, values: Tensor, name: str) -> Tensor:
         """A feature that is NaN throughout is 0."""

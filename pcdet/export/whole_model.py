@@ -135,7 +135,7 @@ def _made_up_clouds(predictor: Predictor) -> Iterator[Cloud]:
     """In the scans' own coordinates. The last is empty."""
     scans = predictor._scan_settings
     features = predictor.data_settings.point_feature_encoding.src_feature_list
-    origin = np.zeros(3) if scans.origin == "each_scan" else np.array(scans.origin)
+    origin = np.zeros(3) if isinstance(scans.origin, str) else np.array(scans.origin)
     for points in made_up_scans(predictor.experiment):
         stored = points.astype(float)
         stored[:, :3] = scans.mounting.tilted_points(stored[:, :3] + origin) / scans.scale

@@ -279,8 +279,8 @@ class CustomSource(Source):
         return np.array(converted, str)[positions]
 
     def _find_origins(self) -> Array:
-        """float64 `[F, 3]`. Those of `each_scan` are prepared, since they need every scan to be read."""
-        if self.settings.scans.origin != "each_scan":
+        """float64 `[F, 3]`. Those of `each_scan` and `ground` are prepared, since they need every scan to be read."""
+        if not isinstance(self.settings.scans.origin, str):
             return np.tile(np.array(self.settings.scans.origin, float), (len(self), 1))
 
         def origin_of(index: int) -> Array:
