@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from pcdet.training.muon import Muon
 from pcdet.training.settings import OptimizationSettings
 
 _ONE_CYCLE_FINAL_DIVISOR = 1e4  # one-cycle ends this far below its start
@@ -17,6 +18,8 @@ def build_optimizer(model: nn.Module, settings: OptimizationSettings) -> torch.o
     """The optimiser that `OPTIMIZATION.OPTIMIZER` names, over the model's trainable parameters."""
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     options: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
+    if settings.optimizer == "muon_onecycle":
+        return Muon(parameters, betas=settings.betas or (0.9, 0.99), **options)
     if parameters[0].device.type in ("cpu", "cuda"):
         options["fused"] = True  # a fused update needs no temporaries, so it cannot run out of memory halfway
     if settings.optimizer == "sgd":
@@ -57,7 +60,7 @@ def apply_schedule(
 ) -> float:
     """Set the learning rate for `step`, counted from 0, and return it. Two of the schedules cycle the momentum too."""
     beta1 = None
-    if settings.optimizer == "adam_onecycle":
+    if settings.optimizer in ("adam_onecycle", "muon_onecycle"):
         lr, beta1 = _one_cycle(settings, step, settings.num_epochs * steps_per_epoch)
     elif settings.optimizer == "adam_cosineanneal":
         lr = _cosine_annealing(settings, step, step // steps_per_epoch)
@@ -111,13 +114,13 @@ def _step_decay(settings: OptimizationSettings, epoch: float) -> float:
 
 
 def allocate_state(optimizer: torch.optim.Optimizer) -> None:
-    """Make Adam's or SGD's state now, while memory is free: an update that fails halfway cannot be undone.
+    """Make the optimiser's state now, while memory is free: an update that fails halfway cannot be undone.
 
     It takes a step at a learning rate of 0, and zeroes the state that this leaves: for these optimisers, a state of
     zeros is the same as none. The gradients must exist.
     """
     groups = optimizer.param_groups
-    is_known = type(optimizer) in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD)
+    is_known = type(optimizer) in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD, Muon)
     has_dampening = any(group.get("dampening") for group in groups)  # which SGD leaves out of its first step only
     if optimizer.state or not is_known or has_dampening:
         return

@@ -44,8 +44,9 @@ class OptimizationSettings(Settings):
     """The frames that each rank takes in one step."""
     num_epochs: PositiveInt
     """How many times the run goes through the training frames."""
-    optimizer: Literal["adam_onecycle", "adam_cosineanneal", "adamw", "adam", "sgd"]
-    """The optimiser and its schedule. The first three are AdamW, and the last three lower their rate in steps."""
+    optimizer: Literal["adam_onecycle", "adam_cosineanneal", "adamw", "adam", "sgd", "muon_onecycle"]
+    """The optimiser and its schedule. The first three are AdamW, and `adamw`, `adam` and `sgd` lower their rate in
+    steps. `muon_onecycle` has the schedule and the keys of `adam_onecycle`, with Muon for the hidden layers."""
     lr: PositiveFloat
     """The highest learning rate of the schedule. It is not rescaled for the batch size."""
     weight_decay: NonNegativeFloat = 0.0
