@@ -9,6 +9,7 @@ from pcdet.models import Batch, Detector
 from pcdet.models.backbones_3d.dsvt_backbone import DSVT
 from pcdet.models.dense_heads.anchor_head import AnchorHead
 from pcdet.models.dense_heads.center_base import CenterHeadBase
+from pcdet.models.dense_heads.voting_head import VotingHead
 from pcdet.models.vfe.mean import MeanVFE
 from pcdet.models.vfe.pillar_groups import SortedPoints
 from pcdet.models.vfe.pillars import DynPillarVFE, PillarVFE
@@ -62,7 +63,7 @@ class CandidateGraph(nn.Module):
 
 def check_exportable(model: Detector) -> None:
     """Raise a `PcdetError` unless it is a one-stage convolutional model on LiDAR alone."""
-    fix = "export a one-stage model: SECOND, PointPillars, PillarNet, CenterPoint or VoxelNeXt"
+    fix = "export a one-stage model: SECOND, PointPillars, PillarNet, CenterPoint, VoxelNeXt or the starter's"
     if model.settings.image_backbone or any(
         "image_from_lidar" in getattr(part, "needs", ()) for part in model.children()
     ):
@@ -72,5 +73,7 @@ def check_exportable(model: Detector) -> None:
     if any(isinstance(module, DSVT) for module in model.modules()):
         raise PcdetError("DSVT's sets have sizes that depend on the scan, so it cannot be exported", fix=fix)
     has_known_encoder = model.settings.vfe and isinstance(model.vfe, MeanVFE | PillarVFE | DynPillarVFE)
-    if not has_known_encoder or not isinstance(model.dense_head, AnchorHead | CenterHeadBase):
-        raise PcdetError("only pcdet's voxel and pillar encoders with anchor or centre heads can be exported", fix=fix)
+    if not has_known_encoder or not isinstance(model.dense_head, AnchorHead | CenterHeadBase | VotingHead):
+        raise PcdetError(
+            "only pcdet's voxel and pillar encoders with anchor, centre or voting heads can be exported", fix=fix
+        )

@@ -31,7 +31,7 @@ def export_onnx(model: Detector, experiment: Experiment, scans: Iterable[Array],
     config as JSON, under `pcdet`.
 
     Args:
-        model: A one-stage model with an anchor or centre head. It is moved to the CPU, and put in evaluation mode.
+        model: A one-stage model with an anchor, centre or voting head. It is moved to the CPU, in evaluation mode.
         experiment: The model's config.
         scans: Scans to compare on, each `[P, columns]` in the model's frame. Made-up ones of several sizes are added.
         path: The file to write.

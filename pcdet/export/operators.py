@@ -85,6 +85,13 @@ def neighbour_table(keys: Tensor, shape: Shape, out_keys: Tensor, out_shape: Sha
     return torch.stack(taps, dim=2).where(is_tap_inside, -1).flatten(1).int()
 
 
+def transpose_table(table: Tensor, input_rows: int) -> Tensor:
+    """The absent pairs all go to a spare row."""
+    output_rows = torch.arange(table.shape[0], dtype=torch.int32)[:, None].expand_as(table)
+    transposed = table.new_full((input_rows + 1, table.shape[1]), -1)
+    return transposed.scatter(0, table.long() + 1, output_rows)[1:]
+
+
 def _search(keys: Tensor, wanted: Tensor, cells: int) -> tuple[Tensor, Tensor]:
     """The sorted `keys` with padding, and the first row in them that is not below each of `wanted`.
 
@@ -110,6 +117,25 @@ def convolve(features: Tensor, weight: Tensor, table: Tensor) -> Tensor:
         for rows, matrices in zip(table.split(_TAPS_AT_ONCE, 1), weight.split(_TAPS_AT_ONCE), strict=True)
     ]
     return sum(products[1:], products[0])
+
+
+def box_query(points: Tensor, starts: Tensor, regions: Tensor, slots: int) -> tuple[Tensor, Tensor]:
+    """Lists the pairs of a region and a point that are near each other, and tests only those."""
+    [frame_regions] = regions
+    reach = frame_regions[:, 3:4] + frame_regions[:, 4:5]
+    is_near = (points[:, 0] - frame_regions[:, 0:1]).abs() <= reach
+    is_near = is_near & ((points[:, 1] - frame_regions[:, 1:2]).abs() <= reach)
+    owners, rows = is_near.nonzero(as_tuple=True)
+    x, y, z = (points[rows] - frame_regions[owners][:, :3]).unbind(1)
+    half_length, half_width, half_height, cos, sin = frame_regions[owners][:, 3:].unbind(1)
+    in_footprint = ((x * cos + y * sin).abs() <= half_length) & ((y * cos - x * sin).abs() <= half_width)
+    [inside] = (in_footprint & (z.abs() <= half_height)).nonzero(as_tuple=True)
+
+    counts = owners.new_zeros(frame_regions.shape[0]).scatter_add(0, owners[inside], torch.ones_like(inside))
+    places = (counts.cumsum(0) - counts)[:, None] + torch.arange(slots)
+    is_listed = torch.arange(slots) < counts[:, None]
+    listed = _at(pad(rows[inside], (0, 1)), places * is_listed).where(is_listed, -1)
+    return listed[None].int(), counts[None].int()
 
 
 def nms_sorted(boxes: Tensor, counts: Tensor, threshold: float) -> Tensor:
@@ -155,5 +181,6 @@ def _at(values: Tensor, rows: Tensor) -> Tensor:
 
 
 STAND_INS: dict[str, Callable[..., Any]] = {
-    function.__name__: function for function in (voxelize, output_keys, neighbour_table, convolve, nms_sorted)
+    function.__name__: function
+    for function in (voxelize, output_keys, neighbour_table, transpose_table, convolve, box_query, nms_sorted)
 }

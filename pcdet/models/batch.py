@@ -38,6 +38,7 @@ class Batch(TypedDict, total=False):
         voxel_features: `[V, C]`, from a voxel encoder.
         pillar_features: `[pillars, C]`, from a pillar encoder.
         pillar_coords: `[pillars, 3]` int32: the frame, y, x.
+        pyramid_features: A sparse tensor with the same stride along all three axes, for the voting head.
         encoded_spconv_tensor: The sparse backbone's output.
         encoded_spconv_tensor_stride: Voxels for each of its cells, along x and y.
         multi_scale_3d_features: The output of each stage of the sparse backbone.
@@ -82,6 +83,7 @@ class Batch(TypedDict, total=False):
     voxel_features: Tensor
     pillar_features: Tensor
     pillar_coords: Tensor
+    pyramid_features: SparseConvTensor
     encoded_spconv_tensor: SparseConvTensor
     encoded_spconv_tensor_stride: int
     multi_scale_3d_features: dict[str, SparseConvTensor]

@@ -22,7 +22,10 @@ from pcdet.ops.window import Shape
 
 def frame_starts(frames: Tensor, batch_size: int) -> Tensor:
     """`starts: [B + 1]`, from each row's frame number `[P]`, which must not fall."""
-    return torch.searchsorted(frames.long().contiguous(), torch.arange(batch_size + 1, device=frames.device))
+    numbers = torch.arange(batch_size + 1, device=frames.device)
+    if torch.compiler.is_exporting():  # ONNX has no search
+        return (frames < numbers[:, None]).sum(1)
+    return torch.searchsorted(frames.long().contiguous(), numbers)
 
 
 def farthest_points(points: Tensor, starts: Tensor, count: int, *, lowest_row_wins: bool = False) -> Tensor:
@@ -120,8 +123,8 @@ def sum_into_rows(values: Tensor, rows: Tensor, count: int) -> Tensor:
 
 def check_starts(starts: Tensor, points: Tensor) -> None:
     """The kernels read whatever rows these name."""
-    bounds = functional.pad(functional.pad(starts, (1, 0)), (0, 1), value=len(points))
-    _check_bounds((bounds.diff() >= 0).all(), f"starts must rise from 0 to at most the {len(points)} points")
+    bounds = torch.cat([starts.new_zeros(1), starts, starts.new_ones(1) * points.shape[0]])
+    _check_bounds((bounds.diff() >= 0).all(), f"starts must rise from 0 to at most the {points.shape[0]} points")
 
 
 def _check_bounds(is_within: Tensor, problem: str) -> None:

@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from pcdet.export import operators
-from pcdet.ops.reference import boxes, convolution, tables, voxels
+from pcdet.ops.reference import boxes, convolution, regions, tables, voxels
 from pcdet.ops.window import Window
 
 seeds = st.integers(0, 2**31)
@@ -30,6 +30,7 @@ def test_sites_tables_and_products(most_blocks, seed, shape, window, density):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(operators, "_MOST_BLOCKS", most_blocks)
         assert torch.equal(operators.neighbour_table(keys, shape, out_keys, out_shape, window), table)
+    assert torch.equal(operators.transpose_table(table, len(keys)), tables.transpose_table(table, len(keys)))
     operands = torch.randn(len(keys), 2).double(), torch.randn(window.taps, 2, 3).double(), table
     torch.testing.assert_close(operators.convolve(*operands), convolution.convolve(*operands))
 
@@ -47,3 +48,12 @@ def test_nms(seed, threshold):
     torch.manual_seed(seed)
     arguments = torch.rand(3, 30, 7) * torch.tensor([8, 8, 1, 4, 2, 1, 7]), torch.tensor([30, 0, 11]), threshold
     assert torch.equal(operators.nms_sorted(*arguments), boxes.nms_sorted(*arguments))
+
+
+@given(seeds, st.integers(0, 200), st.integers(1, 20))
+def test_points_in_regions(seed, count, slots):
+    torch.manual_seed(seed)
+    headings = 7 * torch.rand(1, 6, 1)
+    turned_boxes = torch.cat([torch.randn(1, 6, 3), 2 * torch.rand(1, 6, 3), headings.cos(), headings.sin()], dim=2)
+    arguments = torch.randn(count, 3), torch.tensor([0, count]), turned_boxes, slots
+    torch.testing.assert_close(operators.box_query(*arguments), regions.box_query(*arguments))

@@ -5,6 +5,7 @@ from pcdet.models.backbones_3d import (  # noqa: F401
     hednet_backbone,
     pillar_backbone,
     pointnet2_backbone,
+    pyramid_backbone,
     safdnet_backbone,
     unet_backbone,
     virconv_backbone,

@@ -11,6 +11,7 @@ from pcdet.models.dense_heads import (  # noqa: F401
     iou_branch,
     sparse_center_head,
     transfusion_head,
+    voting_head,
     voxelnext_head,
 )
 from pcdet.models.dense_heads.branch import Branch as Branch
