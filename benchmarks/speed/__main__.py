@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.speed import backbones, commands, inference, memory, operators, training
+from benchmarks.speed import backbones, commands, inference, memory, operators, profile, training
 from benchmarks.speed.inputs import Inputs
 from benchmarks.speed.measure import TABLE_HEADER
 from pcdet.cli.arguments import at_least
@@ -21,6 +21,7 @@ from pcdet.ops.cpu.convolution import VECTOR_BYTES
 
 SECTIONS = {
     "backbones": backbones.against_spconv,
+    "profile": profile.backbone,
     "threads": backbones.on_two_threads,
     "products": operators.products,
     "tables": operators.tables,
