@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pcdet.checks.ground import ground_normal, levelling_angles, tilt_degrees
 from pcdet.checks.subsampling import spread_over, thin
 from pcdet.datasets import DataSettings, Source
 from pcdet.datasets.kitti.source import KittiSettings
@@ -26,6 +27,7 @@ _GROUND_CELLS = 24  # along each axis
 # How far a scan may be outside the profile.
 _IN_RANGE_FACTOR = 4
 _GROUND_MARGIN = 0.12  # of the range's height
+_TILT_MARGIN = 5  # degrees
 _INTENSITY_FACTOR = 2.5
 _POINTS_FACTOR = 6
 
@@ -51,7 +53,7 @@ def profile_of(source: Source) -> dict[str, list[float]]:
 
 
 def _statistics(points: Array, settings: DataSettings) -> Statistics:
-    """The number of points, their share in the range, the ground's height, and the 90th percentile of intensity."""
+    """The number of points, their share in the range, the ground's height and tilt, and a high intensity."""
     if len(points) == 0:
         return {}
     sample = thin(points, _MAX_POINTS)
@@ -60,6 +62,10 @@ def _statistics(points: Array, settings: DataSettings) -> Statistics:
         "in_range": float(within(sample, settings.point_cloud_range).mean()),
         "ground": _ground_height(sample),
     }
+    normal = ground_normal(sample[:, :3])
+    if normal is not None:
+        statistics["tilt"] = tilt_degrees(normal)
+        statistics["roll"], statistics["pitch"], _ = levelling_angles(normal)
     features = settings.point_feature_encoding
     if "intensity" in features.used_feature_list:
         intensities = sample[:, features.src_feature_list.index("intensity")]
@@ -102,6 +108,10 @@ def differences(points: Array, profile: Profile, settings: DataSettings) -> Iter
         problem = f"its ground is at z = {scan['ground']:.2f}, {_in_training(profile, 'ground')}"
         shift = scan["ground"] - float(np.mean(profile["ground"]))
         yield Difference(problem, f"add {shift:.2f} to the z of --origin")
+
+    if _is_outside(scan, profile, "tilt", margin=_TILT_MARGIN):
+        problem = f"its ground is tilted by {scan['tilt']:.1f} degrees, {_in_training(profile, 'tilt')}"
+        yield Difference(problem, f"if the sensor is tilted, add {scan['roll']} {scan['pitch']} 0 to --rotation")
 
     if _is_outside(scan, profile, "intensity", factor=_INTENSITY_FACTOR) or _is_saturated(scan, profile):
         problem = f"nine tenths of its intensities are up to {scan['intensity']:.3g}"
