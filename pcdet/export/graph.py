@@ -1,9 +1,12 @@
 """A model from its voxels to its boxes before NMS, with plain tensors in and out."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 from torch import Tensor, nn
 
+from pcdet.console import log
 from pcdet.errors import PcdetError
 from pcdet.models import Batch, Detector
 from pcdet.models.backbones_3d.dsvt_backbone import DSVT
@@ -77,3 +80,19 @@ def check_exportable(model: Detector) -> None:
         raise PcdetError(
             "only pcdet's voxel and pillar encoders with anchor, centre or voting heads can be exported", fix=fix
         )
+
+
+@contextmanager
+def without_flip_testing(model: Detector) -> Iterator[None]:
+    """A file runs the network once. Within this block so does the model, and the log says so if that is a change."""
+    head = model.dense_head
+    if head is None or not head.mirrors:
+        yield
+        return
+    log.warning("The file leaves out the config's flip testing, so it is quicker, and its boxes differ a little")
+    mirrors = head.mirrors
+    head.mirrors = ()
+    try:
+        yield
+    finally:
+        head.mirrors = mirrors

@@ -12,7 +12,7 @@ from torch import Tensor
 from pcdet.datasets import Scene, collate
 from pcdet.errors import PcdetError
 from pcdet.experiment import Experiment
-from pcdet.export.graph import OUTPUT_NAMES, CandidateGraph
+from pcdet.export.graph import OUTPUT_NAMES, CandidateGraph, without_flip_testing
 from pcdet.export.metadata import add_metadata, made_up_scans
 from pcdet.export.tracing import trace
 from pcdet.inference.exported import open_session
@@ -45,12 +45,12 @@ def export_onnx(model: Detector, experiment: Experiment, scans: Iterable[Array],
     graph = CandidateGraph(model.cpu()).eval()
     all_scans = itertools.chain(made_up_scans(experiment), scans)
     examples = (graph.inputs(_as_batch(points, experiment)) for points in all_scans)
-    traced = trace(graph, next(examples), graph.rows, OUTPUT_NAMES)
-    add_metadata(traced, experiment.config)
-    content = traced.SerializeToString()
-
-    session = open_session(content)
-    worst = float(np.max([_difference(graph, session, inputs) for inputs in examples]))
+    with without_flip_testing(model):
+        traced = trace(graph, next(examples), graph.rows, OUTPUT_NAMES)
+        add_metadata(traced, experiment.config)
+        content = traced.SerializeToString()
+        session = open_session(content)
+        worst = float(np.max([_difference(graph, session, inputs) for inputs in examples]))
     if not worst <= TOLERANCE:  # NaN fails too
         problem = f"onnxruntime differs from torch by {worst:.2g}, so nothing was written"
         raise PcdetError(problem, path=path, fix="check that the model's weights are finite, or try newer versions")
@@ -67,10 +67,13 @@ def _as_batch(points: Array, experiment: Experiment) -> Batch:
 @torch.no_grad()
 def _difference(graph: CandidateGraph, session: Any, inputs: dict[str, Tensor]) -> float:
     """The largest difference between torch and onnxruntime on one scan, in any score or in the best boxes."""
-    boxes, scores = graph(*inputs.values())
+    boxes, scores = (values.numpy() for values in graph(*inputs.values()))
     onnx_boxes, onnx_scores = session.run(None, {name: value.numpy() for name, value in inputs.items()})
-    score_errors = onnx_scores - scores.numpy()
-    best = np.argsort(-scores.numpy().max(1), kind="stable")[:_COMPARED_BOXES]
-    box_errors = onnx_boxes[best] - boxes.numpy()[best]
+    padding = len(onnx_scores) - len(scores)  # a file's voting head has all its rows even for a tiny scan
+    score_errors = onnx_scores - np.pad(scores, ((0, padding), (0, 0)))
+
+    best = np.argsort(-scores.max(1), kind="stable")[:_COMPARED_BOXES]
+    best = best[scores[best].any(1)]
+    box_errors = onnx_boxes[best] - boxes[best]
     box_errors[:, 6] = wrap_angle(box_errors[:, 6])
-    return float(np.maximum(np.abs(box_errors).max(), np.abs(score_errors).max()))
+    return float(np.maximum(np.abs(box_errors).max(initial=0), np.abs(score_errors).max()))

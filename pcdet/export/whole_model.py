@@ -10,6 +10,7 @@ import torch
 
 from pcdet.errors import PcdetError
 from pcdet.export.end_to_end import Network, ToModelFrame, ToScanFrame, coordinate_type, recorded_predictions
+from pcdet.export.graph import without_flip_testing
 from pcdet.export.metadata import add_metadata, made_up_scans
 from pcdet.export.onnx_model import TOLERANCE
 from pcdet.export.tracing import trace
@@ -49,9 +50,10 @@ def export_end_to_end(predictor: Predictor, scans: Iterable[Cloud], path: Path) 
         PcdetError: If the model cannot be exported, the libraries are missing, or the two differ.
     """
     examples = _made_up_clouds(predictor)
-    model = _joined_stages(predictor, _as_input(predictor, next(examples)))
-    session = open_session(model.SerializeToString())
-    each = [_compare(predictor, session, cloud) for cloud in itertools.chain(examples, scans)]
+    with without_flip_testing(predictor.model):
+        model = _joined_stages(predictor, _as_input(predictor, next(examples)))
+        session = open_session(model.SerializeToString())
+        each = [_compare(predictor, session, cloud) for cloud in itertools.chain(examples, scans)]
     errors, boxes, unmatched = zip(*each, strict=True)
     agreement = Agreement(float(np.max(errors)), sum(boxes), sum(unmatched))
 

@@ -126,10 +126,11 @@ def test_a_sparse_centerpoint_without_its_ends(scan, tmp_path):
     [
         (TINY, {"ORIGIN": (4e5, 5e6, 90), "INTENSITY_RANGE": (10, 200)}),
         (TINY, {"ORIGIN": "each_scan", "SCALE": 0.5, "ROTATION": (0.1, 3, 1)}),
+        (TINY, {"ORIGIN": "ground"}),
         (ROOT / "cfgs/nuscenes_models/cbgs_pp_centerpoint.yaml", {}),
         (ROOT / "cfgs/waymo_models/centerpoint_4frames.yaml", {}),
     ],
-    ids=["survey", "tilted", "nuscenes", "waymo"],
+    ids=["survey", "tilted", "ground", "nuscenes", "waymo"],
 )
 def test_the_ends_do_what_the_predictor_does(config, keys):
     experiment = tiny_experiment("", config)
@@ -138,7 +139,7 @@ def test_the_ends_do_what_the_predictor_does(config, keys):
     scans = predictor._scan_settings
     columns = len(predictor.data_settings.point_feature_encoding.src_feature_list)
     stored = np.random.default_rng(0).normal(0, 20, (500, columns))
-    stored[:, :3] += 0 if scans.origin == "each_scan" else scans.origin
+    stored[:, :3] += 0 if isinstance(scans.origin, str) else scans.origin
     stored[:, 3:] = np.abs(5 * stored[:, 3:]).round()
     stored[3, 1] = stored[4, 3] = np.nan
     points = torch.from_numpy(stored).to(coordinate_type(scans))

@@ -1,6 +1,7 @@
 """A head in which every site on an object votes for its box. The votes are averaged, and then fitted to the points."""
 
-from typing import NamedTuple, cast
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, cast
 
 import torch
 from pydantic import PositiveInt
@@ -9,6 +10,7 @@ from torch.nn import functional
 
 from pcdet import sparse
 from pcdet.config import settings as config
+from pcdet.errors import ConfigError
 from pcdet.models.batch import Batch
 from pcdet.models.component import DenseHead, register
 from pcdet.models.dense_heads.voting_losses import refinement_losses, vote_losses
@@ -17,6 +19,7 @@ from pcdet.models.layout import Layout
 from pcdet.models.point_rows import PointRows
 from pcdet.models.postprocess.selection import Candidates, Detections, split_by_frame, suppress, take
 from pcdet.models.postprocess.settings import Fraction, NmsSettings
+from pcdet.models.postprocess.tta import average_over_views, mirrored_boxes
 from pcdet.models.postprocess.vote_clusters import cluster
 from pcdet.models.targets import votes
 from pcdet.models.targets.losses import label_boxes
@@ -28,6 +31,7 @@ _PRIOR_LOG_SIZE = 1.5  # in cells
 _LEAST_CHANCE = 0.15  # of being on an object, for a site to vote
 _VOTES_SHARE = 0.3  # of the first stage in a final score
 _JITTER = (0.04, 0.07, 0.07, 0.06, 0.06, 0.06, 0.07)  # standard deviations of the residuals that training adds
+_FLIP_SIGNS = {"x": (1, -1), "y": (-1, 1)}
 
 
 class VotingPredictions(NamedTuple):
@@ -37,11 +41,13 @@ class VotingPredictions(NamedTuple):
         votes: Those of R sites.
         features: `[R, C]`: the sites' hidden features.
         points: The voxels' mean points.
+        mirrored: With flip testing, the same for each mirror image.
     """
 
     votes: votes.Votes
     features: Tensor
     points: PointRows
+    mirrored: "tuple[VotingPredictions, ...]" = ()
 
 
 class _Proposals(NamedTuple):
@@ -76,6 +82,9 @@ class VotingHead(DenseHead):
         """The most boxes in a frame that are refined, and so the most detections."""
         training_boxes: PositiveInt = 32
         """How many boxes in a frame the refiner learns from. They are drawn at random, the stronger ones more often."""
+        test_flips: tuple[Literal["x", "y"], ...] = ()
+        """Flip testing: detections are averaged with those in the scan's mirror image along each of these axes, which
+        takes one more pass for each. A flip along x negates y, so the range must be symmetric in y."""
 
     needs = ("pyramid_features", "voxel_features")
     selects_detections = True
@@ -89,6 +98,12 @@ class VotingHead(DenseHead):
         nn.init.constant_(self.vote.bias[3:6], _PRIOR_LOG_SIZE)
         nn.init.constant_(self.vote.bias[-2:-1], _PRIOR_LOGIT)
         self.refiner = BoxRefiner(_HIDDEN_CHANNELS, len(layout.class_names))
+        self.mirrors = tuple(_FLIP_SIGNS[axis] for axis in settings.test_flips)
+        for axis, signs in zip(settings.test_flips, self.mirrors, strict=True):
+            negated = signs.index(-1)
+            if layout.grid.point_range[negated] != -layout.grid.point_range[3 + negated]:
+                problem = f"MODEL.DENSE_HEAD.TEST_FLIPS has {axis}, and the range is not symmetric in {'xy'[negated]}"
+                raise ConfigError(problem, fix="remove TEST_FLIPS, or change POINT_CLOUD_RANGE")
 
     def forward(self, batch: Batch) -> VotingPredictions:
         """The first stage. The second is geometry, which `losses` and `decode` run outside half precision."""
@@ -141,17 +156,31 @@ class VotingHead(DenseHead):
     def _refine(self, predictions: VotingPredictions, proposals: _Proposals, boxes: Tensor) -> Refinement:
         return self.refiner(predictions.points, boxes, proposals.support, proposals.features, predictions.votes.cell)
 
-    def candidates(self, predictions: VotingPredictions) -> Candidates:
-        """The refined boxes, of which a few may still overlap."""
+    def _refined_boxes(self, predictions: VotingPredictions) -> tuple[Tensor, Tensor]:
+        """Boxes `[B, K, 7]`, and their scores `[B, K, classes]`, which are 0 for padding."""
         proposals = self._propose(predictions, self.settings.max_obj_per_sample)
         refinement = self._refine(predictions, proposals, proposals.boxes)
         half_turns = functional.pad(torch.pi * (refinement.flip_logits[..., None] > 0), (6, 0))
         boxes = with_residuals(proposals.boxes, refinement.residuals) + half_turns
 
         scores = refinement.score_logits.sigmoid() ** (1 - _VOTES_SHARE) * proposals.scores**_VOTES_SHARE
-        logits = (scores[..., None] * refinement.class_logits.softmax(2)).clamp(1e-6, 1 - 1e-6).logit()
-        logits = logits.where(proposals.is_proposal[..., None], -torch.inf)
-        return Candidates(boxes, logits.masked_fill(predictions.votes.object_logits.isnan().any(), torch.nan))
+        scores = (scores[..., None] * refinement.class_logits.softmax(2)).clamp(1e-6, 1 - 1e-6)
+        return boxes, scores.where(proposals.is_proposal[..., None], 0)
+
+    def merge_mirrored(self, own: VotingPredictions, mirrored: Sequence[VotingPredictions]) -> VotingPredictions:
+        """Each image goes through the refiner too, so `candidates` does the averaging."""
+        return own._replace(mirrored=tuple(mirrored))
+
+    def candidates(self, predictions: VotingPredictions) -> Candidates:
+        """The refined boxes, of which a few may still overlap."""
+        boxes, scores = self._refined_boxes(predictions)
+        if predictions.mirrored:
+            views = [(boxes, scores)]
+            for signs, image in zip(self.mirrors, predictions.mirrored, strict=True):
+                image_boxes, image_scores = self._refined_boxes(image)
+                views.append((mirrored_boxes(image_boxes, signs), image_scores))
+            boxes, scores = average_over_views(views)
+        return Candidates(boxes, scores.logit().masked_fill(predictions.votes.object_logits.isnan().any(), torch.nan))
 
     def decode(self, predictions: VotingPredictions) -> list[Detections]:
         """Each frame's detections, best first."""
