@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test test-long bench lint docs reference wheel-check devkit-check gpu-check
+.PHONY: setup demo starter test test-long bench lint docs reference wheel-check devkit-check gpu-check
 
 setup: $(READY)
 
@@ -14,6 +14,11 @@ $(READY): requirements.txt pyproject.toml setup.py
 demo: $(READY)
 	$(BIN)/pcdet simulate data/simulated
 	$(BIN)/python tools/train.py --cfg cfgs/simulated/second_small.yaml --val_interval 0
+
+# Trains the starter model afresh, and puts it in the place of the one that ships.
+starter: $(READY)
+	$(BIN)/pcdet train --cfg cfgs/simulated/starter.yaml --output_dir output/starter
+	$(BIN)/python tools/pack_starter.py output/starter/ckpt/best.pth
 
 test: $(READY)
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal

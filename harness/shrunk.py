@@ -7,6 +7,7 @@ from pcdet.config import load_config
 from pcdet.datasets import Pipeline, Scene, collate
 from pcdet.datasets.kitti.virtual_points import REAL, VIRTUAL
 from pcdet.models import Detector
+from pcdet.models.dense_heads.voting_head import VotingHead
 from pcdet.structures import Camera, Detection2D
 
 SHIPPED = sorted(path for path in ROOT.glob("cfgs/*/*.yaml") if path.parent.name != "dataset_configs")
@@ -124,7 +125,7 @@ def shrunk(path, nms_candidates=None, in_range_only=False):
         cloud = rng.uniform([-half / 2, -half / 2, -2, 0], [half / 2, half / 2, 0, 1], (points, 4)).astype(np.float32)
         labels = rng.uniform([-half / 2, -half / 2, -1, 1, 1, 1, -3], [half / 2, half / 2, 0, 4, 2, 2, 3], (boxes, 7))
         if not is_tagged:
-            cloud = np.column_stack([cloud, *[cloud[:, 3] / 2] * (columns - 4)])
+            cloud = np.column_stack([cloud, *[cloud[:, 3] / 2] * (columns - 4)])[:, :columns]
         if pipeline.layout.lifted_channels:
             cloud[::2, 4:] = 0  # only the key scan, whose time lag is 0, is lifted
         if has_velocities:
@@ -138,6 +139,7 @@ def shrunk(path, nms_candidates=None, in_range_only=False):
             stored = stored.replace(cameras=made_up_cameras(rng, config.CLASS_NAMES, lacking))
         return pipeline(stored, rng, on_missing_image=lambda error: None)
 
-    return Detector(config.MODEL, pipeline.layout), lambda *frames: collate(
-        [scene(*own) for own in frames], config.CLASS_NAMES
-    )
+    model = Detector(config.MODEL, pipeline.layout)
+    if isinstance(model.dense_head, VotingHead):  # untrained, no site would vote, and the refiner would have no work
+        model.dense_head.vote.bias.data[-2] = 0
+    return model, lambda *frames: collate([scene(*own) for own in frames], config.CLASS_NAMES)

@@ -114,13 +114,20 @@ def add_run_arguments(parser: argparse.ArgumentParser, needs_config: bool = True
     )
 
 
+def add_model_arguments(parser: argparse.ArgumentParser, required: bool, kinds: str) -> None:
+    """Add `--ckpt` and `--starter`, which exclude each other. `kinds` says, for the help, what a file may be."""
+    group = parser.add_mutually_exclusive_group(required=required)
+    group.add_argument("--ckpt", type=Path, metavar="FILE", help=kinds)
+    group.add_argument("--starter", action="store_true", help="the model that ships with pcdet, for street scenes")
+
+
 def add_predictor_arguments(parser: argparse.ArgumentParser, default_threshold: str, required: bool = True) -> None:
     """Add the flags from which `load_predictor` makes a predictor.
 
     Args:
         parser: The command's parser.
         default_threshold: Says, for the help, what applies without `--score_threshold`.
-        required: Whether the command needs a checkpoint.
+        required: Whether the command needs to be told its model.
     """
 
     def score(text: str) -> float | str:
@@ -128,13 +135,8 @@ def add_predictor_arguments(parser: argparse.ArgumentParser, default_threshold: 
             return text
         return float(text)
 
-    parser.add_argument(
-        "--ckpt",
-        type=Path,
-        required=required,
-        metavar="FILE",
-        help="a checkpoint of pcdet or OpenPCDet, or an ONNX file of `export --end_to_end`",
-    )
+    kinds = "a checkpoint of pcdet or OpenPCDet, or an ONNX file of `export --end_to_end`"
+    add_model_arguments(parser, required, kinds)
     parser.add_argument(
         "--score_threshold",
         type=score,

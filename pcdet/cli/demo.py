@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
     from pcdet.io.checkpoints import read_checkpoint
 
     args.scans = _find_scans(args.data_path, args.ext)
-    if args.cfg is None and "config" not in read_checkpoint(args.ckpt):
+    if args.ckpt and args.cfg is None and "config" not in read_checkpoint(args.ckpt):
         args.cfg = _DEFAULT_CONFIG
     show.run(args)
 

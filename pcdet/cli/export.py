@@ -10,9 +10,7 @@ from pcdet.errors import PcdetError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the flags of `pcdet export`."""
-    parser.add_argument(
-        "--ckpt", type=Path, required=True, metavar="FILE", help="a checkpoint of pcdet, or with --cfg of OpenPCDet"
-    )
+    arguments.add_model_arguments(parser, required=True, kinds="a checkpoint of pcdet, or with --cfg of OpenPCDet")
     parser.add_argument(
         "--out", type=Path, metavar="FILE", help="the file to write (default: the checkpoint's name, with .onnx)"
     )
@@ -34,9 +32,9 @@ def run(args: argparse.Namespace) -> None:
     from pcdet.inference.exported import is_exported
     from pcdet.inference.writers import find_scans
 
-    if is_exported(args.ckpt):
+    if args.ckpt and is_exported(args.ckpt):
         raise PcdetError("this is an exported file already", path=args.ckpt, fix="give the checkpoint")
-    target = args.out or args.ckpt.with_suffix(".onnx")
+    target = args.out or (args.ckpt or Path("starter")).with_suffix(".onnx")
     predictor = inputs.load_predictor(args)
     clouds = map(predictor.read, find_scans(args.scans).values())
 

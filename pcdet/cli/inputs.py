@@ -70,7 +70,13 @@ def _read_config(args: argparse.Namespace) -> tuple[dict[str, Any], Path]:
     from pcdet.inference.exported import read_model_file
     from pcdet.inference.shipped_match import config_of
 
-    return config_of(read_model_file(args.ckpt), args.ckpt)
+    return config_of(read_model_file(_model_file(args)), _model_file(args))
+
+
+def _model_file(args: argparse.Namespace) -> Path:
+    from pcdet.models.starter import STARTER_FILE
+
+    return args.ckpt or STARTER_FILE
 
 
 def load_experiment(args: argparse.Namespace) -> "Experiment":
@@ -80,9 +86,15 @@ def load_experiment(args: argparse.Namespace) -> "Experiment":
 
 
 def load_predictor(args: argparse.Namespace) -> "Predictor":
-    """Make the predictor of `--ckpt`. Its config is that of `--cfg` or else the checkpoint's, with `--set` applied."""
+    """Make the predictor of `--ckpt`, or the starter. Its config is `--cfg` or else its own, with `--set` applied."""
     from pcdet.config.settings import strict_keys
     from pcdet.inference import Predictor
+
+    if args.ckpt is None:
+        if args.cfg:
+            fix = "give its checkpoint with --ckpt; or, for the starter model, give scans and no --cfg"
+            raise ConfigError("a config has no trained weights", path=args.cfg, fix=fix)
+        log.info("Using the starter model, which has seen only simulated streets")
 
     config = None
     overridden_keys = []
@@ -93,7 +105,7 @@ def load_predictor(args: argparse.Namespace) -> "Predictor":
 
     with strict_keys(overridden_keys):
         return Predictor.from_checkpoint(
-            args.ckpt,
+            _model_file(args),
             args.device,
             config=config,
             origin=args.origin,

@@ -1,4 +1,4 @@
-"""Find objects in scans, with a checkpoint alone."""
+"""Find objects in scans, with a checkpoint or with the starter model."""
 
 import argparse
 from collections.abc import Sequence
@@ -35,7 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--overwrite", action="store_true", help="replace files in --out that are not earlier predictions in json"
     )
     parser.add_argument("--track", action="store_true", help="give each object one id in all scans of a sequence")
-    arguments.add_predictor_arguments(parser, "the config's for json without --track, otherwise suggested")
+    default_threshold = "the config's for json from --ckpt without --track, otherwise suggested"
+    arguments.add_predictor_arguments(parser, default_threshold, required=False)
     arguments.add_recording_arguments(parser)
     arguments.add_timing_arguments(parser)
 
@@ -56,7 +57,8 @@ def run(args: argparse.Namespace) -> None:
 
     predictor = inputs.load_predictor(args)
     threshold = args.score_threshold
-    if threshold is None and args.format != "json":  # there is no filtering by score later
+    is_filtered_later = args.format == "json" and args.ckpt  # by whoever reads the scores
+    if threshold is None and not is_filtered_later:
         threshold = "suggested"
     timing = Timing(args.period, args.poses) if args.track else None
     options = PredictOptions(threshold, inputs.mounting_source(args), timing)

@@ -71,7 +71,7 @@ def _choose_views(args: argparse.Namespace) -> Iterable["View"]:
     from pcdet.inference.views import ViewOptions, views_of_files, views_of_sequences, views_of_source
 
     predictor = None
-    if args.ckpt:
+    if args.ckpt or args.starter:
         predictor = inputs.load_predictor(args)
     threshold = args.score_threshold
     if threshold is None:

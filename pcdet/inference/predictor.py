@@ -28,6 +28,7 @@ from pcdet.io.scans import Cloud, FieldNames, read_cloud
 from pcdet.io.scans.columns import contradicts_columns
 from pcdet.models import Detections, Detector
 from pcdet.models.memory_format import place_model
+from pcdet.models.starter import STARTER_FILE
 from pcdet.models.weights import apply_weights
 from pcdet.ops.backend import on_the_host
 from pcdet.runtime.devices import amp_dtype, choose_device, device_of
@@ -58,7 +59,7 @@ class _Placed(NamedTuple):
 
 
 class Predictor:
-    """Finds objects in scans. Make one with `from_checkpoint`, and call it with a scan.
+    """Finds objects in scans. Make one with `starter` or `from_checkpoint`, and call it with a scan.
 
     A call goes through `read`, `place` and `detect`, which can also be used one by one.
 
@@ -122,7 +123,7 @@ class Predictor:
         device: str | None = None,
         *,
         config: Mapping[str, Any] | None = None,
-        origin: tuple[float, float, float] | Literal["each_scan"] | None = None,
+        origin: tuple[float, float, float] | Literal["each_scan", "ground"] | None = None,
         intensity_range: tuple[float, float] | None = None,
         columns: int | None = None,
         fields: FieldNames | None = None,
@@ -141,7 +142,7 @@ class Predictor:
             config: A loaded config, in place of the checkpoint's. OpenPCDet's checkpoints have none. Without this they
                 get the one shipped config that they fit, and a warning is logged.
             origin: The point that is subtracted from a scan and added to its boxes, in metres. `each_scan` takes
-                each scan's middle, at the height of its ground.
+                each scan's middle, at the height of its ground, and `ground` only that height.
             intensity_range: The intensities that become 0 and 1.
             columns: How many values a point has in a `.bin` file.
             fields: The names or numbers of the scans' columns, as for `read_cloud`.
@@ -177,6 +178,22 @@ class Predictor:
         predictor = predictor._with_scan_keys(given_at_export | given)
         predictor._has_given_columns = columns is not None
         return predictor
+
+    @classmethod
+    def starter(cls, device: str | None = None, **options: Any) -> "Predictor":
+        """Load the model that ships with pcdet, which has seen only simulated streets.
+
+        It finds `car`, `truck`, `bus`, `pedestrian` and `cyclist` in scans that are in metres, with z up and the sensor
+        near x = y = 0. It reads no intensity, and finds the ground's height by itself.
+
+        Args:
+            device: Such as `cpu` or `cuda:1`. By default a GPU, if there is one.
+            **options: The keyword arguments of `from_checkpoint`, such as `scale` or `rotation`.
+
+        Returns:
+            The predictor.
+        """
+        return cls.from_checkpoint(STARTER_FILE, device, **options)
 
     def _with_scan_keys(self, changes: Mapping[str, Any]) -> "Predictor":
         """A predictor that shares this one's model, with other values for some keys of DATA_CONFIG.SCANS."""

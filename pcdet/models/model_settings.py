@@ -17,6 +17,9 @@ class ModelSettings(Settings):
 
     name: str = "Detector"
     """A label for the log. The slots alone decide what is built."""
+    pretrained: str | None = None
+    """The weights that a new run starts from: `starter` for [the starter model's](../starter.md), or a checkpoint's
+    path. Whatever fits in name and shape is loaded. `--pretrained_model` takes its place."""
     vfe: Block | None = None
     """The voxel feature encoder, which turns the points of each voxel or pillar into one row of features."""
     backbone_3d: Block | None = None

@@ -1,4 +1,4 @@
-"""The weights that a new run starts from: those of `--pretrained_model`, and an image backbone's own."""
+"""The weights that a new run starts from: a pretrained detector's, and an image backbone's own."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -6,7 +6,9 @@ from pathlib import Path
 from torch import nn
 
 from pcdet.console import log
+from pcdet.errors import CheckpointError
 from pcdet.models.image_backbones.base import ImageBackbone
+from pcdet.models.starter import STARTER_FILE, STARTER_NAME
 from pcdet.models.weights import read_overlay
 
 
@@ -30,6 +32,19 @@ def load_first_weights(model: nn.Module, pretrained: Path | None) -> None:
             )
     if overlay:
         model.load_state_dict(model.state_dict() | overlay)
+
+
+def pretrained_file(name: str | None) -> Path | None:
+    """The checkpoint that a value of MODEL.PRETRAINED stands for."""
+    if name is None or name == "null":  # `--set` gives text where the config has text
+        return None
+    if name == STARTER_NAME:
+        return STARTER_FILE
+    path = Path(name).expanduser().absolute()
+    if not path.is_file():
+        fix = f"give a checkpoint's path, `{STARTER_NAME}`, or null for random weights"
+        raise CheckpointError("the file in MODEL.PRETRAINED is missing", path=path, fix=fix)
+    return path
 
 
 def _lacking(component: nn.Module, name: str, loaded: Collection[str]) -> list[nn.Parameter]:

@@ -26,7 +26,7 @@ from pcdet.training.diagnostics.heartbeat import Progress
 from pcdet.training.diagnostics.incident_recorder import IncidentRecorder
 from pcdet.training.diagnostics.tensorboard_logger import TensorBoardLogger
 from pcdet.training.feed import LostFrames, ValidationFeed, WatchedFeed, failed_loads
-from pcdet.training.first_weights import load_first_weights
+from pcdet.training.first_weights import load_first_weights, pretrained_file
 from pcdet.training.guard.result import StepResult
 from pcdet.training.guard.skips import TooManySkips
 from pcdet.training.guard.step import GuardedStep
@@ -112,7 +112,7 @@ class Trainer:
         self.rollback = Rollback(self.state, self.checkpointer, dataset, settings.lr)
         has_resumed = self.checkpointer.resume()
         if not has_resumed:
-            load_first_weights(model, options.pretrained)
+            load_first_weights(model, options.pretrained or pretrained_file(model.settings.pretrained))
         self.checkpointer.begin()
         self.step = self.state.resume_step
 

@@ -52,8 +52,11 @@ def take_a_step(path):
         propose_near_the_labels(model, batch)
     model(batch)[0]["loss"].backward()
     assert all(parameter.grad.isfinite().all() for parameter in learning(model).values())
-    weights = [own for name, own in learning(model).items() if own.ndim > 1 and ".conv_box.conv_" not in name]
-    assert all(parameter.grad.any() for parameter in weights)  # such a branch may serve only anchors without a match
+    idle = [".conv_box.conv_"]  # such a branch may serve only anchors without a match
+    if len(model.layout.class_names) == 1:
+        idle.append(".refiner.kind.")  # a softmax over one class
+    weights = [own for name, own in learning(model).items() if own.ndim > 1 and not any(part in name for part in idle)]
+    assert all(parameter.grad.any() for parameter in weights)
     assert set(batch) == keys
     return model
 
@@ -149,8 +152,11 @@ def count_before_forward(head, has_random_points):
 
 
 @every_model
-def test_a_split_batch_has_the_whole_ones_gradient(path):
+def test_a_split_batch_has_the_whole_ones_gradient(path, monkeypatch):
     model, make_batch = shrunk(path)
+    if hasattr(model.dense_head, "refiner"):  # a split batch would draw other boxes, and other shifts for them
+        monkeypatch.setattr(torch, "rand_like", torch.ones_like)
+        monkeypatch.setattr(torch, "randn_like", torch.ones_like)
     batch, gradients = make_batch((300, 5), (100, 0), (200, 1)), []
     norms = [module for module in model.modules() if hasattr(module, "running_mean")]
     if hasattr(model.dense_head, "queries"):  # otherwise its peaks and matches are near ties, which rounding decides

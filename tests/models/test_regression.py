@@ -45,7 +45,7 @@ def around_the_nearest_car(scenes, layout):
         car = np.append(car, [1, -2])
     if layout.channels == 8:  # VirConv has a colour and a tag
         points = np.column_stack([points, points[:, [3, 3, 3]], np.resize([REAL, VIRTUAL], len(points))])
-    points = points.astype(np.float32)
+    points = points[:, : layout.channels].astype(np.float32)
     voxels = None
     if layout.voxel_caps:
         voxels = voxelize(torch.from_numpy(points), layout.grid, *layout.voxel_caps)
