@@ -27,6 +27,8 @@ _COMMENTS = {
     "POINT_FEATURE_ENCODING": "the scans have no intensity",
     "POINT_CLOUD_RANGE": "from ORIGIN: lowest x, y, z, then highest",
     "SAMPLE_GROUPS": "objects sampled from other frames",
+    "PRETRAINED": "weights from simulated streets; with null they start at random",
+    "TEST_FLIPS": "better boxes; without it, predicting takes half the time",
     "DISTANCE": "between centres",
     "RANGE_BANDS": "distances from ORIGIN at which the report is divided",
     "IOU_BEV": "for mAP; it can be given for each class",

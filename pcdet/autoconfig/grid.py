@@ -57,8 +57,9 @@ def choose_grid(facts: DataFacts, class_sizes: Mapping[str, Array], budget: Grid
     Returns:
         The grid, and a cap on its voxels in training that no sampled scan reaches.
     """
-    low, high = _object_extent(facts)
-    finest_useful = _narrowest_common_side(facts, class_sizes) / budget.cells_per_width
+    low, high = object_extent(facts)
+    narrowest_side = min(class_sizes[name][:2].min() for name in common_classes(facts, class_sizes))
+    finest_useful = narrowest_side / budget.cells_per_width
     finest_affordable = math.sqrt(np.prod((high - low)[:2]) / budget.bev_cells)
     cell_size = max(finest_useful, finest_affordable)
     while True:
@@ -69,16 +70,16 @@ def choose_grid(facts: DataFacts, class_sizes: Mapping[str, Array], budget: Grid
         cell_size *= _CELL_GROWTH
 
     room_for_gt_sampling = budget.voxels / 2
-    return grid, int(_round_up(1.3 * max(voxel_counts) + room_for_gt_sampling))
+    return grid, int(round_up(1.3 * max(voxel_counts) + room_for_gt_sampling))
 
 
-def _narrowest_common_side(facts: DataFacts, class_sizes: Mapping[str, Array]) -> float:
-    """In metres, seen from above."""
+def common_classes(facts: DataFacts, class_sizes: Mapping[str, Array]) -> list[str]:
+    """The classes that have a say in the voxel size."""
     common = [name for name in class_sizes if np.mean(facts.gt_boxes.names == name) >= _COMMON_SHARE]
-    return min(class_sizes[name][:2].min() for name in common or class_sizes)
+    return common or list(class_sizes)
 
 
-def _object_extent(facts: DataFacts) -> tuple[Array, Array]:
+def object_extent(facts: DataFacts) -> tuple[Array, Array]:
     """The lowest and the highest corner of where objects are."""
     boxes = facts.gt_boxes.boxes
     usual_length = np.median(boxes[:, 3:5].max(1))
@@ -109,8 +110,8 @@ def _object_extent(facts: DataFacts) -> tuple[Array, Array]:
 def _grid_over(low: Array, high: Array, cell_size: float, budget: GridBudget) -> VoxelGrid:
     """A grid with round numbers that is centred on the region between two corners, and covers it."""
     extent = high - low
-    side = _round_up(cell_size)
-    voxel_size = np.array([side, side, _round_up(extent[2] / budget.depth)])
+    side = round_up(cell_size)
+    voxel_size = np.array([side, side, round_up(extent[2] / budget.depth)])
     bev_cells = np.ceil(extent[:2] / side / budget.multiple) * budget.multiple
     grid_extent = np.append(bev_cells, budget.depth) * voxel_size
 
@@ -120,7 +121,7 @@ def _grid_over(low: Array, high: Array, cell_size: float, budget: GridBudget) ->
     return VoxelGrid(tuple(point_range.tolist()), tuple(voxel_size.tolist()))
 
 
-def _round_up(value: float) -> float:
+def round_up(value: float) -> float:
     """To two significant digits."""
     unit = 10.0 ** (math.floor(math.log10(value)) - 1)
     units = math.ceil(value / unit - 1e-9)

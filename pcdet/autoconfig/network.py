@@ -1,4 +1,4 @@
-"""Chooses the MODEL block: a SECOND or a PointPillars, small or of the usual size, with a centre or an anchor head."""
+"""Chooses the MODEL block: the starter's network, or a SECOND or a PointPillars with a centre or an anchor head."""
 
 import numpy as np
 
@@ -62,6 +62,14 @@ _BACKBONES: dict[tuple[str, str], dict[str, Block]] = {
 }
 _CENTER_HEAD_CHANNELS = {"small": 24, "base": 64}
 _POST_PROCESSING = {"SCORE_THRESH": 0.1, "NMS_CONFIG": {"NMS_THRESH": 0.1}}
+
+
+def voting_network(test_flips: list[str]) -> Block:
+    """The starter model's slots, with flip testing along these axes."""
+    head: Block = {"NAME": "VotingHead"}
+    if test_flips:
+        head["TEST_FLIPS"] = test_flips
+    return {"VFE": {"NAME": "MeanVFE"}, "BACKBONE_3D": {"NAME": "SparsePyramid"}, "DENSE_HEAD": head}
 
 
 def choose_network(facts: DataFacts, size: str, head: str, encoder: str, layout: Layout) -> dict[str, Block]:

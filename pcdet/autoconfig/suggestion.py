@@ -8,9 +8,11 @@ import numpy as np
 
 from pcdet.autoconfig.data_facts import Block, DataFacts
 from pcdet.autoconfig.grid import BUDGETS, choose_grid
-from pcdet.autoconfig.network import choose_network
+from pcdet.autoconfig.network import choose_network, voting_network
+from pcdet.autoconfig.starter_grid import choose_starter_grid
 from pcdet.datasets.scene import within
 from pcdet.models import Layout
+from pcdet.models.starter import STARTER_NAME
 from pcdet.ops import VoxelGrid
 from pcdet.structures.geometry import Array, rotate_xy
 
@@ -25,6 +27,8 @@ _SCHEDULES = {
     "small": _Schedule(total_frames=3600, max_epochs=150, batch_size=2),
     "base": _Schedule(total_frames=300_000, max_epochs=160, batch_size=4),
 }
+_FINE_TUNING_VOXELS = 20_000_000  # that a small run of the voting head shows the model, over all its epochs
+_FINE_TUNING_FRAMES = (600, 1500)  # the fewest and the most that those may come to
 _POINTS_PER_VOXEL = {"voxels": 5, "pillars": 16}
 _SAMPLED_GROUND_SHARE = 0.06  # of the range's area, that the objects of ground-truth sampling may cover
 _ROTATION_ANGLES = (0.785, 0.4, 0.2, 0.1, 0.05)  # radians, tried in this order
@@ -47,38 +51,67 @@ class Suggestion:
     grid: VoxelGrid
     voxel_step: Block
     augmentations: list[Block]
-    model: dict[str, Block]
+    model: Block
     evaluation: Block
     optimization: Block
 
 
-def suggest(facts: DataFacts, size: str, head: str, encoder: str) -> Suggestion:
+def suggest(facts: DataFacts, size: str, head: str, encoder: str, pretrained: bool) -> Suggestion:
     """Choose how to train on some data.
 
     Args:
         facts: What the data is like.
         size: `small`, which trains on a CPU in minutes, or `base`.
-        head: `center` or `anchor`.
+        head: `vote`, which is the starter model's network and needs voxels, `center` or `anchor`.
         encoder: `voxels` or `pillars`.
+        pretrained: Whether the voting head's network starts from the starter model's weights.
     """
-    budget = BUDGETS[size, encoder]
     class_sizes = _median_sizes(facts)
+    if head == "vote":
+        return _fine_tuning(facts, size, class_sizes, pretrained)
+
+    budget = BUDGETS[size, encoder]
     grid, voxel_cap = choose_grid(facts, class_sizes, budget)
-    voxel_step = {
-        "NAME": "transform_points_to_voxels",
-        "VOXEL_SIZE": list(grid.voxel_size),
-        "MAX_POINTS_PER_VOXEL": _POINTS_PER_VOXEL[encoder],
-        "MAX_NUMBER_OF_VOXELS": {"train": voxel_cap, "test": 2 * voxel_cap},
-    }
     head_layout = Layout(tuple(facts.class_counts), grid, 1, budget.stride)
     return Suggestion(
         grid=grid,
-        voxel_step=voxel_step,
+        voxel_step=_voxel_step(grid, encoder, voxel_cap),
         augmentations=_augmentations(facts, grid, class_sizes),
         model=choose_network(facts, size, head, encoder, head_layout),
         evaluation=_evaluation(facts, class_sizes),
         optimization=_optimization(facts, _SCHEDULES[size]),
     )
+
+
+def _fine_tuning(facts: DataFacts, size: str, class_sizes: Mapping[str, Array], pretrained: bool) -> Suggestion:
+    """The recipe of `cfgs/kitti_models/quick_car.yaml`, at the data's scale."""
+    grid, usual_voxels = choose_starter_grid(facts, class_sizes)
+    schedule = _SCHEDULES[size]
+    if size == "small" and pretrained:
+        frames = np.clip(_FINE_TUNING_VOXELS / max(usual_voxels, 1), *_FINE_TUNING_FRAMES)
+        schedule = schedule._replace(total_frames=int(frames))
+
+    # Shifts move the cells' borders over the objects, which rotation hardly does along z.
+    shifts = {"NAME": "random_world_translation", "NOISE_TRANSLATE_STD": 2 * grid.voxel_size[0]}
+    start = {"PRETRAINED": STARTER_NAME} if pretrained else {}
+    optimizer = {"OPTIMIZER": "muon_onecycle", "LR": 0.003 if pretrained else 0.008, "PCT_START": 0.15}
+    return Suggestion(
+        grid=grid,
+        voxel_step=_voxel_step(grid, "voxels", voxel_cap=max(200_000, 4 * usual_voxels)),
+        augmentations=[*_augmentations(facts, grid, class_sizes), shifts],
+        model=start | voting_network(test_flips=_flip_axes(facts, grid)[:1]),
+        evaluation=_evaluation(facts, class_sizes),
+        optimization=_optimization(facts, schedule) | optimizer,
+    )
+
+
+def _voxel_step(grid: VoxelGrid, encoder: str, voxel_cap: int) -> Block:
+    return {
+        "NAME": "transform_points_to_voxels",
+        "VOXEL_SIZE": list(grid.voxel_size),
+        "MAX_POINTS_PER_VOXEL": _POINTS_PER_VOXEL[encoder],
+        "MAX_NUMBER_OF_VOXELS": {"train": voxel_cap, "test": 2 * voxel_cap},
+    }
 
 
 def _median_sizes(facts: DataFacts) -> dict[str, Array]:
@@ -97,10 +130,9 @@ def _augmentations(facts: DataFacts, grid: VoxelGrid, class_sizes: Mapping[str, 
     steps: list[Block] = [
         {"NAME": "gt_sampling", "SAMPLE_GROUPS": sample_groups, "PREPARE": {"filter_by_min_points": 5}}
     ]
-    flip_axes = _flip_axes(grid)
+    flip_axes = _flip_axes(facts, grid)
     angle = _rotation_angle(facts, grid)
     if facts.true_flips is not None:
-        flip_axes = [axis for axis in flip_axes if axis in facts.true_flips]
         angle = None
     if flip_axes:
         steps.append({"NAME": "random_world_flip", "ALONG_AXIS_LIST": flip_axes})
@@ -122,15 +154,15 @@ def _sample_groups(facts: DataFacts, grid: VoxelGrid, class_sizes: Mapping[str, 
     return groups
 
 
-def _flip_axes(grid: VoxelGrid) -> list[str]:
-    """The axes that the range is symmetric about. A flip along x negates y, and the other way round."""
+def _flip_axes(facts: DataFacts, grid: VoxelGrid) -> list[str]:
+    """The flips that keep the range and the labels true. A flip along x negates y, and the other way round."""
     min_x, min_y, _, max_x, max_y, _ = grid.point_range
     axes = []
     if min_y == -max_y:
         axes.append("x")
     if min_x == -max_x:
         axes.append("y")
-    return axes
+    return [axis for axis in axes if facts.true_flips is None or axis in facts.true_flips]
 
 
 def _rotation_angle(facts: DataFacts, grid: VoxelGrid) -> float | None:

@@ -9,6 +9,8 @@ from pcdet.cli.inputs import METRES_PER_UNIT, load_plugins
 from pcdet.console import log
 from pcdet.errors import DataError, PcdetError
 
+_MANY_FRAMES = 2000  # enough to train a large model from random weights
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the flags of `pcdet init`."""
@@ -17,11 +19,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--size",
         choices=("small", "base"),
-        help="the model's size; small trains on a CPU in minutes (default: base if there is a GPU)",
+        help="the model's size; small trains on a CPU in minutes (default: base for thousands of frames and a GPU)",
     )
     parser.add_argument(
-        "--head", choices=("center", "anchor"), default="center", help="the kind of dense head (default: %(default)s)"
+        "--head",
+        choices=("vote", "center", "anchor"),
+        help="the kind of head; vote fine-tunes the starter model (default: vote if small and on voxels, else center)",
     )
+    parser.add_argument("--no_pretrained", action="store_true", help="start from random weights, and train for longer")
     parser.add_argument(
         "--encoder",
         choices=("voxels", "pillars"),
@@ -50,6 +55,8 @@ def run(args: argparse.Namespace) -> None:
         raise DataError("no such folder", path=args.data, fix="give the folder that holds the scans and their labels")
     if args.out.exists() and not args.overwrite:
         raise PcdetError("the file exists", path=args.out, fix="choose another --out, or add --overwrite")
+    if args.head == "vote" and args.encoder == "pillars":
+        raise PcdetError("--head vote needs voxels", fix="leave out --encoder pillars, or choose another --head")
 
     from pcdet.autoconfig.config_text import config_text
     from pcdet.autoconfig.data_facts import Hints, study
@@ -58,7 +65,6 @@ def run(args: argparse.Namespace) -> None:
     from pcdet.experiment import Experiment
     from pcdet.io.atomic import write_bytes
 
-    size = args.size or _default_size()
     load_plugins(args)
     hints = Hints(
         classes=args.classes,
@@ -69,19 +75,30 @@ def run(args: argparse.Namespace) -> None:
         scale=METRES_PER_UNIT.get(args.unit),
     )
     facts = study(args.data.resolve(), hints)
-    suggestion = suggest(facts, size, args.head, args.encoder)
+    size = args.size or _default_size(facts.num_training_frames)
+    head = args.head or _default_head(size, args.encoder)
+    suggestion = suggest(facts, size, head, args.encoder, pretrained=not args.no_pretrained)
     text = config_text(facts, suggestion, args.out.absolute())
     Experiment(parse_yaml(text), args.out).build_model()  # what is written can be built
     write_bytes(args.out, text.encode())
 
     name = shlex.quote(str(args.out))
     name += "".join(f" --plugin {shlex.quote(str(path))}" for path in args.plugin)
-    log.info(f"Wrote {args.out}, with a {size} model. Next:\n  pcdet check --cfg {name}\n  pcdet train --cfg {name}")
+    model = f"a {size} model"
+    if "PRETRAINED" in suggestion.model:
+        model += " that starts from the starter's weights"
+    log.info(f"Wrote {args.out}, with {model}. Next:\n  pcdet check --cfg {name}\n  pcdet train --cfg {name}")
 
 
-def _default_size() -> str:
+def _default_size(training_frames: int) -> str:
     import torch
 
-    if torch.cuda.is_available():
+    if training_frames >= _MANY_FRAMES and torch.cuda.is_available():
         return "base"
     return "small"
+
+
+def _default_head(size: str, encoder: str) -> str:
+    if size == "small" and encoder == "voxels":
+        return "vote"
+    return "center"

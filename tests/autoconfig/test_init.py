@@ -11,7 +11,7 @@ import pytest
 
 from harness.init_and_check import init, problems
 from harness.mistakes import MISTAKES
-from harness.runs import pcdet
+from harness.runs import ROOT, pcdet
 from pcdet.config import load_config
 from pcdet.console import log
 from pcdet.io.labels.boxes import Labels
@@ -38,7 +38,14 @@ def moved_copy(data, root, scale, shift, columns=4):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--head anchor --encoder pillars", "--size base", "--size base --head anchor --encoder pillars", ""]
+    "flags",
+    [
+        "--head anchor --encoder pillars",
+        "--size base",
+        "--size base --head anchor --encoder pillars",
+        "--head center",
+        "",
+    ],
 )
 def test_what_init_writes_raises_no_alarm(own_data, tmp_path, flags):
     config_file = init(own_data, tmp_path, *flags.split())
@@ -65,15 +72,35 @@ def test_init_finds_the_labels_convention(own_data, tmp_path, kind):
     ],
     ids=["a room", "a harbour", "a surveyed site", "a surveyed road"],
 )
-def test_the_grid_follows_the_scene(own_data, tmp_path, scale, shift, origin):
-    config_file = init(moved_copy(own_data, tmp_path / "data", scale, shift, columns=3), tmp_path)
+@pytest.mark.parametrize("head", ["center", "vote"])
+def test_the_grid_follows_the_scene(own_data, tmp_path, scale, shift, origin, head):
+    config_file = init(moved_copy(own_data, tmp_path / "data", scale, shift, columns=3), tmp_path, "--head", head)
     config = load_config(config_file)
     data = config.DATA_CONFIG
     assert data.SCANS.ORIGIN[:2] == origin
     assert data.POINT_FEATURE_ENCODING.used_feature_list == ["x", "y", "z"]
-    assert data.DATA_PROCESSOR[2].VOXEL_SIZE[0] == pytest.approx(0.21 * scale, rel=0.1)
+    assert data.DATA_PROCESSOR[2].VOXEL_SIZE[0] == pytest.approx({"center": 0.21, "vote": 0.1}[head] * scale, rel=0.1)
     assert sorted(config.CLASS_NAMES) == [AWKWARD_NAME, "car"]
     assert problems(tmp_path, "--cfg", config_file) == []
+
+
+def test_the_default_is_the_recipe_of_quick_car_and_a_flag_declines_the_weights(own_data, tmp_path):
+    recipe = load_config(ROOT / "cfgs/kitti_models/quick_car.yaml")
+    config = load_config(init(own_data, tmp_path))
+    assert config.MODEL == recipe.MODEL
+    assert config.DATA_CONFIG.DATA_PROCESSOR[2].VOXEL_SIZE == recipe.DATA_CONFIG.DATA_PROCESSOR[2].VOXEL_SIZE
+    assert config.OPTIMIZATION | {"NUM_EPOCHS": 0} == recipe.OPTIMIZATION | {"NUM_EPOCHS": 0}
+
+    assert "PRETRAINED" not in load_config(init(own_data, tmp_path, "--overwrite", "--no_pretrained")).MODEL
+    refusal = pcdet("init", own_data, "--out", tmp_path / "b.yaml", "--head", "vote", "--encoder", "pillars")
+    assert (refusal.status, "needs voxels" in refusal.output) == (1, True)
+
+
+def test_one_epoch_from_the_starter_finds_the_cars(own_data, tmp_path):
+    flags = "--output_dir", tmp_path, "--epochs", 1, "--no_supervisor"
+    result = pcdet("train", "--cfg", init(own_data, tmp_path), *flags)
+    assert "2 of another shape: dense_head.refiner.kind" in result.output
+    assert json.loads((tmp_path / "metrics.json").read_text())["car/AP_bev"] > 80
 
 
 def test_chosen_classes_and_refusals(own_data, tmp_path):
