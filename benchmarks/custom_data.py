@@ -78,13 +78,13 @@ def problems(output: Path, *arguments: object) -> list[str]:
 
 
 def train(data: Path, output: Path) -> bool:
-    """Whether the config that `init` writes reaches a car AP of 60 within half an hour."""
+    """Whether the config that `init` writes reaches a car AP of 88.8 within seven minutes."""
     config = output / "my.yaml"
     seconds = pcdet("init", data, "--out", config, "--size", "small", "--overwrite").seconds
     seconds += pcdet("train", "--cfg", config, "--output_dir", output / "run").seconds
     score = json.loads((output / "run" / "metrics.json").read_text())["auto/AP_bev"]
     print(f"car BEV AP at IoU 0.5 after the last epoch: {score:.1f}, in {seconds / 60:.1f} minutes")
-    return score >= 60 and seconds <= 1800
+    return score >= 88.8 and seconds <= 7 * 60
 
 
 def mistakes(data: Path, output: Path) -> bool:

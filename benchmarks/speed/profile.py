@@ -31,7 +31,7 @@ def backbone(inputs: Inputs) -> Iterator[Figure]:
     operations = _count_products(ours)
 
     rounds: list[dict[str, float]] = []
-    jobs = {"pcdet": lambda: rounds.append(_time_parts(ours)), "spconv": theirs}
+    jobs: dict[str, Job] = {"pcdet": lambda: rounds.append(_time_parts(ours)), "spconv": theirs}
     times, limit = beside_the_limit(jobs, inputs.rounds)
     counted = rounds[1:]  # the first warms the caches
     yield Figure("SECOND's backbone, forward and backward", times["pcdet"].scaled(1 / FRAMES), "ms")
