@@ -49,7 +49,10 @@ def profile_of(source: Source) -> dict[str, list[float]]:
             continue
         for name, value in _statistics(points, source.settings).items():
             values.setdefault(name, []).append(round(value, 3))
-    return {name: [min(frame_values), max(frame_values)] for name, frame_values in values.items()}
+    profile = {name: [min(frame_values), max(frame_values)] for name, frame_values in values.items()}
+    if "tilt" in values:  # in the odd frame, a bank or a ramp passes for the ground
+        profile["tilt"] = np.quantile(values["tilt"], [0.25, 0.75], method="nearest").tolist()
+    return profile
 
 
 def _statistics(points: Array, settings: DataSettings) -> Statistics:

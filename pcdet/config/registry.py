@@ -18,6 +18,7 @@ _NEWER_NAMES = frozenset(
     PointNet2MSG VoxelResBackBone8xVoxelNeXt2D PointPillarScatter3d BaseBEVResBackbone SparseCenterHead PointHeadBox
     PointIntraPartOffsetHead PartA2FCHead PointRCNNHead imgaug image_calibrate image_normalize
     ResNet SwinTransformer GeneralizedLSSFPN FPN DepthLSSTransform MultiDepthPainting ConvFuser GatedVoxelFuser
+    SimulatedTown SparsePyramid VotingHead
     """.split()  # noqa: SIM905
 )
 

@@ -5,17 +5,21 @@ import math
 
 import numpy as np
 import pytest
+import torch
 
 from harness.runs import ROOT, pcdet
+from pcdet.checks.scan_profile import profile_of
 from pcdet.config import load_config
 from pcdet.config.yaml_format import plain
 from pcdet.datasets.simulated.lidar import scan
 from pcdet.datasets.simulated.street import random_street
 from pcdet.datasets.town.scan import random_scan
 from pcdet.evaluation import evaluate_lidar
+from pcdet.experiment import Experiment
 from pcdet.inference import Predictor, UnfamiliarScanWarning
 from pcdet.io.checkpoints import read_checkpoint
 from pcdet.models.starter import STARTER_FILE, pack_starter
+from pcdet.ops import boxes_iou_bev
 from pcdet.structures import Boxes
 from pcdet.structures.geometry import rotation_from_angles
 
@@ -37,10 +41,11 @@ def street():
     return points, scene.cars[hits >= 50]
 
 
-def assert_finds(found, cars, metres=0.6):
-    distances = np.linalg.norm(cars[:, None, :3] - found.boxes[found.names == "car", :3], axis=2)
+def assert_finds(found, cars):
+    """At the bird's-eye IoU of 0.5 by which the starter is scored."""
     assert len(cars) >= 4
-    assert distances.min(1).max() < metres
+    ious = boxes_iou_bev(torch.tensor(cars).float(), torch.tensor(found.boxes[found.names == "car"]).float())
+    assert ious.amax(1).min() >= 0.5
 
 
 def test_the_file_is_small_and_comes_from_the_shipped_config():
@@ -73,9 +78,18 @@ def test_a_tilted_sensor_and_another_unit_are_named_with_their_fixes(starter, st
     with pytest.warns(UnfamiliarScanWarning, match=r"(?s)tilted by (19|20)\..*add \S+ 0\.3[3-6]\d* 0 to --rotation"):
         starter(points[:, :3] @ level_from_sensor)
     levelling = Predictor.starter("cpu", rotation=(0, 0.35, 0), scale=0.001)
-    assert_finds(levelling(1000 * points[:, :3] @ level_from_sensor), 1000 * cars[:, :3] @ level_from_sensor, 600)
+    found = levelling(1000 * points[:, :3] @ level_from_sensor, "suggested")
+    found.boxes[:, :3] = found.boxes[:, :3] @ level_from_sensor.T
+    found.boxes[:, :6] /= 1000
+    assert_finds(found, cars)
     with pytest.warns(UnfamiliarScanWarning, match="--unit"):
         starter(1000 * points)
+
+
+def test_a_frame_whose_ground_is_misjudged_does_not_widen_the_usual_tilt():
+    profile = profile_of(Experiment(load_config(CONFIG), CONFIG).source(training=True))
+    assert np.degrees(np.abs(profile["pitch"]).max()) > 10  # in one of its narrow views
+    assert max(profile["tilt"]) < 4
 
 
 def test_predict_and_show_need_no_checkpoint(starter, street, tmp_path, monkeypatch):
