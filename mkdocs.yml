@@ -37,6 +37,7 @@ nav:
   - Home: index.md
   - Getting started:
       - tutorial.md
+      - starter.md
       - from-openpcdet.md
       - troubleshooting.md
       - changelog.md

@@ -30,7 +30,8 @@ def variants() -> dict[str, list[str]]:
     ]
     return {
         "recipe": [],
-        "tenth": ["OPTIMIZATION.NUM_EPOCHS", "30"],
+        "tenth": [],
+        "tenth_longer": ["OPTIMIZATION.NUM_EPOCHS", "30"],
         "scratch": ["MODEL.PRETRAINED", "null", "OPTIMIZATION.LR", "0.008"],
         "adam": ["OPTIMIZATION.OPTIMIZER", "adam_onecycle", "OPTIMIZATION.LR", "0.002"],
         "fade": ["HOOK", "{DisableAugmentationHook: {DISABLE_AUG_LIST: [gt_sampling], NUM_LAST_EPOCHS: 2}}"],
@@ -70,7 +71,7 @@ def main() -> None:
     os.environ["OMP_NUM_THREADS"] = "1"
 
     for name in args.variants:
-        data = every_tenth_frame(args.kitti, args.output / "data") if name == "tenth" else args.kitti
+        data = every_tenth_frame(args.kitti, args.output / "data") if name.startswith("tenth") else args.kitti
         words = [*args.set, *changes[name]]
         runs = [train(_CONFIG, data, args.output / f"{name}_{seed}", seed, words) for seed in _SEEDS]
         scores, seconds = zip(*runs, strict=True)

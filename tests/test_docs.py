@@ -274,6 +274,14 @@ def test_detecting_in_one_scan(scenes, clean_run, tmp_path, monkeypatch, page, c
     assert boxes.shape == (10, 7)
 
 
+def test_the_starter_and_a_config_that_starts_from_it(scenes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(scenes / "training" / "velodyne" / "000008.bin", "scan.bin")
+    assert "car" in runpy.run_path(save("docs/starter.md", "import Predictor", tmp_path / "detect.py"))["names"]
+    lines = load_config(save("docs/starter.md", "PRETRAINED", tmp_path / "lines.yaml"))
+    assert lines.MODEL == load_config(ROOT / "cfgs/kitti_models/quick_car.yaml").MODEL
+
+
 def test_tracking(scenes, clean_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     content = torch.load(clean_run.output / "ckpt" / "best.pth")
